@@ -1,0 +1,25 @@
+"""Few-shot open-world image recognition. The public API is `__all__`; it imports neither Ray nor MLflow."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pipeline.errors import PcocError
+
+if TYPE_CHECKING:
+    from pipeline.model.head import PosteriorHead
+    from pipeline.recognition.recognizer import Prediction, Recognizer
+
+__all__ = ["PcocError", "PosteriorHead", "Prediction", "Recognizer"]
+
+# Loaded on first use, so that `--help` and the data workers do not wait for torch.
+_HOMES = {
+    "PosteriorHead": "pipeline.model.head",
+    "Prediction": "pipeline.recognition.recognizer",
+    "Recognizer": "pipeline.recognition.recognizer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,73 @@
+"""The `pcoc` command. A stage is imported only once its flags have been accepted."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from pipeline.console import warn
+from pipeline.errors import PcocError
+from pipeline.options import Parser, add_flags, preset_names, read_config, read_preset, validate
+from pipeline.stages.settings import COMMANDS, Command, Job, Training
+
+
+def parse(name: str, arguments: Sequence[str]) -> Command:
+    kind = COMMANDS[name]
+    parser = Parser(prog=f"pcoc {name}", description=kind.__doc__, allow_abbrev=False)
+    if issubclass(kind, Training):
+        parser.add_argument("--preset", metavar="NAME", help=f"One of {', '.join(preset_names())}.")
+    if issubclass(kind, Job):
+        parser.add_argument("--config", metavar="FILE", help="YAML with a line for each flag. Flags override it.")
+    add_flags(parser, kind, kind.positional)
+    flags = {key: value for key, value in vars(parser.parse_args(_spelled(arguments))).items() if value is not None}
+    values = {**(read_config(Path(flags.pop("config"))) if "config" in flags else {}), **flags}
+    if issubclass(kind, Training):
+        data = values.get("data", "glyphs")
+        named = data if data in ("glyphs", "omniglot") and not os.path.exists(data) else None
+        if preset := values.pop("preset", None) or named:
+            values = {**read_preset(preset, name, values), **values}
+    for key in ("data", "init", "model"):  # So that the logged config works from any folder.
+        if issubclass(kind, Job) and isinstance(values.get(key), str) and os.path.exists(values[key]):
+            values[key] = os.path.abspath(values[key])
+    return validate(kind, values)
+
+
+def _spelled(arguments: Sequence[str]) -> list[str]:
+    """Accepts --chunk_size for --chunk-size, since YAML and MLflow spell it so."""
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    parts = [argument.partition("=") for argument in arguments[:end]]
+    flags = [(flag.replace("_", "-") if flag.startswith("--") else flag) + sign + value for flag, sign, value in parts]
+    return [*flags, *arguments[end:]]
+
+
+def run(arguments: Sequence[str]) -> None:
+    if not arguments or arguments[0] not in COMMANDS:
+        parser = Parser(prog="pcoc", description="Few-shot open-world image recognition.")
+        commands = parser.add_subparsers(required=True, metavar="COMMAND")
+        for name, kind in COMMANDS.items():
+            commands.add_parser(name, help=kind.__doc__)
+        parser.parse_args(arguments or ["--help"])
+    config = parse(arguments[0], arguments[1:])
+    import_module(f"pipeline.stages.{arguments[0].replace('-', '_')}").run(config)
+
+
+def _interrupt(*_: Any) -> None:
+    raise KeyboardInterrupt
+
+
+def main(command: str | None = None) -> None:
+    signal.signal(signal.SIGTERM, _interrupt)  # What `ray job stop` and schedulers send.
+    try:
+        run([command, *sys.argv[1:]] if command else sys.argv[1:])
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (PcocError, OSError) as error:
+        for line in f"Error: {error}".splitlines():
+            warn(line)
+        sys.exit(2 if isinstance(error, PcocError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,1 @@
+"""Source readers, the Parquet store and episodes. Only `warp` imports torch."""

@@ -1,0 +1,111 @@
+"""Training episodes. Each is a pure function of (seed, index), whichever process makes it and when."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from pipeline.data.augment import TURNS, draw_augmentation
+from pipeline.data.settings import Augmentation
+from pipeline.data.store import ClassRows
+from pipeline.data.task_shape import TaskShape
+
+Episode = dict[str, np.ndarray]
+"""`inputs` and `labels` of N images in random order, their augmentation, and the sampler's own arrays."""
+
+
+@dataclass(frozen=True)
+class Episodes:
+    classes: ClassRows
+    read: Callable[[np.ndarray], np.ndarray]  # Rows to images, or to a frozen backbone's features.
+    seed: int
+    augment: Augmentation
+    turn_classes: bool
+
+    def __call__(self, index: int) -> Episode:
+        episode = self.sample(np.random.default_rng([self.seed, index]), index)
+        turns = episode.pop("turns", None)
+        rng = np.random.default_rng([self.seed, index, 1])
+        drawn = draw_augmentation(rng, self.augment, len(episode["rows"]), turns if self.turn_classes else None)
+        return {**episode, **drawn, "inputs": self.read(episode["rows"])}
+
+    def sample(self, rng: np.random.Generator, index: int) -> Episode:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Tasks(Episodes):
+    """A.3's lifelong tasks. Labels below `n_way` are support classes, and the rest are novel.
+
+    `support` and `query` index the images. `anchor` holds one query of each novel class and `follower`
+    their other queries, for the adaptation loss.
+    """
+
+    shape: TaskShape
+
+    def sample(self, rng: np.random.Generator, index: int) -> Episode:
+        shape = self.shape
+        chosen = rng.choice(len(self.classes), shape.n_way + shape.n_novel, replace=False)
+        shots = rng.integers(shape.min_shot, shape.max_shot + 1, len(chosen))
+        shots[shape.n_way :] = 0
+        sizes = shots + shape.n_query
+        picks = [rng.choice(self.classes.counts[k], size, replace=False) for k, size in zip(chosen, sizes, strict=True)]
+        # Random order makes any chunk of the episode a fair sample for BatchNorm.
+        order = rng.permutation(sizes.sum())
+        labels = np.repeat(np.arange(len(chosen)), sizes)[order]
+        nth_query = np.concatenate([np.arange(-shot, shape.n_query) for shot in shots])[order]
+        novel = labels >= shape.n_way
+        return {
+            "rows": self.classes.starts[chosen][labels] + np.concatenate(picks)[order],
+            "labels": labels,
+            "turns": rng.integers(TURNS, size=len(chosen))[labels],
+            "support": np.flatnonzero(nth_query < 0),
+            "query": np.flatnonzero(nth_query >= 0),
+            "anchor": np.flatnonzero(novel & (nth_query == 0)),
+            "follower": np.flatnonzero(novel & (nth_query > 0)),
+        }
+
+
+@dataclass(frozen=True)
+class Streams(Episodes):
+    """A.2's incremental episodes: images drawn i.i.d., and the `base` classes that start out known."""
+
+    n_base: int
+    length: int
+
+    def sample(self, rng: np.random.Generator, index: int) -> Episode:
+        picks = rng.choice(self.classes.counts.sum(), self.length, replace=False)
+        rows, labels = _locate(self.classes, picks)
+        base = rng.choice(len(self.classes), self.n_base, replace=False)
+        # Numbered within the episode, base classes first, so that K stays small on large data sets.
+        present = np.concatenate([base, np.setdiff1d(labels, base)])
+        numbers = np.empty(len(self.classes), np.int64)
+        numbers[present] = np.arange(len(present))
+        return {"rows": rows, "labels": numbers[labels], "base": base, "present": present}
+
+
+@dataclass(frozen=True)
+class Batches(Episodes):
+    """Pre-training batches, which pass over all images in a new order each epoch."""
+
+    size: int
+
+    def sample(self, rng: np.random.Generator, index: int) -> Episode:
+        total = int(self.classes.counts.sum())
+        epoch, nth = divmod(index, total // self.size)
+        rows, labels = _locate(self.classes, _order(self.seed, epoch, total)[nth * self.size :][: self.size])
+        turns = rng.integers(TURNS if self.turn_classes else 1, size=self.size)
+        return {"rows": rows, "labels": labels + turns * len(self.classes), "turns": turns}
+
+
+@lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, total: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch, 2]).permutation(total)
+
+
+def _locate(classes: ClassRows, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the label of the n-th images of all classes together."""
+    firsts = classes.compact().starts
+    labels = np.searchsorted(firsts, picks, side="right") - 1
+    return classes.starts[labels] + picks - firsts[labels], labels

@@ -1,0 +1,71 @@
+"""What users choose about sources, stores and episodes."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from pipeline.schema import Settings
+
+SPLITS = ("train", "val", "test")
+Split = Literal["train", "val", "test"]
+Augmentation = Literal["photos", "glyphs", "none"]
+
+
+class SourceSettings(Settings):
+    source_format: Literal["folders", "csv", "parquet", "arrays"] | None = None
+    """Needed only when a folder holds more than one kind of source."""
+    image_column: str | None = None
+    """The Parquet or CSV column that holds the images or their file names."""
+    label_column: str | None = None
+    """The Parquet or CSV column that holds the labels."""
+    images: str | None = None
+    """The folder that a CSV list's file names start from. Default: beside the list."""
+    bgr: bool = False
+    """Swap red and blue, for arrays that OpenCV decoded."""
+    max_side: int = Field(512, ge=16, le=4096)
+    """Larger images are scaled down to this many pixels. Smaller ones are kept byte for byte."""
+    val_share: float = Field(0.16, ge=0, le=1)
+    """Share of classes for validation, where the source has no such split."""
+    test_share: float = Field(0.2, ge=0, le=1)
+    """Share of classes for testing, where the source has no such split."""
+
+    @model_validator(mode="after")
+    def _shares(self) -> Self:
+        if self.val_share + self.test_share > 1:
+            raise ValueError("val_share and test_share add up to more than 1")
+        return self
+
+
+class CacheSettings(Settings):
+    cache_gib: float = Field(20, ge=0)
+    """Disk budget for a split's decoded images. A larger split is read from its row groups instead."""
+
+
+class TaskSettings(Settings):
+    """A size left unset is the appendix's, shrunk to fit the data."""
+
+    n_way: int | None = Field(None, ge=1)
+    """Support classes a task; for I-PCOC, base classes. Default: 40."""
+    n_novel: int | None = Field(None, ge=1)
+    """Novel classes a task. Default: 10."""
+    min_shot: int = Field(1, ge=1)
+    """Fewest support images a class."""
+    max_shot: int | None = Field(None, ge=1)
+    """Most support images a class. Default: 10."""
+    n_query: int | None = Field(None, ge=1)
+    """Queries a class. Default: 10."""
+
+    @model_validator(mode="after")
+    def _shots(self) -> Self:
+        if self.max_shot is not None and self.min_shot > self.max_shot:
+            raise ValueError("min_shot is above max_shot")
+        return self
+
+
+class AugmentSettings(Settings):
+    augment: Augmentation = "photos"
+    """photos: crops, mirrors and colour. glyphs: small affine distortions."""
+    train_size: int | None = Field(None, ge=16, le=1024)
+    """Side of the augmented training crops, if smaller and so faster than the encoder's input."""
+    turn_classes: bool = False
+    """Treat each quarter turn and mirror image of a class as a class of its own."""

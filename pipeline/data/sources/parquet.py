@@ -1,0 +1,95 @@
+"""Hugging Face image Parquet."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.data.images import UnreadableImage
+from pipeline.data.settings import SourceSettings
+from pipeline.data.sources.parts import PART_IMAGES, Item, Part, Source, class_name, read_file, split_of
+from pipeline.data.sources.safe_pickle import describe_start
+from pipeline.errors import PcocError
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        # A buffer keeps a large row group from being read at once.
+        with pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False) as parquet:
+            yield parquet
+    except (pa.ArrowException, OSError) as error:
+        raise PcocError(f"{file} is not readable Parquet: {describe_start(file) or error}") from None
+
+
+def _column(file: Path, schema: pa.Schema, given: str | None, usual: tuple[str, ...], flag: str) -> str:
+    present = {name.casefold(): name for name in schema.names}
+    wanted = (given,) if given else usual
+    for name in wanted:
+        if name.casefold() in present:
+            return name if name in schema.names else present[name.casefold()]
+    raise PcocError(f"{file} has no column {' or '.join(wanted)}, only {', '.join(schema.names)}. Use {flag}.")
+
+
+def _class_names(schema: pa.Schema, column: str) -> list[str] | None:
+    info = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
+    return info.get("info", {}).get("features", {}).get(column, {}).get("names")
+
+
+def _name(file: Path, value: Any, names: list[str] | None) -> str | None:
+    if isinstance(value, float):  # pandas stores whole numbers so when one is missing.
+        value = int(value) if value.is_integer() else None if value != value else value
+    if value is None or value == -1:
+        return None
+    if isinstance(value, int) and names:
+        if not 0 <= value < len(names):
+            raise PcocError(f"{file} has the label {value}, but its schema names only {len(names)} classes.")
+        # ImageNet has two classes named "crane".
+        return class_name(names[value] + (f" ({value})" if names.count(names[value]) > 1 else ""))
+    return class_name(value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)) or None
+
+
+def _read(file: Path, column: str, groups: list[int], row: int) -> Iterator[Item]:
+    with _opened(file) as parquet:
+        for batch in parquet.iter_batches(64, groups, [column], use_threads=False):
+            for cell in batch.column(0).to_pylist():
+                content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
+                if content is None and path:
+                    content = read_file(file.parent / path)
+                name = f"{file.name} row {row}" + (f" {path}" if path else "")
+                yield name, UnreadableImage("no image data") if content is None else content
+                row += 1
+
+
+def _parts(root: Path, files: list[Path], settings: SourceSettings) -> list[Part]:
+    parts = []
+    for file in files:
+        with _opened(file) as parquet:
+            schema = parquet.schema_arrow
+            image = _column(file, schema, settings.image_column, ("image", "img"), "--image-column")
+            label = _column(file, schema, settings.label_column, ("label", "fine_label"), "--label-column")
+            kind = schema.field(image).type
+            if not (pa.types.is_struct(kind) or "binary" in str(kind)) or pa.types.is_nested(schema.field(label).type):
+                raise PcocError(f"{file} must have image files in {image!r}, and one label an image in {label!r}.")
+            values = parquet.read([label]).column(0).to_pylist()
+            sizes = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
+        names = _class_names(schema, label)
+        meaning = {value: _name(file, value, names) for value in set(values)}
+        groups, start, stop = [], 0, 0
+        for group, size in enumerate(sizes):
+            groups.append(group)
+            stop += size
+            if stop - start >= PART_IMAGES or group == len(sizes) - 1:
+                labels = [meaning[value] for value in values[start:stop]]
+                parts.append(Part(labels, split_of(file, root), partial(_read, file, image, groups, start)))
+                groups, start = [], stop
+    return parts
+
+
+def parquet_source(root: Path, files: list[Path], settings: SourceSettings) -> Source:
+    return Source(str(files[0] if len(files) == 1 else root), files, partial(_parts, root, files, settings))

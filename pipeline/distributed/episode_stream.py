@@ -1,0 +1,29 @@
+"""A training worker's episodes, made by Ray Data tasks."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import ray.data
+from ray.data import ExecutionResources, TaskPoolStrategy
+
+from pipeline.data.episodes import Episode, Episodes
+from pipeline.distributed.runtime import data_context, packed, unpacked
+
+BLOCK_BYTES = 2**24
+BUFFER_BYTES = 2**28  # Of episodes made ahead, for each worker.
+
+
+def ray_stream(tasks: int, episodes: Episodes, indices: range) -> Iterator[Episode]:
+    """Each worker builds its own dataset of indices: splitting a shared one would drop or reorder rows."""
+    context = data_context()
+    context.target_max_block_size = BLOCK_BYTES
+    context.execution_options.resource_limits = ExecutionResources.for_limits(object_store_memory=BUFFER_BYTES)
+
+    def make(row: pa.Table) -> pa.Table:
+        return packed(episodes, indices[row.column("id")[0].as_py()])
+
+    # Tasks that ask for little: an actor, or a whole CPU, would wait for ever beside the workers of a small machine.
+    dataset = ray.data.range(len(indices), override_num_blocks=min(200, -(-len(indices) // 8))).map_batches(
+        make, batch_size=1, batch_format="pyarrow", num_cpus=0.25, compute=TaskPoolStrategy(size=tasks)
+    )
+    return unpacked(dataset)

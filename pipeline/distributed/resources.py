@@ -1,0 +1,70 @@
+"""How many workers run, on what, and whether every node can reach what the job needs."""
+
+import math
+import os
+import urllib.error
+import urllib.request
+from dataclasses import dataclass
+
+import ray
+
+from pipeline.distributed.settings import WorkerSettings
+from pipeline.errors import PcocError
+from pipeline.storage import Location
+
+
+@dataclass(frozen=True)
+class Team:
+    workers: int
+    gpu: bool
+    cpus_reserved: float  # For each worker.
+
+
+def choose_team(settings: WorkerSettings, device: str, resources: dict[str, float]) -> Team:
+    cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
+    gpu = device == "cuda" or (device == "auto" and gpus > 0)
+    workers = settings.workers or (max(gpus, 1) if gpu else 1)
+    if settings.autoscale:
+        return Team(workers, gpu, 1)
+    kind, available = ("GPUs", gpus) if gpu else ("CPU cores", cpus)
+    if workers > available:
+        remedy = f"Use --workers {available} or fewer" if available else "Use --device cpu" if gpu else "Add a node"
+        raise PcocError(
+            f"{workers} workers need {workers} {kind}, and this cluster has {available}. "
+            f"{remedy}, or pass --autoscale if the cluster can grow."
+        )
+    # One whole CPU must stay free, or Ray Data's tasks never start.
+    return Team(workers, gpu, min(0.5, math.floor(100 * max(cpus - 1, 0) / workers) / 100))
+
+
+def _unreachable(files: dict[str, Location], tracking_uri: str) -> list[str]:
+    problems = []
+    for remedy, file in files.items():
+        try:
+            found = file.exists()
+        except (OSError, PcocError):
+            found = False
+        if not found:
+            problems.append(f"it cannot read {file}: {remedy}")
+    if tracking_uri.startswith("sqlite") and not os.path.exists(tracking_uri.removeprefix("sqlite:///")):
+        problems.append("it cannot read the MLflow database: set MLFLOW_TRACKING_URI to a shared server")
+    if tracking_uri.startswith("http"):
+        try:
+            urllib.request.urlopen(f"{tracking_uri.rstrip('/')}/health", timeout=10).close()
+        except urllib.error.HTTPError:
+            pass  # It answered, if only to ask who we are.
+        except OSError:
+            problems.append(f"it cannot reach MLflow at {tracking_uri}: set MLFLOW_TRACKING_URI to an address that it can")
+    return problems
+
+
+def check_nodes(files: dict[str, Location], tracking_uri: str) -> None:
+    """`files` maps the remedy to a file that every node must see. One node needs no check."""
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    if len(nodes) < 2:
+        return
+    probe = ray.remote(num_cpus=0)(_unreachable)
+    asked = [probe.options(label_selector={"ray.io/node-id": n["NodeID"]}).remote(files, tracking_uri) for n in nodes]
+    for node, problems in zip(nodes, ray.get(asked), strict=True):
+        if problems:
+            raise PcocError(f"The node {node['NodeManagerAddress']} cannot take part, since {'; and '.join(problems)}.")

@@ -1,0 +1,19 @@
+"""What users choose about Ray."""
+
+from pydantic import Field
+
+from pipeline.schema import Settings
+
+
+class RaySettings(Settings):
+    no_ray: bool = False
+    """Do everything in this process, on one device."""
+
+
+class WorkerSettings(RaySettings):
+    workers: int | None = Field(None, ge=1, le=4096)
+    """Training workers. Default: one a GPU, or one in all on the CPU."""
+    autoscale: bool = False
+    """Wait for a cluster that can grow, instead of refusing workers that it lacks."""
+    max_failures: int = Field(3, ge=0)
+    """How often workers are restarted from the last checkpoint."""

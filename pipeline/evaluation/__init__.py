@@ -1,0 +1,1 @@
+"""Protocols, methods, metrics and plots, all on embeddings computed once."""

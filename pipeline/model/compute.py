@@ -1,0 +1,59 @@
+"""The device, precision and memory layout that the backbone runs with."""
+
+import ctypes
+import os
+import platform
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from pipeline.errors import PcocError
+from pipeline.model.settings import ComputeSettings
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+@dataclass(frozen=True)
+class Compute:
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+    channels_last: bool = True
+
+    @classmethod
+    def start(cls, settings: ComputeSettings, device: torch.device | None = None) -> "Compute":
+        """Applies the settings to this process."""
+        if device is None:
+            if settings.device == "cuda" and not torch.cuda.is_available():
+                raise PcocError("--device cuda was asked for, but torch finds no GPU. Use --device cpu.")
+            device = torch.device("cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu")
+        if settings.threads:
+            torch.set_num_threads(settings.threads)
+        if settings.keep_freed_memory and platform.libc_ver()[0] == "glibc" and os.name == "posix":
+            # Half of a CPU step is otherwise spent faulting in pages that the last step gave back.
+            libc = ctypes.CDLL(None)
+            libc.mallopt(_M_MMAP_MAX, 0)
+            libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        if device.type == "cuda":
+            torch.backends.cudnn.benchmark = True
+        return cls(device, _dtype(settings.precision, device), settings.channels_last)
+
+    @property
+    def memory_format(self) -> torch.memory_format:
+        return torch.channels_last if self.channels_last else torch.contiguous_format
+
+    def place(self, module: nn.Module) -> None:
+        module.to(self.device, memory_format=self.memory_format)  # type: ignore[call-overload]
+
+    def autocast(self) -> torch.autocast:
+        reduced = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if reduced else None, enabled=reduced)
+
+
+def _dtype(precision: str, device: torch.device) -> torch.dtype:
+    if precision != "auto":
+        return torch.bfloat16 if precision == "bf16" else torch.float32
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    # Emulated bf16 is far slower than float32.
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32

@@ -1,0 +1,67 @@
+"""Model folders: `config.json` and `weights.safetensors`."""
+
+import hashlib
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from pipeline.errors import PcocError
+from pipeline.model.network import Model, ModelConfig, blank_model
+from pipeline.schema import parse_stored
+from pipeline.storage import replace_folder, settled
+
+CONFIG, WEIGHTS = "config.json", "weights.safetensors"
+
+
+def snapshot(module: nn.Module) -> dict[str, Tensor]:
+    """A copy of the weights, on the CPU and in the plain memory layout."""
+    return {
+        name: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, value in module.state_dict().items()
+    }
+
+
+def weights_digest(module: nn.Module) -> str:
+    return hashlib.sha256(safetensors.torch.save(snapshot(module))).hexdigest()[:16]
+
+
+def model_files(model: Model) -> dict[str, bytes]:
+    return {
+        CONFIG: model.config.model_dump_json(indent=1).encode(),
+        WEIGHTS: safetensors.torch.save(snapshot(model)),
+    }
+
+
+def save_model(model: Model, folder: Path) -> None:
+    replace_folder(folder, model_files(model))
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load(path.read_bytes())
+    except FileNotFoundError:
+        raise PcocError(f"{path} is missing. Copy the whole folder again.") from None
+    except SafetensorError:
+        raise PcocError(f"{path} is truncated or damaged. Copy it again.") from None
+
+
+def model_folder(path: Path) -> Path | None:
+    """The model at `path`, which may also be a job's output folder."""
+    return next((at for at in map(settled, (path, path / "model")) if (at / CONFIG).is_file()), None)
+
+
+def load_model(path: Path) -> Model:
+    folder = model_folder(path)
+    if folder is None:
+        raise PcocError(f"{path} is not a model or a recogniser: there is no {path / CONFIG}.")
+    config = parse_stored(ModelConfig, (folder / CONFIG).read_bytes(), folder / CONFIG)
+    weights = read_tensors(folder / WEIGHTS)
+    model = blank_model(config)
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError:
+        raise PcocError(f"{folder / WEIGHTS} does not fit the {config.backbone} in {CONFIG}.") from None
+    return model

@@ -1,0 +1,39 @@
+"""Test-time fine-tuning of the last linear layer (appendix A.2)."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.model.network import Model
+from pipeline.model.settings import FinetuneSettings
+from pipeline.model.statistics import Classes, Evidence
+
+
+def stream_targets(evidence: Evidence, labels: Tensor) -> Tensor:
+    """The right outcome for each row: its label, or K (novel) while its class has not been seen."""
+    seen = evidence.counts.expand_as(evidence.dot).gather(-1, labels.clamp(min=0).unsqueeze(-1)).squeeze(-1) > 0
+    return torch.where(seen | (labels < 0), labels, evidence.dot.shape[-1])
+
+
+@torch.enable_grad()
+def finetuned_output(model: Model, features: Tensor, labels: Tensor, settings: FinetuneSettings) -> nn.Linear:
+    """A copy of the output layer, trained to predict each of (S, width) from those before it.
+
+    The model itself is left as it is.
+    """
+    output = deepcopy(model.output).requires_grad_()
+    parameters = list(output.parameters())
+    scale = output.weight.square().mean().sqrt().item()
+    optimizer = torch.optim.Adam(parameters, lr=settings.finetune_lr * scale)
+    generator = torch.Generator().manual_seed(0)
+    classes = int(labels.max()) + 1
+    for _ in range(settings.finetune_steps):
+        order = torch.randperm(len(labels), generator=generator)
+        z = model.project(features[order], output)
+        evidence = Classes.empty(classes, z).stream(z, labels[order])
+        loss = nn.functional.nll_loss(model.head(evidence), stream_targets(evidence, labels[order]))
+        optimizer.zero_grad()
+        loss.backward(inputs=parameters)
+        optimizer.step()
+    return output.requires_grad_(False)

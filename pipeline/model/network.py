@@ -1,0 +1,141 @@
+"""A whole model: backbone, output layer, head and, for I-PCOC, the base classes."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pipeline.errors import PcocError
+from pipeline.model import backbones, hub
+from pipeline.model.compute import Compute
+from pipeline.model.head import PosteriorHead
+from pipeline.model.settings import EncoderSettings
+from pipeline.model.statistics import Classes
+from pipeline.schema import Framing, Settings, Stored
+
+MAX_DEFAULT_DIM = 512
+
+
+class Origin(Settings):
+    """What a model was trained on. Later jobs take their defaults from it."""
+
+    job: str
+    run_id: str
+    store: str
+    fingerprint: str
+    hold_out: int = 0
+
+
+class ModelConfig(Stored):
+    """`config.json`."""
+
+    backbone: str
+    architecture: dict[str, Any] | None = None
+    framing: Framing
+    mean: list[float] = [0.5, 0.5, 0.5]
+    std: list[float] = [0.25, 0.25, 0.25]
+    width: int
+    dim: int
+    normalize: bool = True
+    setting: Literal["lifelong", "incremental"] = "lifelong"
+    base_classes: list[str] = []
+    pseudo_count: float = 10.0
+    origin: Origin | None = None
+    validation_scores: list[float] = []  # Quantiles of the novelty score on known classes in validation tasks.
+
+
+class Model(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, config: ModelConfig, backbone: nn.Module) -> None:
+        super().__init__()
+        self.config = config
+        self.backbone = backbone
+        self.output = nn.Linear(config.width, config.dim)
+        nn.init.eye_(self.output.weight)
+        nn.init.zeros_(self.output.bias)
+        self.head = PosteriorHead(noise_var=0.5, prior_var=0.5)
+        self.base_means = nn.Parameter(torch.zeros(len(config.base_classes), config.dim))
+        self.register_buffer("mean", 255 * torch.tensor(config.mean).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(config.std).view(3, 1, 1), persistent=False)
+        self.eval()
+
+    def revise(self, **changes: Any) -> None:
+        self.config = self.config.model_copy(update=changes)
+
+    def features(self, images: Tensor, compute: Compute) -> Tensor:
+        """Images (N, H, W, 3) with values 0 to 255, to backbone features (N, width)."""
+        scaled = (images.permute(0, 3, 1, 2) - self.mean) / self.std
+        with compute.autocast():
+            return self.backbone(scaled.contiguous(memory_format=compute.memory_format)).flatten(1).float()
+
+    def project(self, features: Tensor, output: nn.Linear | None = None) -> Tensor:
+        """Features (..., width) to embeddings (..., D). On the sphere, a dimension has variance 1."""
+        z = (output or self.output)(features)
+        return nn.functional.normalize(z, dim=-1) * self.config.dim**0.5 if self.config.normalize else z
+
+    def base(self) -> Classes:
+        """The base classes, as if each had been seen `pseudo_count` times at its mean."""
+        means = self.base_means.double()
+        return Classes(means.new_full(means.shape[:1], self.config.pseudo_count), self.config.pseudo_count * means)
+
+    def set_base(self, names: list[str], means: Tensor) -> None:
+        self.revise(base_classes=names)
+        self.base_means = nn.Parameter(means.detach().to(self.output.weight).clone())
+
+    @torch.no_grad()
+    def extract(self, batches: Iterable[np.ndarray], compute: Compute) -> Tensor:
+        """Features of uint8 images, on the CPU. BatchNorm uses its running statistics, never the batch."""
+        was_training = self.training
+        self.eval()
+        # Small pieces stay in a CPU's cache.
+        piece = 512 if compute.device.type == "cuda" else max(4, 2**17 // self.config.framing.size**2)
+        found = [
+            self.features(images.to(compute.device), compute).cpu()
+            for batch in batches
+            for images in torch.from_numpy(batch).split(piece)
+        ]
+        self.train(was_training)
+        return torch.cat(found) if found else torch.empty(0, self.config.width)
+
+
+def create_model(settings: EncoderSettings, default_size: int = 84) -> Model:
+    name = settings.backbone or "conv4"
+    fields: dict[str, Any] = {}
+    if name.startswith("hf:"):
+        found = hub.download(name.removeprefix("hf:"))
+        backbone, framing = found.module, found.framing
+        fields = {"architecture": found.architecture, "mean": found.mean, "std": found.std}
+    else:
+        backbone, framing = backbones.build(name), Framing(size=default_size)
+    framing = framing.model_copy(
+        update={
+            "size": settings.image_size or framing.size,
+            "crop_fraction": settings.crop_fraction or framing.crop_fraction,
+        }
+    )
+    try:
+        with torch.no_grad():
+            width = backbone.eval()(torch.zeros(2, 3, framing.size, framing.size)).flatten(1).shape[1]
+    except Exception as error:
+        raise PcocError(
+            f"The backbone {name} must map images (N, 3, {framing.size}, {framing.size}) to a tensor (N, ...), "
+            f"but failed: {error}. Check --image-size."
+        ) from None
+    dim = settings.dim or (width if fields else min(width, MAX_DEFAULT_DIM))
+    if dim > width:
+        raise PcocError(f"--dim {dim} is more than the {width} features that {name} gives.")
+    config = ModelConfig(
+        backbone=name, framing=framing, width=width, dim=dim, normalize=settings.normalize is not False, **fields
+    )
+    return Model(config, backbone)
+
+
+def blank_model(config: ModelConfig) -> Model:
+    """The model that `config` describes, ready for its weights."""
+    with torch.random.fork_rng(devices=[]):
+        backbone = hub.rebuild(config.architecture) if config.architecture else backbones.build(config.backbone)
+        return Model(config, backbone)

@@ -1,0 +1,78 @@
+"""What users choose about the encoder, the head and the arithmetic."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from pipeline.schema import Settings
+
+BUILT_IN = ("conv4", "resnet12", "resnet18")
+
+
+class EncoderSettings(Settings):
+    backbone: str | None = None
+    """conv4 (the default), resnet12, resnet18, hf:NAME from the Hugging Face hub, or your own module:Class."""
+    image_size: int | None = Field(None, ge=16, le=1024)
+    """Side of the encoder's input in pixels. Default: a hub backbone's own, else the data's, up to 84."""
+    crop_fraction: float | None = Field(None, gt=0, le=1)
+    """Central share of the shorter side that is kept. Default: a hub backbone's own, else 1."""
+    dim: int | None = Field(None, ge=1, le=8192)
+    """Embedding size. Default: the backbone's width, up to 512."""
+    normalize: bool | None = None
+    """Put embeddings on a sphere. Default: yes."""
+    whiten: bool | None = None
+    """Start the output layer by whitening within classes. Default: whichever validates better."""
+
+    @field_validator("backbone")
+    @classmethod
+    def _known(cls, name: str | None) -> str | None:
+        if name and name not in BUILT_IN and not re.fullmatch(r"hf:.+|[\w.]+:\w+", name):
+            raise ValueError(f"use one of {', '.join(BUILT_IN)}, hf:NAME or module:Class")
+        return name
+
+
+class HeadSettings(Settings):
+    alpha: float | None = Field(None, ge=0, lt=1)
+    """The CRP's discount α. Default: 0.5."""
+    beta: float | None = None
+    """The value that the CRP's concentration β is learned from. Default: fitted to the data."""
+    noise_var: float | None = Field(None, gt=0)
+    """Σε, the variance within a class. Default: measured."""
+    prior_var: float | None = Field(None, gt=0)
+    """The value that the variance of class means is learned from. Default: fitted to the data."""
+    temperature: float | None = Field(None, gt=0)
+    """Fixes the log-likelihood's divisor; the paper's is 1. Default: learned."""
+    count_exponent: float | None = Field(None, ge=0, le=1)
+    """0 weighs known classes equally; 1, the default, by their counts."""
+
+    @model_validator(mode="after")
+    def _valid_crp(self) -> Self:
+        if self.beta is not None and self.beta <= -(0.5 if self.alpha is None else self.alpha):
+            raise ValueError("beta must be above -alpha")
+        return self
+
+    def head_values(self) -> dict[str, float]:
+        return self.model_dump(include=set(HeadSettings.model_fields), exclude_none=True)
+
+
+class ComputeSettings(Settings):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """auto takes GPUs if there are any."""
+    precision: Literal["auto", "float32", "bf16"] = "auto"
+    """The backbone's arithmetic. auto is bf16 where the hardware has it, and float16 on older GPUs."""
+    channels_last: bool = True
+    """Keep images in NHWC order, which convolutions prefer."""
+    keep_freed_memory: bool = True
+    """Stop glibc from returning freed memory, which avoids page faults and raises peak memory."""
+    threads: int | None = Field(None, ge=1, le=1024)
+    """Threads a worker. Default: the cores, shared out."""
+
+
+class FinetuneSettings(Settings):
+    finetune: bool = False
+    """Adapt the last linear layer to the support images."""
+    finetune_steps: int = Field(10, ge=1, le=10_000)
+    """Gradient steps of fine-tuning."""
+    finetune_lr: float = Field(0.003, gt=0)
+    """Fine-tuning's step size, relative to the size of the layer's weights."""

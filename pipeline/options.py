@@ -1,0 +1,122 @@
+"""Flags, YAML files and presets, all read from a command's settings. Flags beat files, and files beat presets."""
+
+import argparse
+import difflib
+import types
+from collections.abc import Iterator
+from importlib import resources
+from pathlib import Path
+from typing import Any, Literal, NoReturn, TypeVar, Union, get_args, get_origin
+
+import yaml
+from pydantic import ValidationError
+
+from pipeline.errors import PcocError
+from pipeline.schema import Settings
+
+PRESETS = resources.files("pipeline") / "presets"
+MAX_CONFIG_BYTES = 2**20
+S = TypeVar("S", bound=Settings)
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments: -"):
+            word = message.split()[2].partition("=")[0]
+            message += _suggestion(word, list(self._option_string_actions))
+        raise PcocError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def _suggestion(word: str, known: list[str]) -> str:
+    return "".join(f" (did you mean {match}?)" for match in difflib.get_close_matches(word, known, 1))
+
+
+def preset_names() -> list[str]:
+    return sorted(file.name.removesuffix(".yaml") for file in PRESETS.iterdir() if file.name.endswith(".yaml"))
+
+
+def _kinds(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    if get_origin(annotation) in (Union, types.UnionType, list):
+        for part in get_args(annotation):
+            yield from _kinds(part)
+
+
+def add_flags(parser: Parser, settings: type[Settings], positional: tuple[str, ...]) -> None:
+    """Values stay text here. Pydantic converts and checks them, the same from a flag as from a file."""
+    groups: dict[type, Any] = {}
+    # The command's own settings first, then each part's in a group of its own.
+    for owner in settings.__mro__:
+        for name in vars(owner).get("__annotations__", {}):
+            if (field := settings.model_fields.get(name)) is None:
+                continue
+            kinds = list(_kinds(field.annotation))
+            options: dict[str, Any] = {"help": (field.description or "").replace("%", "%%")}
+            if any(get_origin(kind) is list for kind in kinds):
+                options["nargs"] = "+"
+            if name in positional:
+                parser.add_argument(name, metavar=name.upper(), **options)
+                continue
+            choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+            if bool in kinds:
+                options["action"] = "store_true" if field.default is False else argparse.BooleanOptionalAction
+            else:
+                options["metavar"] = "{" + ",".join(choices) + "}" if choices else name.rpartition("_")[2].upper()
+            if not field.is_required() and field.default not in (None, []) and field.default is not False:
+                options["help"] += f" [{field.default}]"
+            title = owner.__name__.removesuffix("Settings").lower()
+            if owner.__name__.endswith("Settings") and owner not in groups:
+                groups[owner] = parser.add_argument_group(title)
+            groups.get(owner, parser).add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **options)
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        keys = [_key(key.value) for key, _ in node.value]
+        if repeated := {key for key in keys if keys.count(key) > 1}:
+            raise yaml.YAMLError(f"{', '.join(sorted(repeated))} is set twice")
+        return super().construct_mapping(node, deep)
+
+
+def _key(name: Any) -> str:
+    return str(name).strip().lower().replace("-", "_")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise PcocError(f"There is no config file {path}.")
+    if path.stat().st_size > MAX_CONFIG_BYTES:
+        raise PcocError(f"{path} is over the limit of 1 MiB for a config file.")
+    try:
+        values = yaml.load(path.read_bytes(), _Loader)
+    except yaml.YAMLError as error:
+        raise PcocError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(values, dict | None):
+        raise PcocError(f"{path} must hold lines of `setting: value`.")
+    return {_key(name): value for name, value in (values or {}).items()}
+
+
+def read_preset(name: str, command: str, values: dict[str, Any]) -> dict[str, Any]:
+    """A preset has a section for all training, one a job, and one more for I-PCOC."""
+    if name not in preset_names():
+        raise PcocError(f"There is no preset {name!r}. Choose from {', '.join(preset_names())}.")
+    sections = yaml.safe_load((PRESETS / f"{name}.yaml").read_bytes())
+    chosen = ["common", command] + (["incremental"] if values.get("setting") == "incremental" else [])
+    return {key: value for section in chosen for key, value in sections.get(section, {}).items()}
+
+
+def validate(settings: type[S], values: dict[str, Any]) -> S:
+    try:
+        return settings.model_validate(values)
+    except ValidationError as error:
+        problems = []
+        for found in error.errors():
+            name, message = str(next(iter(found["loc"]), "")), found["msg"].removeprefix("Value error, ")
+            if found["type"] == "extra_forbidden":
+                problems.append(f"There is no setting {name!r}{_suggestion(name, list(settings.model_fields))}.")
+            elif found["type"] == "missing":
+                problems.append(f"--{name.replace('_', '-')} is required.")
+            else:
+                given = f"{name} cannot be {found['input']!r:.60}: " if name else "Invalid settings: "
+                problems.append(f"{given}{message[0].lower()}{message[1:]}.")
+        raise PcocError("\n".join(problems)) from None

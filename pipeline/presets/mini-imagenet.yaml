@@ -1,0 +1,20 @@
+# Conv-4 on a CPU budget: pre-train, then meta-train with --init.
+common:
+  image_size: 84
+  train_size: 64
+  hold_out: 100
+  fit_images: 3840
+pretrain:
+  tasks: 16000
+  lr: 0.004
+  log_every: 100
+  validate_every: 4000
+meta-train:
+  tasks: 600
+  n_way: 20
+  n_novel: 5
+  n_query: 6
+incremental:
+  tasks: 200
+  n_way: 40
+  lr: 0.0001

@@ -1,0 +1,13 @@
+# Conv-4 at 28 px, within a quarter of an hour on two cores.
+common:
+  augment: glyphs
+  turn_classes: true
+  image_size: 28
+pretrain:
+  tasks: 5000
+  batch_size: 128
+  log_every: 50
+meta-train:
+  tasks: 2400
+incremental:
+  turn_classes: false

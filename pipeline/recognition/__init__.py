@@ -1,0 +1,1 @@
+"""The recogniser: teaching, calibration, reports and export."""

@@ -1,0 +1,57 @@
+"""The base of all settings and stored records, and the version check on what users have stored."""
+
+import json
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from pipeline.errors import PcocError
+
+
+class Settings(BaseModel):
+    """Frozen and validated. A field's docstring is its `--help` text."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        protected_namespaces=(),
+        defer_build=True,
+    )
+
+
+class Stored(Settings):
+    """A record that later versions must open. Its `format_version` default is the version written."""
+
+    format_version: int = 1
+
+
+class Framing(Settings):
+    """How a picture becomes a square: the central `crop_fraction` of its shorter side, at `size` pixels."""
+
+    size: int
+    crop_fraction: float = 1.0
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+
+
+S = TypeVar("S", bound=Stored)
+
+
+def parse_stored(kind: type[S], text: str | bytes, where: Any) -> S:
+    try:
+        fields = json.loads(text)
+        version = int(fields["format_version"])
+    except (ValueError, KeyError, TypeError):
+        raise PcocError(f"{where} is damaged, or was not written by pcoc.") from None
+    newest = kind.model_fields["format_version"].default
+    if version > newest:
+        raise PcocError(
+            f"{where} has format version {version}, and this pcoc reads up to {newest}. Upgrade pcoc."
+        )
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise PcocError(f"{where} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None

@@ -1,0 +1,127 @@
+"""A job's identity: its folders, whether it is new or resumed, and its one MLflow run."""
+
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from pipeline import tracking
+from pipeline.console import say
+from pipeline.errors import PcocError
+from pipeline.schema import Stored, parse_stored
+from pipeline.stages.inputs import storage_root
+from pipeline.stages.settings import Job
+from pipeline.storage import Location, digest, home
+
+RECORD = "run.json"
+_PLACES = {"out", "run_name", "storage"}
+# These may change when a run is resumed. The data and the model are compared by content instead of by path.
+_FREE = {"workers", "autoscale", "max_failures", "no_ray", "threads", "device", "keep_freed_memory", "cache_gib"}
+_FREE |= {"checkpoint_seconds", "log_every", "chunk_size", "data", "init", "model", "images"}
+
+
+class Record(Stored):
+    job: str
+    name: str
+    run_id: str
+    folder: str  # Of the checkpoints.
+    settings: dict[str, Any]
+    finished: bool = False
+
+
+@dataclass(frozen=True)
+class Running:
+    out: Path
+    folder: Location  # Every node can reach it.
+    tracker: tracking.Run
+
+
+def output_folder(out: str) -> Path:
+    path = Path(out).expanduser()
+    if not path.is_absolute() and "working_dir_files" in os.getcwd():
+        say(f"This job runs in a temporary copy of its folder, so --out {out} goes under {home()}.")
+        return home() / path
+    return path.absolute()
+
+
+def _refuse_changes(record: Record, job: str, settings: dict[str, Any], place: Any) -> None:
+    if record.job != job:
+        raise PcocError(f"{place} belongs to a {record.job} run. Choose another --out or --run-name.")
+    # A setting that a later version added is not in the record, and does not count as changed.
+    changed = [f"{key} ({old!r}, now {settings[key]!r})" for key, old in record.settings.items() if settings.get(key, old) != old]
+    if changed:
+        further = " To train its model further, pass it as --init." if job.endswith("train") else ""
+        raise PcocError(
+            f"{place} holds a run with other settings: {', '.join(changed)}. "
+            f"Choose another --out or --run-name.{further}"
+        )
+
+
+def _first_record(files: list[Location], job: str, settings: dict[str, Any]) -> Record | None:
+    records = {file: parse_stored(Record, file.read(), file) for file in files if file.exists()}
+    for file, record in records.items():
+        _refuse_changes(record, job, settings, file.uri.removesuffix(f"/{RECORD}"))
+    return next(iter(records.values()), None)
+
+
+@contextmanager
+def job_run(
+    job: str, config: Job, inputs: dict[str, str], result: str, tags: dict[str, str] | None = None
+) -> Iterator[Running | None]:
+    """Yields None if this run has finished before and its `result` file is still there.
+
+    `inputs` are fingerprints of the data and of the model that the job starts from.
+    """
+    name = config.run_name or f"{job}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+    folder = storage_root(config.storage) / "runs" / name
+    out = output_folder(config.out) if config.out else home() / "runs" / name
+    everything = config.model_dump(mode="json", exclude=_PLACES)
+    settings = {**{key: value for key, value in everything.items() if key not in _FREE}, **inputs}
+    (home() / "locks").mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(home() / "locks" / digest(out.resolve())).acquire(timeout=0)
+    except Timeout:
+        raise PcocError(f"Another job is writing to {out}. Wait for it, or choose another --out.") from None
+    with lock:
+        record = _first_record([folder / RECORD, Location.of(out / RECORD)], job, settings)
+        if record is None and (out / result).exists():
+            raise PcocError(f"{out / result} is there already, and not from this run. Choose another --out.")
+        if record and record.finished and (out / result).exists():
+            say(f"This run is finished. Its results are in {out}.")
+            yield None
+            return
+        out.mkdir(parents=True, exist_ok=True)
+        tracker = record and tracking.Run.resume(record.run_id)
+        if record:
+            name, folder = record.name, Location(record.folder)
+            say(f"Resuming the run {name}.")
+        if not tracker:
+            shown = config.run_name or (out.name if config.out else name)
+            tracker = tracking.Run.start(shown, {**everything, **inputs}, {"pcoc.job": job, **(tags or {})})
+        record = Record(job=job, name=name, run_id=tracker.id, folder=folder.uri, settings=settings)
+        try:
+            _save(record, out, folder)
+            Location.of(out / "config.yaml").write(yaml.safe_dump(everything).encode())
+            tracker.log_files([out / "config.yaml"])
+            yield Running(out, folder, tracker)
+            tracker.end("FINISHED")
+        except BaseException as error:
+            tracker.end("FAILED" if isinstance(error, Exception) else "KILLED")
+            if not isinstance(error, Exception):
+                say(f"\nStopped. To go on, repeat the command with --out {out}")
+            raise
+        _save(record.model_copy(update={"finished": True}), out, folder)
+        view = tracking.where() if tracking.where().startswith("http") else "`pcoc ui`"
+        say(f"Results: {out}\nMLflow run: {tracker.id} (open {view})")
+
+
+def _save(record: Record, out: Path, folder: Location) -> None:
+    for file in (folder / RECORD, Location.of(out / RECORD)):
+        file.write(record.model_dump_json(indent=1).encode())

@@ -1,0 +1,19 @@
+"""The MLflow UI."""
+
+import socket
+
+from pipeline import tracking
+from pipeline.console import say
+from pipeline.errors import PcocError
+from pipeline.stages.settings import Ui
+
+
+def run(config: Ui) -> None:
+    if tracking.tracking_uri().startswith("http"):
+        return say(f"Your runs are on the server that MLFLOW_TRACKING_URI names. Open {tracking.where()}")
+    try:
+        socket.create_server(("127.0.0.1", config.port)).close()
+    except OSError:
+        raise PcocError(f"Port {config.port} is taken. Choose another with --port.") from None
+    say(f"Open http://127.0.0.1:{config.port}/#/experiments/{tracking.connect()[1]}/runs (Ctrl-C stops it)")
+    tracking.serve_ui(config.port)

@@ -1,0 +1,1 @@
+"""Objectives, one step and the loop. All of it runs without Ray."""

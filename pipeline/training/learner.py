@@ -1,0 +1,75 @@
+"""An episode's forward pass as one module, which DistributedDataParallel can wrap."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from pipeline.data.warp import warp
+from pipeline.model.compute import Compute
+from pipeline.model.network import Model
+from pipeline.training.objectives import Arrays, Objective
+
+GPU_MULTIPLE = 32
+
+
+class Learner(nn.Module):
+    def __init__(
+        self,
+        model: Model,
+        objective: Objective,
+        compute: Compute,
+        chunk_size: int | None = None,
+        train_size: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.model, self.objective, self.compute, self.chunk_size = model, objective, compute, chunk_size
+        self.train_size = train_size or model.config.framing.size
+        # cuDNN tunes itself anew for each batch size, so a GPU sees only a few of them.
+        self.multiple = GPU_MULTIPLE if compute.device.type == "cuda" else 1
+
+    def forward(self, episode: Arrays) -> Arrays:
+        inputs = episode["inputs"]
+        features = inputs if inputs.ndim == 2 else self.features(episode)
+        return self.objective(self.model, features, episode)
+
+    def features(self, episode: Arrays) -> Tensor:
+        """With a `chunk_size` this is gradient caching: no activations are kept, the head is differentiated
+        first, and each chunk is then replayed to carry its features' gradients into the backbone."""
+        count = len(episode["inputs"])
+        arrays = [episode["inputs"], episode.get("geometry"), episode.get("colour")]
+        chunks = -(-count // (self.chunk_size or count))
+        multiple = min(self.multiple, self.chunk_size or count)
+        if multiple > 1:  # Filled up with repeats, whose features are dropped.
+            size = min(-(-count // (chunks * multiple)) * multiple, self.chunk_size or 2 * count)
+            rows = torch.arange(chunks * size, device=episode["inputs"].device) % count
+            arrays = [None if array is None else array[rows] for array in arrays]
+        if chunks == 1:
+            return self._embed(*arrays)[:count]  # type: ignore[arg-type]
+        pieces = [[None] * chunks if array is None else array.tensor_split(chunks) for array in arrays]
+        found = [
+            checkpoint(self._embed, *piece, use_reentrant=False, context_fn=lambda: (nullcontext(), self._replay()))
+            for piece in zip(*pieces, strict=True)
+        ]
+        return torch.cat(found)[:count]
+
+    def _embed(self, images: Tensor, geometry: Tensor | None, colour: Tensor | None) -> Tensor:
+        return self.model.features(warp(images, geometry, colour, self.train_size), self.compute)
+
+    @contextmanager
+    def _replay(self) -> Iterator[None]:
+        """The first pass has already counted these images in BatchNorm's running statistics."""
+        norms = [(m, m.momentum, m.num_batches_tracked) for m in batch_norms(self.model)]
+        for norm, _, _ in norms:
+            norm.momentum, norm.num_batches_tracked = 0.0, None
+        try:
+            yield
+        finally:
+            for norm, momentum, count in norms:
+                norm.momentum, norm.num_batches_tracked = momentum, count
+
+
+def batch_norms(module: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
+    return [m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]

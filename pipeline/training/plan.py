@@ -1,0 +1,50 @@
+"""Everything that a worker needs in order to train. It is made once and sent to each of them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor, nn
+
+from pipeline.data.episodes import Episodes
+from pipeline.data.task_shape import TaskShape
+from pipeline.evaluation.validation import Labelled, Validation
+from pipeline.model.network import Model, ModelConfig, blank_model
+from pipeline.model.settings import ComputeSettings
+from pipeline.storage import Location
+from pipeline.training.objectives import Objective
+from pipeline.training.settings import LoopSettings
+
+
+@dataclass(frozen=True)
+class Start:
+    """What is measured on the data before the first step."""
+
+    sample: Labelled
+    shape: TaskShape  # Of the tasks that the head is fitted on.
+    given: dict[str, float]  # Head values that the user chose.
+    whiten: bool | None = None
+    batch_norm: bool = False  # The backbone is new, and has no running statistics yet.
+    output: bool = True
+    base_means: bool = False
+    when: Literal["once", "each validation"] = "once"  # Pre-training trains neither output layer nor head.
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: ModelConfig
+    weights: dict[str, Tensor]  # Without the backbone's if it is frozen.
+    frozen: bool
+    objective: Objective
+    episodes: Episodes
+    start: Start
+    validation: Validation
+    settings: LoopSettings
+    compute: ComputeSettings
+    lr: float
+    train_size: int | None
+    checkpoint: Location
+
+    def model(self) -> Model:
+        model = Model(self.config, nn.Identity()) if self.frozen else blank_model(self.config)
+        model.load_state_dict(self.weights)
+        return model

@@ -1,0 +1,64 @@
+"""Starts the output layer and the head from the data, so that the first gradients do not wreck the encoder."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.data.pixels import Pixels
+from pipeline.evaluation.protocols import Protocol
+from pipeline.evaluation.validation import Labelled, Validation, embed, make_tasks
+from pipeline.model.compute import Compute
+from pipeline.model.files import snapshot
+from pipeline.model.fitting import class_means, fit_head, fit_output, variances
+from pipeline.model.head import PosteriorHead
+from pipeline.model.network import Model
+from pipeline.training.learner import batch_norms
+from pipeline.training.plan import Start
+
+FIT_TASKS = 12
+
+
+def cpu_head(model: Model) -> PosteriorHead:
+    return PosteriorHead(**model.head.values())
+
+
+@torch.no_grad()
+def measure_batch_norm(model: Model, sample: Labelled, compute: Compute) -> None:
+    norms = {norm: norm.momentum for norm in batch_norms(model)}
+    if not norms or not isinstance(sample.read, Pixels):
+        return
+    for norm in norms:
+        norm.momentum = None  # A plain average.
+    rows = np.random.default_rng(0).permutation(sample.classes.rows())[:128]
+    for part in np.array_split(rows, -(-len(rows) // 32)):
+        model.train().features(torch.from_numpy(sample.read(part)).to(compute.device), compute)
+    for norm, momentum in norms.items():
+        norm.momentum = momentum
+    model.eval()
+
+
+def start_from_data(model: Model, start: Start, validation: Validation, val_features: Tensor, compute: Compute) -> None:
+    features = start.sample.features(model, compute)
+    labels = torch.from_numpy(start.sample.classes.labels())
+    tasks, _ = make_tasks(Protocol(start.shape, FIT_TASKS), start.sample.classes, None, "train", 0)
+    candidates = []
+    for whiten in (False, True) if start.whiten is None and start.output else (bool(start.whiten),):
+        if start.output:
+            fit_output(model.output, features, labels, whiten)
+        z = embed(model, features)
+        if start.base_means:
+            model.base_means.data.copy_(class_means(z, labels))
+        noise_var, prior_var = variances(z, labels)
+        kept = {name: model.head.values()[name] for name in ("alpha", "count_exponent")}
+        head = PosteriorHead(**{**kept, "noise_var": noise_var, "prior_var": prior_var, **start.given})
+        if start.when == "once":
+            batch = tasks.whole(z)
+        else:  # This head is final, so it should suit classes that the encoder has not seen.
+            batch = replace(validation, tasks=min(validation.tasks, 50)).batch(model, val_features)
+        fit_head(head, batch.evidence, batch.targets, {"beta", "prior_var", "temperature"} - set(start.given))
+        model.head.load_state_dict(head.state_dict())
+        score = validation.score(head, validation.batch(model, val_features))["score"]
+        candidates.append((score, snapshot(model)))
+    model.load_state_dict(max(candidates, key=lambda candidate: candidate[0])[1])

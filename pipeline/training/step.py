@@ -1,0 +1,105 @@
+"""One optimiser step. Nothing in it waits for the device."""
+
+import math
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from pipeline.errors import PcocError
+from pipeline.training.learner import Learner
+from pipeline.training.objectives import Arrays
+from pipeline.training.settings import LoopSettings
+
+WARM_UP = 0.03
+MAX_GRADIENT_NORM = 10.0
+
+
+def schedule(progress: float) -> float:
+    """The share of the peak learning rate: a short linear rise, then half a cosine."""
+    return min(1.0, progress / WARM_UP) * (1 + math.cos(math.pi * progress)) / 2
+
+
+def choose_parameters(learner: Learner, learn_temperature: bool) -> None:
+    """Freezes what the loss does not reach, since workers would wait for its gradient."""
+    model = learner.model
+    reached = learner.objective.trains(model)
+    if backbone := [p for p in model.backbone.parameters() if p.requires_grad]:
+        size = model.config.framing.size
+        probe = model.eval().features(torch.zeros(2, size, size, 3, device=learner.compute.device), learner.compute)
+        gradients = torch.autograd.grad(probe.sum(), backbone, allow_unused=True)
+        reached += [p for p, gradient in zip(backbone, gradients, strict=True) if gradient is not None]
+    model.requires_grad_(False)
+    for parameter in reached:
+        parameter.requires_grad_(learn_temperature or parameter is not model.head.log_temperature)
+
+
+class Stepper:
+    def __init__(self, learner: Learner, settings: LoopSettings, lr: float, output_gain: float, workers: int) -> None:
+        """`output_gain` scales the output layer's learning rate to the size that its weights start at."""
+        model, compute = learner.model, learner.compute
+        groups = [
+            ([p for p in model.backbone.parameters() if p.ndim > 1], lr, settings.weight_decay),
+            ([*(p for p in model.backbone.parameters() if p.ndim <= 1), *learner.objective.parameters()], lr, 0.0),
+            ([*model.output.parameters()], lr * output_gain, 0.0),
+            ([*model.head.parameters(), model.base_means], settings.head_lr, 0.0),
+        ]
+        self.optimizer = torch.optim.AdamW(
+            [
+                {"params": [p for p in parameters if p.requires_grad], "peak": peak, "weight_decay": decay}
+                for parameters, peak, decay in groups
+            ],
+            fused=compute.device.type == "cuda",
+        )
+        self.scaler = torch.amp.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
+        self.learner = learner
+        self.parallel = DistributedDataParallel(learner, broadcast_buffers=False) if workers > 1 else None
+
+    def __call__(self, episodes: list[Arrays], progress: float) -> Arrays:
+        """Steps along the mean gradient of all workers' episodes, and gives this worker's mean losses."""
+        self.learner.train()
+        self.optimizer.zero_grad()
+        losses = self.backward(episodes)
+        self.scaler.unscale_(self.optimizer)
+        nn.utils.clip_grad_norm_(self.learner.parameters(), MAX_GRADIENT_NORM)
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak"] * schedule(progress)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return losses
+
+    def backward(self, episodes: list[Arrays]) -> Arrays:
+        totals: Arrays = {}
+        for episode in episodes:
+            # Workers exchange gradients once, during the last episode's backward pass.
+            with self.parallel.no_sync() if self.parallel and episode is not episodes[-1] else nullcontext():
+                try:
+                    losses = (self.parallel or self.learner)(episode)
+                    self.scaler.scale(losses["loss"] / len(episodes)).backward()
+                except (RuntimeError, MemoryError) as error:
+                    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error):
+                        raise PcocError(out_of_memory(self.learner.chunk_size)) from None
+                    raise
+            for name, value in losses.items():
+                totals[name] = totals.get(name, 0) + value.detach().double() / len(episodes)
+        return totals
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            f"{name}/{key}": value.detach().cpu().contiguous()
+            for name, parameter in self.learner.named_parameters()
+            for key, value in self.optimizer.state.get(parameter, {}).items()
+        }
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        for name, parameter in self.learner.named_parameters():
+            if f"{name}/step" in state:
+                # A fused optimiser needs its moments laid out as the parameter is.
+                moments = {k: torch.empty_like(parameter).copy_(state[f"{name}/{k}"]) for k in ("exp_avg", "exp_avg_sq")}
+                self.optimizer.state[parameter] = {"step": state[f"{name}/step"].to(parameter.device), **moments}
+
+
+def out_of_memory(chunk_size: int | None) -> str:
+    remedy = f"Lower --chunk-size from {chunk_size}" if chunk_size else "Set --chunk-size, to 64 for instance"
+    return f"A worker ran out of memory. {remedy}: chunk_size bounds how many images' activations are held at once."
