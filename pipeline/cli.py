@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -60,6 +61,7 @@ def _interrupt(*_: Any) -> None:
 
 def main(command: str | None = None) -> None:
     signal.signal(signal.SIGTERM, _interrupt)  # What `ray job stop` and schedulers send.
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's; our refusal follows it.
     try:
         run([command, *sys.argv[1:]] if command else sys.argv[1:])
     except BrokenPipeError:

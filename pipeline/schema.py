@@ -47,9 +47,7 @@ def parse_stored(kind: type[S], text: str | bytes, where: Any) -> S:
         raise PcocError(f"{where} is damaged, or was not written by pcoc.") from None
     newest = kind.model_fields["format_version"].default
     if version > newest:
-        raise PcocError(
-            f"{where} has format version {version}, and this pcoc reads up to {newest}. Upgrade pcoc."
-        )
+        raise PcocError(f"{where} has format version {version}, and this pcoc reads up to {newest}. Upgrade pcoc.")
     try:
         return kind.model_validate(fields)
     except ValidationError as error:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from functools import cache
 from importlib import metadata
@@ -26,12 +27,13 @@ os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
-import mlflow  # noqa: E402
-from mlflow.entities import Metric, Param  # noqa: E402
-from mlflow.exceptions import MlflowException  # noqa: E402
+import mlflow
+from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
 
 logging.getLogger("mlflow").setLevel(logging.ERROR)
 logging.getLogger("alembic").setLevel(logging.ERROR)
+warnings.filterwarnings("ignore", module="mlflow")
 
 EXPERIMENT = "pcoc"
 PATIENCE = 600  # Seconds that a finished job waits for a server to come back.
@@ -62,7 +64,9 @@ def _connect(uri: str, folder: Path) -> tuple[Any, str]:
             return client, client.create_experiment(EXPERIMENT, artifacts)
     except MlflowException as error:
         cause = error.message.splitlines()[0][:120].replace(uri, where())
-        raise PcocError(f"Cannot reach MLflow at {where()} ({cause}). Start it, or unset MLFLOW_TRACKING_URI.") from None
+        raise PcocError(
+            f"Cannot reach MLflow at {where()} ({cause}). Start it, or unset MLFLOW_TRACKING_URI."
+        ) from None
 
 
 def connect() -> tuple[Any, str]:
@@ -175,12 +179,16 @@ class Run:
         found: dict[str, Any] = {}
         token = None
         while True:
-            page = self._client.search_runs([self._experiment], f"tags.mlflow.parentRunId = '{self.id}'", page_token=token)
+            page = self._client.search_runs(
+                [self._experiment], f"tags.mlflow.parentRunId = '{self.id}'", page_token=token
+            )
             found |= {child.info.run_name: child.info for child in page}
             if not (token := page.token):
                 return found
 
-    def log_child(self, name: str, params: dict[str, Any], history: list[tuple[int, dict[str, float]]], status: str) -> None:
+    def log_child(
+        self, name: str, params: dict[str, Any], history: list[tuple[int, dict[str, float]]], status: str
+    ) -> None:
         tags = {"mlflow.parentRunId": self.id, "pcoc.job": "trial"}
         child = _patiently(lambda: self._client.create_run(self._experiment, tags=tags, run_name=name)).info.run_id
         metrics = [metric for step, values in history for metric in _metrics(step, values)]
@@ -225,14 +233,22 @@ def serve_ui(port: int) -> None:
     connect()
     command = ["-m", "mlflow", "server", "--backend-store-uri", tracking_uri(), "--host", "127.0.0.1"]
     command += ["--port", str(port), "--workers", "1", "--artifacts-destination", str(home() / "artifacts")]
-    os.execve(sys.executable, [sys.executable, *command], {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ})
+    os.execve(
+        sys.executable,
+        [sys.executable, *command],
+        {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ},
+    )
 
 
 def save_served_model(code: Path, recognizer: Path, out: Path, requirements: list[str]) -> None:
     """An MLflow model that takes image files in base64, and answers with a label and a probability each."""
     from mlflow.types import ColSpec, Schema
 
-    outputs = [ColSpec("string", "label", required=False), ColSpec("double", "p_novel"), ColSpec("boolean", "is_new")]
+    outputs = [
+        ColSpec("string", "label", required=False),
+        ColSpec("double", "p_novel"),
+        ColSpec("boolean", "is_new"),
+    ]
     mlflow.pyfunc.save_model(
         str(out),
         python_model=str(code),

@@ -22,7 +22,10 @@ def draw_augmentation(
     drawn = {}
     linear, shift = np.tile(np.eye(2), (count, 1, 1)), np.zeros((count, 2))
     if kind == "photos":
-        area, aspect = rng.uniform(0.45, 1, (count, 1)), np.exp(rng.uniform(-0.15, 0.15, (count, 1)) * [1, -1])
+        area, aspect = (
+            rng.uniform(0.45, 1, (count, 1)),
+            np.exp(rng.uniform(-0.15, 0.15, (count, 1)) * [1, -1]),
+        )
         sides = np.minimum(np.sqrt(area) * aspect, 1)
         shift = (1 - sides) * rng.uniform(-1, 1, (count, 2))
         if turns is None:

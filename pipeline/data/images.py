@@ -56,8 +56,10 @@ def _as_shown(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
         values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        white = 65535 if image.mode.startswith("I;16") else next(
-            (limit for limit in (1, 255, 65535) if values.max() <= limit), values.max()
+        white = (
+            65535
+            if image.mode.startswith("I;16")
+            else next((limit for limit in (1, 255, 65535) if values.max() <= limit), values.max())
         )
         image = Image.fromarray((values * (255 / white)).clip(0, 255).round().astype(np.uint8))
     if image.has_transparency_data:

@@ -36,7 +36,15 @@ RUN_BYTES = SHARD_BYTES = 2**26
 SHARD_ROWS = 4096
 ROW_GROUP = 16  # Small, because an episode wants only a few images of each class.
 _RECORD = np.dtype(
-    [("place", "i8"), ("part", "i4"), ("run", "i4"), ("offset", "i8"), ("size", "i8"), ("side", "i4"), ("hash", "S16")]
+    [
+        ("place", "i8"),
+        ("part", "i4"),
+        ("run", "i4"),
+        ("offset", "i8"),
+        ("size", "i8"),
+        ("side", "i4"),
+        ("hash", "S16"),
+    ]
 )
 
 

@@ -77,7 +77,11 @@ def fit_task(classes: ClassRows, split: str, default: TaskShape, given: TaskSett
     shape = TaskShape(ways, novel, min(max(given.min_shot, default.min_shot), shots), shots, queries)
     notes = []
     asked = (given.n_way or default.n_way, given.n_novel or default.n_novel)
-    if (ways, novel, shots, queries) != (*asked, given.max_shot or wanted_shots, given.n_query or default.n_query):
+    if (ways, novel, shots, queries) != (
+        *asked,
+        given.max_shot or wanted_shots,
+        given.n_query or default.n_query,
+    ):
         notes.append(f"Tasks shrink to fit the {split} split: {shape}.")
     if small.any():
         names = [classes.names[k] for k in np.flatnonzero(small)]

@@ -54,7 +54,9 @@ def _unreachable(files: dict[str, Location], tracking_uri: str) -> list[str]:
         except urllib.error.HTTPError:
             pass  # It answered, if only to ask who we are.
         except OSError:
-            problems.append(f"it cannot reach MLflow at {tracking_uri}: set MLFLOW_TRACKING_URI to an address that it can")
+            problems.append(
+                f"it cannot reach MLflow at {tracking_uri}: set MLFLOW_TRACKING_URI to an address that it can"
+            )
     return problems
 
 

@@ -82,5 +82,7 @@ def ray_map(function: Callable[[Any], Any], items: Sequence[Any], use_gpus: bool
     tables = [pa.table({"item": pa.array([ray.cloudpickle.dumps(item)], pa.large_binary())}) for item in items]
     gpus = 1 if use_gpus and ray.cluster_resources().get("GPU") else 0
     # With a batch size, Ray would bundle these small blocks into one task.
-    mapped = ray.data.from_arrow(tables).map_batches(apply, batch_size=None, batch_format="pyarrow", num_cpus=1, num_gpus=gpus)
+    mapped = ray.data.from_arrow(tables).map_batches(
+        apply, batch_size=None, batch_format="pyarrow", num_cpus=1, num_gpus=gpus
+    )
     return unpacked(mapped)

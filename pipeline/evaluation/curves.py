@@ -15,6 +15,11 @@ def levels(scores: np.ndarray, limit: int | None = None) -> tuple[np.ndarray, in
     return level, len(distinct)
 
 
+def weights(scores: np.ndarray, novel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    level, count = levels(scores)
+    return np.bincount(level, novel, count), np.bincount(level, ~novel, count)
+
+
 def roc(novel: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """False-positive rate and recall, with novel as the positive class."""
     return known.cumsum(-1) / known.sum(-1, keepdims=True), novel.cumsum(-1) / novel.sum(-1, keepdims=True)

@@ -87,7 +87,10 @@ class Thresholded:
             logits = torch.where(seen, scale * values, -torch.inf)
             total = torch.logaddexp(logits.logsumexp(1), torch.tensor(novel))
             loss = total.sum() - scale * chosen - novel * (~known).sum()
-            slopes = [((logits - total[:, None]).exp() * values).sum() - chosen, (novel - total).exp().sum() - (~known).sum()]
+            slopes = [
+                ((logits - total[:, None]).exp() * values).sum() - chosen,
+                (novel - total).exp().sum() - (~known).sum(),
+            ]
             return loss.item() / len(values), np.array([slope.item() for slope in slopes]) / len(values)
 
         scale, novel = minimize(nll, [1.0, 0.0], jac=True, bounds=[(1e-3, 1e3), (-1e3, 1e3)], options={"ftol": 1e-7}).x

@@ -39,7 +39,12 @@ def _by_task(outcomes: Outcomes, bins: np.ndarray, count: int, weights: np.ndarr
 def _novelty(outcomes: Outcomes, name: str, weights: np.ndarray | None, by_task: bool) -> np.ndarray:
     scores, novel = outcomes.novelty[outcomes.valid], outcomes.novel[outcomes.valid]
     if by_task and name == "auroc":
-        each = np.array([_pooled(s[v], n[v], name) for s, n, v in zip(outcomes.novelty, outcomes.novel, outcomes.valid, strict=True)])
+        each = np.array(
+            [
+                _pooled(s[v], n[v], name)
+                for s, n, v in zip(outcomes.novelty, outcomes.novel, outcomes.valid, strict=True)
+            ]
+        )
         return each.mean() if weights is None else weights @ each / len(each)
     if weights is None:
         return _pooled(scores, novel, name)
@@ -48,8 +53,7 @@ def _novelty(outcomes: Outcomes, name: str, weights: np.ndarray | None, by_task:
 
 
 def _pooled(scores: np.ndarray, novel: np.ndarray, name: str) -> np.ndarray:
-    level, count = curves.levels(scores)
-    return NOVELTY[name](np.bincount(level, novel, count), np.bincount(level, ~novel, count))
+    return NOVELTY[name](*curves.weights(scores, novel))
 
 
 def _metric(outcomes: Outcomes, name: str, weights: np.ndarray | None, auroc_by_task: bool) -> np.ndarray:

@@ -105,7 +105,11 @@ def fitted(protocol: Protocol, classes: ClassRows, split: str) -> tuple[Protocol
     """The protocol shrunk to what the classes allow, the classes that it can use, and notes on both."""
     shape = replace(protocol.shape, n_way=1, max_shot=1) if protocol.base else protocol.shape
     fit = fit_task(classes, split, shape)
-    return replace(protocol, shape=fit.shape), classes.select(fit.usable), [] if protocol.varied else fit.notes
+    return (
+        replace(protocol, shape=fit.shape),
+        classes.select(fit.usable),
+        [] if protocol.varied else fit.notes,
+    )
 
 
 def _sizes(protocol: Protocol, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -141,7 +145,9 @@ def sample_tasks(protocol: Protocol, classes: ClassRows, seed: int, base: ClassR
             shots, queries = np.zeros(len(starts), int), np.full(len(starts), protocol.shape.n_query)
         sizes = np.minimum(shots + queries, counts)
         labels = np.repeat(np.arange(len(sizes)), sizes)
-        picks = [rng.choice(count, size, replace=False) for count, size in zip(counts.tolist(), sizes.tolist(), strict=True)]
+        picks = [
+            rng.choice(count, size, replace=False) for count, size in zip(counts.tolist(), sizes.tolist(), strict=True)
+        ]
         rows = starts[labels] + np.concatenate(picks)
         in_support = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels] < shots[labels]
         asked = rng.permutation(np.flatnonzero(~in_support))

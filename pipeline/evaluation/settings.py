@@ -7,7 +7,13 @@ from pydantic import BeforeValidator, Field, model_validator
 from pipeline.schema import Settings
 
 ProtocolName = Literal[
-    "open_set", "lifelong", "long_tail", "five_way_1shot", "five_way_5shot", "incremental", "incremental_frozen"
+    "open_set",
+    "lifelong",
+    "long_tail",
+    "five_way_1shot",
+    "five_way_5shot",
+    "incremental",
+    "incremental_frozen",
 ]
 MetricName = Literal["nll", "ece", "accuracy", "known_accuracy", "auroc", "h_measure", "aupr", "fpr95"]
 HEAD_VALUES = ("alpha", "beta", "noise_var", "prior_var", "temperature", "count_exponent")
@@ -24,7 +30,7 @@ Range = Annotated[tuple[float, float], BeforeValidator(_as_range)]
 class SearchSettings(Settings):
     """A head value is pinned by a number, as in --alpha 0.5, and given a range as in --alpha 0.1:0.9."""
 
-    trials: int | None = Field(None, ge=1, le=100_000)
+    trials: int | None = Field(None, ge=1, le=10_000)
     """Default: 200, or 8 with --mode retrain."""
     mode: Literal["rescore", "retrain"] = "rescore"
     """rescore keeps the encoder. retrain meta-trains the model further in each trial."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from pipeline.data.pixels import Pixels
 from pipeline.data.store import ClassRows
 from pipeline.evaluation.methods import Thresholded, cosine, head_outcomes
-from pipeline.evaluation.metrics import measure
+from pipeline.evaluation.metrics import LOWER_IS_BETTER, measure
 from pipeline.evaluation.protocols import PROTOCOLS, Batch, Protocol, TaskSet, fitted, sample_tasks
 from pipeline.model.closed_set import prototype_logits
 from pipeline.model.compute import Compute
@@ -49,7 +49,9 @@ def with_base(classes: ClassRows, held_out: ClassRows | None) -> tuple[ClassRows
     return classes.compact(), replace(after, starts=after.starts + classes.counts.sum())
 
 
-def make_tasks(protocol: Protocol, classes: ClassRows, held_out: ClassRows | None, split: str, seed: int) -> tuple[TaskSet, list[str]]:
+def make_tasks(
+    protocol: Protocol, classes: ClassRows, held_out: ClassRows | None, split: str, seed: int
+) -> tuple[TaskSet, list[str]]:
     classes, base = with_base(classes, held_out)
     protocol, usable, notes = fitted(protocol, classes, split)
     return sample_tasks(protocol, usable, seed, base), notes
@@ -58,32 +60,43 @@ def make_tasks(protocol: Protocol, classes: ClassRows, held_out: ClassRows | Non
 @torch.no_grad()
 def known_score_quantiles(head: PosteriorHead, batch: Batch) -> list[float]:
     """The recogniser's novelty score on queries of known classes, from which it can take a threshold."""
-    scores = head.log_bayes_factor(batch.evidence)[(batch.targets >= 0) & (batch.targets < batch.evidence.dot.shape[-1])]
+    scores = head.log_bayes_factor(batch.evidence)[
+        (batch.targets >= 0) & (batch.targets < batch.evidence.dot.shape[-1])
+    ]
     return np.quantile(scores.numpy(), np.arange(1, SCORE_QUANTILES + 1) / (SCORE_QUANTILES + 1)).round(5).tolist()
 
 
 @dataclass(frozen=True)
 class Validation:
-    """Fixed tasks: `open_set`, or `incremental_frozen` when there are `held_out` images of base classes."""
+    """Fixed tasks. `held_out` has unseen images of the base classes, for `incremental_frozen`."""
 
     images: Labelled
     tasks: int
     held_out: Labelled | None = None
     closed_set: bool = False  # The model trains no novel class, so class means judge it.
+    protocol: str = "open_set"
+    seed: int = 0
+    objective: str | None = None  # What checkpoints compete on. Default: the mean of known_accuracy and AUROC.
+
+    @property
+    def watched(self) -> tuple[str, ...]:
+        return WATCHED[:2] if self.closed_set else tuple(dict.fromkeys((*WATCHED, self.objective or "nll")))
 
     def features(self, model: Model, compute: Compute) -> Tensor:
         return torch.cat([part.features(model, compute) for part in (self.images, self.held_out) if part])
 
     def batch(self, model: Model, features: Tensor) -> Batch:
-        protocol = replace(PROTOCOLS["incremental_frozen" if self.held_out else "open_set"], tasks=self.tasks)
-        tasks, _ = make_tasks(protocol, self.images.classes, self.held_out and self.held_out.classes, "val", 0)
+        protocol = replace(PROTOCOLS[self.protocol], tasks=self.tasks)
+        tasks, _ = make_tasks(protocol, self.images.classes, self.held_out and self.held_out.classes, "val", self.seed)
         base = model.base()
         return tasks.whole(embed(model, features), Classes(base.counts.detach().cpu(), base.sums.detach().cpu()))
 
     def score(self, head: PosteriorHead, batch: Batch) -> dict[str, float]:
         """Metrics, and under `score` the one figure that checkpoints compete on."""
         outcomes = Thresholded(prototype_logits)(batch) if self.closed_set else head_outcomes(head, batch)
-        found = measure(outcomes, WATCHED[:2] if self.closed_set else WATCHED)
+        found = measure(outcomes, self.watched)
         baseline = measure(Thresholded(cosine)(batch), WATCHED[:2])
         score = (found.get("known_accuracy", 0) + found.get("auroc", 0)) / 2
+        if self.objective:
+            score = (-1 if self.objective in LOWER_IS_BETTER else 1) * found[self.objective]
         return {**found, **{f"ncm_cosine_{name}": value for name, value in baseline.items()}, "score": score}

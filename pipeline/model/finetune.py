@@ -5,6 +5,7 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
+from pipeline.model.head import PosteriorHead
 from pipeline.model.network import Model
 from pipeline.model.settings import FinetuneSettings
 from pipeline.model.statistics import Classes, Evidence
@@ -17,10 +18,17 @@ def stream_targets(evidence: Evidence, labels: Tensor) -> Tensor:
 
 
 @torch.enable_grad()
-def finetuned_output(model: Model, features: Tensor, labels: Tensor, settings: FinetuneSettings) -> nn.Linear:
+def finetuned_output(
+    model: Model,
+    features: Tensor,
+    labels: Tensor,
+    settings: FinetuneSettings,
+    head: PosteriorHead | None = None,
+    centre: Tensor | float = 0.0,
+) -> nn.Linear:
     """A copy of the output layer, trained to predict each of (S, width) from those before it.
 
-    The model itself is left as it is.
+    The model itself is left as it is. A recogniser passes its own `head` and `centre`.
     """
     output = deepcopy(model.output).requires_grad_()
     parameters = list(output.parameters())
@@ -30,9 +38,9 @@ def finetuned_output(model: Model, features: Tensor, labels: Tensor, settings: F
     classes = int(labels.max()) + 1
     for _ in range(settings.finetune_steps):
         order = torch.randperm(len(labels), generator=generator)
-        z = model.project(features[order], output)
+        z = model.project(features[order], output) - centre
         evidence = Classes.empty(classes, z).stream(z, labels[order])
-        loss = nn.functional.nll_loss(model.head(evidence), stream_targets(evidence, labels[order]))
+        loss = nn.functional.nll_loss((head or model.head)(evidence), stream_targets(evidence, labels[order]))
         optimizer.zero_grad()
         loss.backward(inputs=parameters)
         optimizer.step()

@@ -42,7 +42,11 @@ class PosteriorHead(nn.Module):
             raise PcocError(f"beta must be finite and above -alpha = {-alpha}, not {beta}.")
         if not 0 <= count_exponent <= 1:
             raise PcocError(f"count_exponent must be between 0 and 1, not {count_exponent}.")
-        for name, value in {"noise_var": noise_var, "prior_var": prior_var, "temperature": temperature}.items():
+        for name, value in {
+            "noise_var": noise_var,
+            "prior_var": prior_var,
+            "temperature": temperature,
+        }.items():
             if not 0 < value < math.inf:
                 raise PcocError(f"{name} must be positive and finite, not {value}.")
         for name, value in {"alpha": alpha, "noise_var": noise_var, "count_exponent": count_exponent}.items():

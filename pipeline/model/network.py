@@ -26,6 +26,7 @@ class Origin(Settings):
     store: str
     fingerprint: str
     hold_out: int = 0
+    settings: dict[str, Any] = {}
 
 
 class ModelConfig(Stored):
@@ -129,7 +130,12 @@ def create_model(settings: EncoderSettings, default_size: int = 84) -> Model:
     if dim > width:
         raise PcocError(f"--dim {dim} is more than the {width} features that {name} gives.")
     config = ModelConfig(
-        backbone=name, framing=framing, width=width, dim=dim, normalize=settings.normalize is not False, **fields
+        backbone=name,
+        framing=framing,
+        width=width,
+        dim=dim,
+        normalize=settings.normalize is not False,
+        **fields,
     )
     return Model(config, backbone)
 

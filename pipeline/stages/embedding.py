@@ -29,7 +29,12 @@ def _extract(model: Model, pixels: Pixels, rows: np.ndarray, config: OnModel | T
 
 
 def cached_features(
-    model: Model, store: Store, split: str, classes: ClassRows, config: OnModel | Training, mapper: Mapper = map
+    model: Model,
+    store: Store,
+    split: str,
+    classes: ClassRows,
+    config: OnModel | Training,
+    mapper: Mapper = map,
 ) -> FeatureFile:
     pixels, rows = Pixels(store, split, model.config.framing), classes.rows()
     file = FeatureFile.of(storage_root(config.storage), model, pixels, rows, config.precision)

@@ -44,7 +44,10 @@ class Planner:
         if not self.frozen:
             return Labelled(classes, setup.pixels(split))
         on_cluster = mapper(self.config.no_ray, use_gpus=self.config.device != "cpu")
-        return Labelled(classes.compact(), cached_features(setup.model, setup.store, split, classes, self.config, on_cluster))
+        return Labelled(
+            classes.compact(),
+            cached_features(setup.model, setup.store, split, classes, self.config, on_cluster),
+        )
 
     def _task(self, images: Labelled) -> tuple[Episodes, Objective]:
         config, shape = self.config, self.fit.shape
@@ -79,8 +82,22 @@ class Planner:
             frozen=self.frozen,
             objective=objective,
             episodes=episodes,
-            start=Start(sample, self.fit.shape, config.head_values(), config.whiten, setup.from_scratch, refit, measure_base),
-            validation=Validation(self._images("val", self.val_classes), config.val_tasks, held_out, config.objective != "lpcoc"),
+            start=Start(
+                sample,
+                self.fit.shape,
+                config.head_values(),
+                config.whiten,
+                setup.from_scratch,
+                refit,
+                measure_base,
+            ),
+            validation=Validation(
+                self._images("val", self.val_classes),
+                config.val_tasks,
+                held_out,
+                config.objective != "lpcoc",
+                "incremental_frozen" if held_out else "open_set",
+            ),
             settings=config,
             compute=config,
             lr=config.lr or (FROZEN_LR if self.frozen else setup.lr),

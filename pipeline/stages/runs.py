@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from pipeline import tracking
 from pipeline.console import say
 from pipeline.errors import PcocError
+from pipeline.model.network import Origin
 from pipeline.schema import Stored, parse_stored
 from pipeline.stages.inputs import storage_root
 from pipeline.stages.settings import Job
@@ -23,7 +24,16 @@ from pipeline.storage import Location, digest, home
 RECORD = "run.json"
 _PLACES = {"out", "run_name", "storage"}
 # These may change when a run is resumed. The data and the model are compared by content instead of by path.
-_FREE = {"workers", "autoscale", "max_failures", "no_ray", "threads", "device", "keep_freed_memory", "cache_gib"}
+_FREE = {
+    "workers",
+    "autoscale",
+    "max_failures",
+    "no_ray",
+    "threads",
+    "device",
+    "keep_freed_memory",
+    "cache_gib",
+}
 _FREE |= {"checkpoint_seconds", "log_every", "chunk_size", "data", "init", "model", "images"}
 
 
@@ -33,6 +43,7 @@ class Record(Stored):
     run_id: str
     folder: str  # Of the checkpoints.
     settings: dict[str, Any]
+    source_run: str | None = None  # The run whose model this one started from.
     finished: bool = False
 
 
@@ -46,7 +57,7 @@ class Running:
 def output_folder(out: str) -> Path:
     path = Path(out).expanduser()
     if not path.is_absolute() and "working_dir_files" in os.getcwd():
-        say(f"This job runs in a temporary copy of its folder, so --out {out} goes under {home()}.")
+        # A job submitted with --working-dir runs in a temporary copy, which would take the results with it.
         return home() / path
     return path.absolute()
 
@@ -55,7 +66,11 @@ def _refuse_changes(record: Record, job: str, settings: dict[str, Any], place: A
     if record.job != job:
         raise PcocError(f"{place} belongs to a {record.job} run. Choose another --out or --run-name.")
     # A setting that a later version added is not in the record, and does not count as changed.
-    changed = [f"{key} ({old!r}, now {settings[key]!r})" for key, old in record.settings.items() if settings.get(key, old) != old]
+    changed = [
+        f"{key} ({old!r}, now {settings[key]!r})"
+        for key, old in record.settings.items()
+        if settings.get(key, old) != old
+    ]
     if changed:
         further = " To train its model further, pass it as --init." if job.endswith("train") else ""
         raise PcocError(
@@ -71,13 +86,25 @@ def _first_record(files: list[Location], job: str, settings: dict[str, Any]) -> 
     return next(iter(records.values()), None)
 
 
+def earlier_model(config: Job) -> str | None:
+    """The model that this run took by default when it began, which need not be the newest any more."""
+    files = [storage_root(config.storage) / "runs" / config.run_name / RECORD] if config.run_name else []
+    files += [Location.of(output_folder(config.out) / RECORD)] if config.out else []
+    return next((parse_stored(Record, file.read(), file).source_run for file in files if file.exists()), None)
+
+
 @contextmanager
 def job_run(
-    job: str, config: Job, inputs: dict[str, str], result: str, tags: dict[str, str] | None = None
+    job: str,
+    config: Job,
+    inputs: dict[str, str],
+    result: str,
+    source: Origin | None,
+    tags: dict[str, str] | None = None,
 ) -> Iterator[Running | None]:
     """Yields None if this run has finished before and its `result` file is still there.
 
-    `inputs` are fingerprints of the data and of the model that the job starts from.
+    `inputs` are fingerprints of the data and of the model that the job starts from, and `source` that model's origin.
     """
     name = config.run_name or f"{job}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
     folder = storage_root(config.storage) / "runs" / name
@@ -103,9 +130,17 @@ def job_run(
             name, folder = record.name, Location(record.folder)
             say(f"Resuming the run {name}.")
         if not tracker:
+            link = {"pcoc.source_run": source.run_id} if source else {}
             shown = config.run_name or (out.name if config.out else name)
-            tracker = tracking.Run.start(shown, {**everything, **inputs}, {"pcoc.job": job, **(tags or {})})
-        record = Record(job=job, name=name, run_id=tracker.id, folder=folder.uri, settings=settings)
+            tracker = tracking.Run.start(shown, {**everything, **inputs}, {"pcoc.job": job, **link, **(tags or {})})
+        record = Record(
+            job=job,
+            name=name,
+            run_id=tracker.id,
+            folder=folder.uri,
+            settings=settings,
+            source_run=source and source.run_id,
+        )
         try:
             _save(record, out, folder)
             Location.of(out / "config.yaml").write(yaml.safe_dump(everything).encode())

@@ -54,7 +54,16 @@ class Inspect(Command):
     """List every class, however many there are."""
 
 
-class Training(SourceSettings, CacheSettings, WorkerSettings, ComputeSettings, AugmentSettings, EncoderSettings, LoopSettings, Job):
+class Training(
+    SourceSettings,
+    CacheSettings,
+    WorkerSettings,
+    ComputeSettings,
+    AugmentSettings,
+    EncoderSettings,
+    LoopSettings,
+    Job,
+):
     data: str = "glyphs"
     """A store, or any source that ingest reads. The default, glyphs, is rendered from fonts."""
     init: str | None = Field(None, description=f"The model to train further. {_MODEL}")

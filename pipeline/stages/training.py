@@ -74,7 +74,9 @@ class Setup:
         return self.store.classes("train").without_last(self.hold_out)
 
     def val_classes(self) -> ClassRows:
-        _, classes, notes = fitted(PROTOCOLS["open_set"], self.store.classes("val").first(self.config.val_images), "val")
+        _, classes, notes = fitted(
+            PROTOCOLS["open_set"], self.store.classes("val").first(self.config.val_images), "val"
+        )
         for note in notes:
             say(note)
         return classes
@@ -90,7 +92,12 @@ class Setup:
 
 def _refuse_other_encoder(model: Model, config: Training) -> None:
     own = model.config
-    fixed = {"backbone": own.backbone, "dim": own.dim, "normalize": own.normalize, "image_size": own.framing.size}
+    fixed = {
+        "backbone": own.backbone,
+        "dim": own.dim,
+        "normalize": own.normalize,
+        "image_size": own.framing.size,
+    }
     for name, value in {**fixed, "crop_fraction": own.framing.crop_fraction}.items():
         if getattr(config, name) not in (None, value):
             raise PcocError(
@@ -115,7 +122,9 @@ class _Progress:
             self.since = self.since or (step, now)
             line += f"  loss {metrics['loss']:.3f}  {metrics['images_per_second']:,.0f} images/s"
             if step > self.since[0]:
-                line += f"  ETA {timedelta(seconds=round((now - self.since[1]) / (step - self.since[0]) * (last - step)))}"
+                line += (
+                    f"  ETA {timedelta(seconds=round((now - self.since[1]) / (step - self.since[0]) * (last - step)))}"
+                )
         if "val_auroc" in metrics:
             line += f"  validation: accuracy {metrics['val_known_accuracy']:.3f}, AUROC {metrics['val_auroc']:.3f}"
         if "val_score" in metrics or step == 1 or now - self.shown > PROGRESS_SECONDS:
@@ -155,11 +164,20 @@ def carry_out(job: str, setup: Setup, make_plan: Callable[[Location], Plan], tag
     inputs = {"data_fingerprint": store.manifest.fingerprint}
     if setup.config.init:
         inputs["init_weights"] = weights_digest(model)
-    with job_run(job, setup.config, inputs, f"model/{CONFIG}", {**tags, "pcoc.init": source.run_id} if source else tags) as run:
+    with job_run(job, setup.config, inputs, f"model/{CONFIG}", source, tags) as run:
         if run is None:
             return
         say(f"Data: {summary(store)}")
-        origin = Origin(job=job, run_id=run.tracker.id, store=store.location.uri, fingerprint=store.manifest.fingerprint, hold_out=setup.hold_out)
+        origin = Origin(
+            job=job,
+            run_id=run.tracker.id,
+            store=store.location.uri,
+            fingerprint=store.manifest.fingerprint,
+            hold_out=setup.hold_out,
+            settings=setup.config.model_dump(
+                mode="json", exclude={"data", "init", "images", "out", "run_name", "storage"}
+            ),
+        )
         plan = make_plan(run.folder / CHECKPOINT)
         model.revise(origin=origin)
         try:
@@ -172,7 +190,9 @@ def carry_out(job: str, setup: Setup, make_plan: Callable[[Location], Plan], tag
                 save_model(model, run.out / "model")
             except OSError:
                 raise error from None
-            raise PcocError(f"{error}\nThe best model so far, from step {kept.step}, is in {run.out / 'model'}.") from None
+            raise PcocError(
+                f"{error}\nThe best model so far, from step {kept.step}, is in {run.out / 'model'}."
+            ) from None
         best = best_model(model, plan.checkpoint)
         save_model(model, run.out / "model")
         run.tracker.log(best.step, {f"best_val_{name}": value for name, value in best.metrics.items()})
@@ -180,5 +200,11 @@ def carry_out(job: str, setup: Setup, make_plan: Callable[[Location], Plan], tag
         say(f"\nKept the model of step {best.step}. On held-out validation classes:")
         names = [name for name in ("known_accuracy", "auroc", "nll", "ece") if name in best.metrics]
         rows = {"this model": "", "cosine class means": "ncm_cosine_"}
-        table(["", *names], [[row, *(f"{best.metrics[p + n]:.3f}" if p + n in best.metrics else "" for n in names)] for row, p in rows.items()])
+        table(
+            ["", *names],
+            [
+                [row, *(f"{best.metrics[p + n]:.3f}" if p + n in best.metrics else "" for n in names)]
+                for row, p in rows.items()
+            ],
+        )
         say(f"For the test classes: pcoc evaluate --model {run.out / 'model'}")

@@ -110,7 +110,11 @@ def train(plan: Plan, compute: Compute, report: Report, stream: Stream = local_s
 
     cursor, history = progress.cursor, list(progress.history)
     per_step = settings.tasks_per_step or workers
-    last = settings.steps if settings.steps is not None else progress.step + math.ceil((settings.tasks - cursor) / per_step)
+    last = (
+        settings.steps
+        if settings.steps is not None
+        else progress.step + math.ceil((settings.tasks - cursor) / per_step)
+    )
     validate_every = settings.validate_every or max(20, last // 10)
     if rank == 0:
         report(list(history), last)

@@ -55,7 +55,11 @@ class ClosedSet(Objective):
 
     def trains(self, model: Model) -> list[nn.Parameter]:
         head = model.head
-        return [*model.output.parameters(), head.log_temperature, *([head.log_prior_var] if self.bayesian else [])]
+        return [
+            *model.output.parameters(),
+            head.log_temperature,
+            *([head.log_prior_var] if self.bayesian else []),
+        ]
 
     def forward(self, model: Model, features: Tensor, episode: Arrays) -> Arrays:
         z, labels, head = model.project(features), episode["labels"], model.head

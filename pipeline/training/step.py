@@ -41,7 +41,11 @@ class Stepper:
         model, compute = learner.model, learner.compute
         groups = [
             ([p for p in model.backbone.parameters() if p.ndim > 1], lr, settings.weight_decay),
-            ([*(p for p in model.backbone.parameters() if p.ndim <= 1), *learner.objective.parameters()], lr, 0.0),
+            (
+                [*(p for p in model.backbone.parameters() if p.ndim <= 1), *learner.objective.parameters()],
+                lr,
+                0.0,
+            ),
             ([*model.output.parameters()], lr * output_gain, 0.0),
             ([*model.head.parameters(), model.base_means], settings.head_lr, 0.0),
         ]
@@ -96,8 +100,13 @@ class Stepper:
         for name, parameter in self.learner.named_parameters():
             if f"{name}/step" in state:
                 # A fused optimiser needs its moments laid out as the parameter is.
-                moments = {k: torch.empty_like(parameter).copy_(state[f"{name}/{k}"]) for k in ("exp_avg", "exp_avg_sq")}
-                self.optimizer.state[parameter] = {"step": state[f"{name}/step"].to(parameter.device), **moments}
+                moments = {
+                    k: torch.empty_like(parameter).copy_(state[f"{name}/{k}"]) for k in ("exp_avg", "exp_avg_sq")
+                }
+                self.optimizer.state[parameter] = {
+                    "step": state[f"{name}/step"].to(parameter.device),
+                    **moments,
+                }
 
 
 def out_of_memory(chunk_size: int | None) -> str:

@@ -68,7 +68,10 @@ def _read_pngs(file: Path, count: int) -> Iterator[Item]:
         raise PcocError(f"{file} must hold a list of PNG buffers.")
     _check_count(file, len(buffers), count)
     for row, buffer in enumerate(buffers):
-        yield f"{file.name} row {row}", buffer if isinstance(buffer, bytes) else np.asarray(buffer, np.uint8).tobytes()
+        yield (
+            f"{file.name} row {row}",
+            buffer if isinstance(buffer, bytes) else np.asarray(buffer, np.uint8).tobytes(),
+        )
 
 
 @contextmanager

@@ -25,7 +25,9 @@ def _fonts() -> list[Path]:
     spec = find_spec("matplotlib")
     assert spec and spec.origin
     folder = Path(spec.origin).parent / "mpl-data" / "fonts" / "ttf"
-    return sorted(f for f in folder.glob("*.ttf") if f.name.startswith(("DejaVu", "STIXGeneral")) and "Display" not in f.name)
+    return sorted(
+        f for f in folder.glob("*.ttf") if f.name.startswith(("DejaVu", "STIXGeneral")) and "Display" not in f.name
+    )
 
 
 @cache

@@ -18,7 +18,25 @@ Item = tuple[str, bytes | UnreadableImage]  # A name for messages, and the image
 PART_IMAGES = 4096
 MAX_FILE_BYTES = 2**30
 IMAGE_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .heic .heif .avif .ppm .pgm .pbm .jp2".split()
+    [
+        ".jpg",
+        ".jpeg",
+        ".jpe",
+        ".jfif",
+        ".png",
+        ".webp",
+        ".tif",
+        ".tiff",
+        ".bmp",
+        ".gif",
+        ".heic",
+        ".heif",
+        ".avif",
+        ".ppm",
+        ".pgm",
+        ".pbm",
+        ".jp2",
+    ]
 )
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__")
 _SPLIT_WORDS = {

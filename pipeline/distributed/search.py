@@ -1,0 +1,104 @@
+"""A search on Ray Tune, with Optuna's sampler, reused actors and, for training trials, ASHA."""
+
+import logging
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import optuna
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search.optuna import OptunaSearch
+
+from pipeline.distributed.runtime import cluster_resources
+from pipeline.evaluation.search import Judge, Space, Trial, Values
+from pipeline.storage import Location
+
+Report = Callable[[int, Values], None]  # A training step, and its validation metrics.
+TrialFunction = Callable[[Values, Location, Report], None]  # The head's values, and a place for a checkpoint.
+FAILED_COST = 1e9
+MAX_AT_ONCE = 8  # The sampler learns little from trials that have not ended.
+
+
+def _trainable(point: Values, function: TrialFunction, space: Space, judge: Judge, folder: Location) -> None:
+    checkpoint = folder / f"{tune.get_context().get_trial_id()}.safetensors"
+    history: list[tuple[int, Values]] = []
+
+    def report(step: int, metrics: Values) -> None:
+        history.append((step, metrics))
+        cost = min(FAILED_COST, *(judge.cost(found) for _, found in history))
+        tune.report({"cost": cost, "history": list(history), "checkpoint": checkpoint.uri})
+
+    try:
+        function(space.values(point), checkpoint, report)
+    except Exception as error:  # Reported as a result, so that the actor can be used again.
+        tune.report({"cost": FAILED_COST, "history": [], "error": str(error)})
+
+
+def search(
+    function: TrialFunction,
+    space: Space,
+    judge: Judge,
+    *,
+    count: int,
+    earlier: list[Trial],
+    first: list[Values],
+    seed: int,
+    rungs: int,
+    use_gpus: bool,
+    folder: Location,
+    on_trial: Callable[[Trial, str | None], None],
+) -> None:
+    """Runs `count` trials, the points `first` before any others. Each reports `rungs` times unless it is stopped."""
+    os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
+    os.environ.setdefault("TUNE_DISABLE_SIGINT_HANDLER", "1")
+    os.environ.setdefault("RAY_CHDIR_TO_TRIAL_DIR", "0")
+    os.environ.setdefault("TUNE_GLOBAL_CHECKPOINT_S", "86400")  # The caller's record of trials is what resumes.
+    resources = cluster_resources()
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    gpu = use_gpus and resources.get("GPU", 0) > 0
+    at_once = max(1, min(MAX_AT_ONCE, int(resources["GPU" if gpu else "CPU"])))
+
+    distributions = {
+        name: optuna.distributions.FloatDistribution(r.low, r.high, r.log) for name, r in space.ranges.items()
+    }
+    sampler = optuna.samplers.TPESampler(seed=seed + len(earlier), multivariate=True)
+    searcher = OptunaSearch(distributions, "cost", "min", points_to_evaluate=first[:count], sampler=sampler)
+    for trial in earlier:
+        if trial.point and math.isfinite(cost := judge.cost(trial.metrics)):
+            searcher.add_evaluated_point(trial.point, cost)
+
+    class Recorder(tune.Callback):
+        def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+            result = trial.last_result
+            history = result.get("history", [])
+            found = Trial(
+                point=trial.config,
+                values=space.values(trial.config),
+                history=history,
+                metrics=min((metrics for _, metrics in history), key=judge.cost, default={}),
+                checkpoint=result.get("checkpoint") if rungs > 1 else None,
+            )
+            on_trial(found, result.get("error"))
+
+        def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+            on_trial(Trial(point=trial.config, values=space.values(trial.config)), "its process died")
+
+    # `with_parameters` puts the function, and so the task statistics, in the object store once.
+    trainable = tune.with_parameters(_trainable, function=function, space=space, judge=judge, folder=folder)
+    tune.Tuner(
+        tune.with_resources(trainable, {"cpu": 1, "gpu": int(gpu)}),
+        tune_config=tune.TuneConfig(
+            metric="cost",
+            mode="min",
+            search_alg=searcher,
+            scheduler=ASHAScheduler(max_t=rungs + 1, grace_period=2, reduction_factor=2) if rungs > 1 else None,
+            num_samples=count,
+            max_concurrent_trials=at_once,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(name="tune", storage_path=folder.uri, verbose=0, callbacks=[Recorder()]),
+    ).fit()

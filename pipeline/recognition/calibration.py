@@ -1,0 +1,90 @@
+"""Estimates a head from taught images alone, and a conformal threshold from leaving them out."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.model.head import PosteriorHead
+from pipeline.model.statistics import Classes, Evidence
+
+MAX_LEFT_OUT = 2000
+USUAL_WITHIN_SHARE = 0.6  # Of the total variance, until some class has two images.
+
+
+@dataclass(frozen=True)
+class Estimate:
+    centre: Tensor
+    head: PosteriorHead
+    scores: list[float]  # Novelty scores of left-out images, in ascending order.
+
+
+def needed(false_alarms: float) -> int:
+    """The fewest scores from which `threshold` can promise this rate."""
+    return math.ceil(1 / false_alarms - 1 - 1e-9)
+
+
+def threshold(scores: list[float], false_alarms: float) -> float | None:
+    """A known-class image that is exchangeable with the scored ones exceeds this with chance ≤ `false_alarms`."""
+    rank = math.ceil((len(scores) + 1) * (1 - false_alarms) - 1e-9)
+    return scores[max(rank, 1) - 1] if 0 < len(scores) >= rank else None
+
+
+def estimate(classes: Classes, z: Tensor, labels: Tensor, units: Tensor, within_share: float) -> Estimate:
+    """`classes` (two or more) include the taught `z` (N, D). Images with the same `units` are left out together."""
+    means = classes.sums / classes.counts[:, None]
+    centre = means.mean(0)
+    count, dim = means.shape
+    spread = max((means - centre).square().sum().item() / ((count - 1) * dim), 1e-9)
+    inverse_count = (1 / classes.counts).mean().item()
+
+    unit_counts = units.bincount().double() if len(units) else z.new_zeros(0)
+    unit_sums = z.new_zeros(len(unit_counts), dim).index_add(0, units, z)
+    # What remains of each image's class without its unit. Residuals from that are what a new photo would have.
+    rest_counts = classes.counts[labels] - unit_counts[units]
+    rest_sums = classes.sums[labels] - unit_sums[units]
+    usable = (rest_counts > 0).nonzero().squeeze(1)
+    residuals = (z - rest_sums / rest_counts.clamp(min=1)[:, None]).square().mean(1) / (
+        1 + 1 / rest_counts.clamp(min=1)
+    )
+    guess = within_share * spread / (1 - within_share + within_share * inverse_count)
+    noise_var = (residuals[usable].sum().item() + guess) / (len(usable) + 1)
+    # A new class's mean also differs from the centre by the centre's own error.
+    prior_var = max(spread - noise_var * inverse_count, 0.02 * noise_var) + spread / count
+    # How often a class was photographed says little of how often it will turn up.
+    head = PosteriorHead(noise_var=noise_var, prior_var=prior_var, temperature=max(1, dim / 16), count_exponent=0)
+    if not len(usable):
+        return Estimate(centre, head, [])
+
+    limit = max(200, min(MAX_LEFT_OUT, 2**21 // count))
+    rows = usable[torch.randperm(len(usable), generator=torch.Generator().manual_seed(0))[:limit]]
+    query, own = z[rows] - centre, labels[rows, None]
+    everything = Classes(classes.counts, classes.sums - classes.counts[:, None] * centre).frozen(query)
+    rest = rest_sums[rows] - rest_counts[rows, None] * centre
+    left_out = replace(
+        everything,
+        counts=everything.counts.expand_as(everything.dot).scatter(1, own, rest_counts[rows, None]),
+        sum_sq=everything.sum_sq.expand_as(everything.dot).scatter(1, own, rest.square().sum(1, keepdim=True)),
+        dot=everything.dot.scatter(1, own, (rest * query).sum(1, keepdim=True)),
+    )
+    as_new = replace(left_out, counts=left_out.counts.scatter(1, own, 0))
+    head.assign(temperature=_temperature(head, left_out, as_new))
+    return Estimate(centre, head, sorted(head.log_bayes_factor(left_out).tolist()))
+
+
+def _temperature(head: PosteriorHead, known: Evidence, as_new: Evidence) -> float:
+    """Each left-out image is a known case and, with its whole class hidden, a novel one."""
+    from scipy.optimize import minimize_scalar
+
+    # Platt's softened target: a few cases that all come out right do not prove certainty.
+    sure = (len(known.dot) + 1) / (len(known.dot) + 2)
+
+    def loss(log_temperature: float) -> float:
+        head.assign(temperature=math.exp(log_temperature))
+        right = torch.cat([-head.log_bayes_factor(known), head.log_bayes_factor(as_new)])
+        return torch.nn.functional.binary_cross_entropy_with_logits(right, torch.full_like(right, sure)).item()
+
+    bounds = (0, np.log(4 * known.dim))
+    return math.exp(minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 0.03}).x)

@@ -1,0 +1,49 @@
+"""A recogniser as one ONNX graph, from framed pixels to probabilities."""
+
+import json
+import logging
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.errors import PcocError
+from pipeline.model.compute import Compute
+from pipeline.recognition.recognizer import Recognizer
+from pipeline.storage import Location
+
+
+class _Graph(nn.Module):
+    def __init__(self, recognizer: Recognizer) -> None:
+        super().__init__()
+        self.model, self.output, self.head = recognizer._model.cpu(), recognizer._output, recognizer._head
+        self.classify = recognizer._classify
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        features = self.model.features(images, Compute(torch.device("cpu"), channels_last=False))
+        probabilities, label = self.classify(features)
+        return label, probabilities[:, -1].float(), probabilities[:, :-1].float()
+
+
+def export_onnx(recognizer: Recognizer, file: Path) -> None:
+    if not (find_spec("onnx") and find_spec("onnxscript")):
+        raise PcocError("ONNX export needs pcoc's extra: pip install '.[onnx]'")
+    framing = recognizer._model.config.framing
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        program = torch.onnx.export(
+            _Graph(recognizer).eval(),
+            (torch.zeros(2, framing.size, framing.size, 3, dtype=torch.uint8),),
+            input_names=["images"],
+            output_names=["label", "p_novel", "probabilities"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph:
+        node.metadata_props.clear()  # Stack traces, with this machine's paths.
+    program.model.metadata_props.update(labels=json.dumps(recognizer.labels), framing=framing.model_dump_json())
+    Location.of(file).write(program.model_proto.SerializeToString())

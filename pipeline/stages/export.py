@@ -1,0 +1,56 @@
+"""Writes a recogniser for other programs to run."""
+
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+from pipeline.console import say
+from pipeline.errors import PcocError
+from pipeline.recognition.recognizer import Recognizer
+from pipeline.stages.settings import Export
+
+_NEEDS = (
+    "mlflow",
+    "torch",
+    "torchvision",
+    "numpy",
+    "pandas",
+    "pillow",
+    "pillow-heif",
+    "pydantic",
+    "pyyaml",
+    "safetensors",
+    "filelock",
+)
+
+
+def run(config: Export) -> None:
+    out = Path(config.out).expanduser()
+    if out.exists():
+        raise PcocError(f"{out} is there already. Remove it, or choose another --out.")
+    recognizer = Recognizer.load(config.recognizer)
+    if not recognizer.labels:
+        raise PcocError(f"{config.recognizer} knows no classes yet. Run `pcoc teach` first.")
+    if (config.format or ("onnx" if out.suffix.lower() == ".onnx" else "mlflow")) == "onnx":
+        from pipeline.recognition.onnx_export import export_onnx
+
+        export_onnx(recognizer, out)
+        size = recognizer._model.config.framing.size
+        return say(f"Wrote {out}. Its input is uint8 RGB of shape (batch, {size}, {size}, 3).")
+    from pipeline import tracking
+
+    hub = recognizer._model.config.architecture
+    requirements = [
+        f"{name}=={version(name).partition('+')[0]}" for name in (*_NEEDS, *([hub["library"]] if hub else []))
+    ]
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export") as draft:
+        recognizer.save(Path(draft, "recognizer"))
+        tracking.save_served_model(
+            Path(__file__).with_name("served.py"),
+            Path(draft, "recognizer"),
+            Path(draft, "model"),
+            requirements,
+        )
+        Path(draft, "model").rename(out)
+    say(f"Wrote {out}. Serve it with: mlflow models serve -m {out} --env-manager local")

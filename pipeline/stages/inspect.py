@@ -1,0 +1,67 @@
+"""Shows what a store holds."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.console import say, table
+from pipeline.data.settings import SPLITS
+from pipeline.data.store import ClassRows, Store
+from pipeline.errors import PcocError
+from pipeline.evaluation.plots import contact_sheet
+from pipeline.stages.settings import Inspect
+from pipeline.storage import Location
+
+LISTED = 120
+SHEET_CLASSES, SHEET_IMAGES = 4, 10  # A split, and a class.
+
+
+def _largest_task(classes: ClassRows) -> str:
+    counts = classes.counts[classes.counts >= 2]
+    return (
+        f"{len(counts)} classes (known + novel) x {counts.min()} images (shots + queries)"
+        if len(counts) > 1
+        else "none"
+    )
+
+
+def run(config: Inspect) -> None:
+    sheet = Path(config.sheet).expanduser()
+    if sheet.suffix.lower() != ".png":
+        raise PcocError(f"--sheet must name a .png file, not {sheet}.")
+    store = Store.open(Location.of(config.store))
+    store.check(*SPLITS)
+    splits = {split: classes for split in SPLITS if len(classes := store.classes(split))}
+    rows = [
+        [split, name, f"{count:,}"]
+        for split, c in splits.items()
+        for name, count in zip(c.names, c.counts, strict=True)
+    ]
+    if len(rows) > LISTED and not config.all_classes:
+        say(f"The {LISTED // 6} smallest of {len(rows):,} classes (--all-classes lists them all):")
+        rows = sorted(rows, key=lambda row: int(row[2].replace(",", "")))[: LISTED // 6]
+    table(["split", "class", "images"], rows)
+    say("")
+    table(
+        ["split", "classes", "images", "a class", "largest task"],
+        [
+            [
+                s,
+                f"{len(c):,}",
+                f"{c.counts.sum():,}",
+                f"{c.counts.min()} to {c.counts.max()}",
+                _largest_task(c),
+            ]
+            for s, c in splits.items()
+        ],
+    )
+    say(f"\nFingerprint {store.manifest.fingerprint}; images of at most {store.manifest.max_side} px.")
+    for note in store.manifest.notes:
+        say(note)
+    lines = []
+    for split, classes in splits.items():
+        for k in np.unique(np.linspace(0, len(classes) - 1, SHEET_CLASSES).astype(int)):
+            found = store.read(split, classes.starts[k] + np.arange(min(SHEET_IMAGES, classes.counts[k])))
+            lines.append([(image, f"{split}\n{classes.names[k]}" if i == 0 else "") for i, image in found])
+    contact_sheet(lines, Path(store.location.path).name, sheet)
+    say(f"Contact sheet: {sheet}")

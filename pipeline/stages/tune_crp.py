@@ -1,0 +1,210 @@
+"""Searches the head's values on validation classes, and writes the tuned model."""
+
+import json
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline import tracking
+from pipeline.console import say, table
+from pipeline.data.pixels import Pixels
+from pipeline.data.store import Store
+from pipeline.distributed.search import TrialFunction, search
+from pipeline.errors import PcocError
+from pipeline.evaluation.methods import head_outcomes
+from pipeline.evaluation.metrics import METRICS, measure
+from pipeline.evaluation.plots import plot_search
+from pipeline.evaluation.protocols import PROTOCOLS, Batch, fitted
+from pipeline.evaluation.search import Judge, Space, Trial, Values
+from pipeline.evaluation.settings import HEAD_VALUES
+from pipeline.evaluation.validation import Labelled, Validation, embed, known_score_quantiles
+from pipeline.model.files import CONFIG, save_model, weights_digest
+from pipeline.model.fitting import fit_head, variances
+from pipeline.model.head import PosteriorHead
+from pipeline.model.network import Model, Origin
+from pipeline.model.settings import ComputeSettings
+from pipeline.options import read_preset, validate
+from pipeline.stages import meta_train
+from pipeline.stages.embedding import features
+from pipeline.stages.inputs import held_out_images, model_data, open_data, open_model, storage_root
+from pipeline.stages.runs import Running, earlier_model, job_run
+from pipeline.stages.settings import MetaTrain, TuneCrp
+from pipeline.stages.training import Setup, best_model
+from pipeline.stages.trials import INHERITED, Ledger, Rescore, Retrain
+from pipeline.storage import Location
+
+RUNGS = 4  # Validations in a retraining trial, after the one at its start.
+
+
+def _model(config: TuneCrp) -> Model:
+    if config.model is None and tracking.find_model(None) is None:
+        say("There is no finished model yet, so the default one is trained first.")
+        preset = read_preset("glyphs", "meta-train", {}) if config.data in (None, "glyphs") else {}
+        meta_train.run(validate(MetaTrain, {**preset, "data": config.data or "glyphs", "storage": config.storage}))
+    return open_model(config.model or earlier_model(config))
+
+
+def _validation(config: TuneCrp, model: Model, store: Store) -> Validation:
+    _, classes, _ = fitted(PROTOCOLS[config.protocol], store.classes("val").first(config.val_images), "val")
+    held_out = None
+    if PROTOCOLS[config.protocol].base:
+        if model.config.setting != "incremental" or not held_out_images(model, store):
+            raise PcocError(f"{config.protocol} needs an I-PCOC model that was trained on this data with --hold-out.")
+        rows = store.classes("train").held_out(held_out_images(model, store), "val")
+        held_out = Labelled(rows, Pixels(store, "train", model.config.framing, config.cache_gib))
+    images = Labelled(classes, Pixels(store, "val", model.config.framing, config.cache_gib))
+    return Validation(images, config.tasks or 300, held_out, False, config.protocol, config.seed, config.objective)
+
+
+def _features(config: TuneCrp, model: Model, store: Store, validation: Validation) -> Tensor:
+    parts = {"val": validation.images, "train": validation.held_out}
+    return torch.cat([features(model, store, split, part.classes, config) for split, part in parts.items() if part])
+
+
+def _retraining(config: TuneCrp, model: Model, store: Store, validation: Validation, folder: Location) -> Retrain:
+    inherited = {
+        k: v for k, v in (model.config.origin.settings if model.config.origin else {}).items() if k in INHERITED
+    }
+    own = config.model_dump(
+        include={*ComputeSettings.model_fields, "storage", "cache_gib", "steps", "seed", "val_images"}
+    )
+    every = max(1, config.steps // RUNGS)
+    training = validate(
+        MetaTrain,
+        {**inherited, **own, "objective": "lpcoc", "data": store.location.uri, "validate_every": every},
+    )
+    plan = meta_train.Planner.of(training, Setup.of(training, deepcopy(model)))(folder)
+    images = {"images": plan.validation.images, "held_out": validation.held_out and plan.validation.held_out}
+    return Retrain(replace(plan, validation=replace(validation, **images)))  # type: ignore[arg-type]
+
+
+def _guess(space: Space, current: Values, measured: tuple[float, float], batch: Batch) -> Values:
+    """A good place to start from: the measured Σε, with the learnable values fitted by gradient."""
+    start = {**current, "noise_var": measured[0], "prior_var": measured[1], "count_exponent": 0}
+    head = PosteriorHead(**{**start, **space.values(space.nearest(start))})
+    fit_head(head, batch.evidence, batch.targets, {"beta" if name == "strength" else name for name in space.ranges})
+    return space.nearest(head.values())
+
+
+def _show(before: Model, after: Model, scores: list[Values], job: Running) -> None:
+    say("\nOn fresh validation tasks:")
+    table(
+        ["metric", "before", "best trial", "change"],
+        [
+            [k, f"{v:.4f}", f"{scores[1][k]:.4f}", f"{scores[1][k] - v:+.4f}"]
+            for k, v in scores[0].items()
+            if k in scores[1]
+        ],
+    )
+    say("")
+    old, new = before.head.values(), after.head.values()
+    table(
+        ["value", "before", "best trial"],
+        [[name, f"{old[name]:.4g}", f"{new[name]:.4g}"] for name in HEAD_VALUES],
+    )
+    for stage, found in zip(("before", "after"), scores, strict=True):
+        job.tracker.log(0, {f"{stage}_{name}": value for name, value in found.items()})
+
+
+def _plot(trials: list[Trial], space: Space, judge: Judge, job: Running) -> None:
+    ended = [trial for trial in trials if trial.metrics]
+    names = ["beta" if name == "strength" else name for name in space.ranges]
+    plot_search(
+        {name: np.array([trial.values[name] for trial in ended]) for name in names},
+        judge.objective,
+        np.array([trial.metrics[judge.objective] for trial in ended]),
+        np.array([judge.allows(trial.metrics) for trial in ended]),
+        judge.winner([trial.metrics for trial in ended]),
+        job.out / "search.png",
+    )
+
+
+def _search(
+    config: TuneCrp, model: Model, store: Store, validation: Validation, embedded: Tensor, job: Running
+) -> Trial:
+    """The winner on the search's own tasks."""
+    batch, current = validation.batch(model, embedded), model.head.values()
+    labels = torch.from_numpy(validation.images.classes.labels())
+    measured = variances(embed(model, embedded[: len(labels)]), labels)
+    space = Space.of(config, current, measured, model.config.dim)
+    if not space.ranges:
+        raise PcocError("Every value is pinned, so there is nothing to search. Give one a range.")
+    retrain = config.mode == "retrain"
+    total, folder = config.trials or (8 if retrain else 200), job.folder / "trials"
+    standing = measure(head_outcomes(model.head, batch), validation.watched)
+    judge, ledger = Judge.against(standing, config), Ledger(job.folder / "trials.json", job.tracker, total)
+    if not ledger.trials:
+        ledger.add(Trial(point={}, values=current, history=[(0, standing)], metrics=standing), None, judge)
+    if len(ledger.trials) < total:
+        function: TrialFunction = (
+            _retraining(config, model, store, validation, folder) if retrain else Rescore(batch, validation.watched)
+        )
+        guesses = [_guess(space, current, measured, batch), space.nearest(current)]
+        search(
+            function,
+            space,
+            judge,
+            count=total - len(ledger.trials),
+            earlier=list(ledger.trials),
+            first=guesses[len(ledger.trials) - 1 :],
+            seed=config.seed,
+            rungs=1 + -(-config.steps // max(1, config.steps // RUNGS)) if retrain else 1,
+            use_gpus=retrain and config.device != "cpu",
+            folder=folder,
+            on_trial=lambda trial, error: ledger.add(trial, error, judge),
+        )
+    _plot(ledger.trials, space, judge, job)
+    return ledger.trials[judge.winner([trial.metrics for trial in ledger.trials])]
+
+
+def run(config: TuneCrp) -> None:
+    model = _model(config)
+    store = open_data(model_data(model, config.data), config, storage_root(config.storage), no_ray=False)
+    validation, origin = _validation(config, model, store), model.config.origin
+    inputs = {"data_fingerprint": store.manifest.fingerprint, "model_weights": weights_digest(model)}
+    with job_run("tune-crp", config, inputs, f"model/{CONFIG}", origin) as job:
+        if job is None:
+            return
+        embedded = _features(config, model, store, validation)
+        winner, tuned = _search(config, model, store, validation, embedded, job), deepcopy(model)
+        if winner.checkpoint:
+            best_model(tuned, Location(winner.checkpoint))
+        else:
+            tuned.head.assign(**winner.values)
+        fresh = replace(validation, seed=config.seed + 1_000_003)
+        batches = [fresh.batch(model, embedded)]
+        batches.append(
+            fresh.batch(tuned, _features(config, tuned, store, validation)) if winner.checkpoint else batches[0]
+        )
+        scores = [
+            measure(head_outcomes(m.head, batch), METRICS) for m, batch in zip((model, tuned), batches, strict=True)
+        ]
+        _show(model, tuned, scores, job)
+        better = Judge.against(scores[0], config).winner(scores)
+        say(
+            "\nThe best trial is confirmed and kept."
+            if better
+            else "\nNo trial was confirmed as better, so the old values stay."
+        )
+        kept = tuned if better else model
+        trained_on = origin or Origin(job="", run_id="", store=store.location.uri, fingerprint="")
+        kept.revise(
+            origin=trained_on.model_copy(update={"job": "tune-crp", "run_id": job.tracker.id}),
+            validation_scores=known_score_quantiles(kept.head, batches[better]),
+        )
+        save_model(kept, job.out / "model")
+        summary = {
+            "before": scores[0],
+            "best_trial": scores[1],
+            "kept": bool(better),
+            "values": kept.head.values(),
+        }
+        Location.of(job.out / "search.json").write(json.dumps(summary, indent=1).encode())
+        job.tracker.log(0, kept.head.values())
+        job.tracker.log_files([job.out / "search.json", job.out / "search.png"])
+        job.tracker.log_model(job.out / "model")
+    if "trials" in job.folder.names():
+        (job.folder / "trials").delete()

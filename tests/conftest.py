@@ -1,0 +1,91 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+from samples import QUICK, ROOT, free_port, listening, pcoc, server, wait_for, write_classes
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PCOC_HOME", str(folder))
+        patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+            patch.delenv(name, raising=False)
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory, home):
+    """40 classes of 24 images, hard enough that accuracy is not 1."""
+    folder = tmp_path_factory.mktemp("data")
+    write_classes(folder / "images", {f"class {k}": k for k in range(40)}, 24, noise=55)
+    pcoc("ingest", folder / "images", folder / "store", "--no-ray")
+    return folder / "store"
+
+
+@pytest.fixture(scope="session")
+def train(store):
+    def run(out, *flags, job="meta-train"):
+        pcoc(job, "--data", store, "--out", out, "--no-ray", *QUICK, *flags)
+        return out
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def trained(train, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("trained"), "--steps", 40, "--n-way", 10, "--n-novel", 4)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "PCOC_TEST_DATA" not in os.environ:
+        pytest.skip("PCOC_TEST_DATA does not name a folder with omniglot and mini-imagenet")
+    return Path(os.environ["PCOC_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def hub():
+    def cached(name):
+        from huggingface_hub import try_to_load_from_cache
+
+        if not isinstance(try_to_load_from_cache(name, "model.safetensors"), str):
+            pytest.skip(f"{name} has not been downloaded (hf download {name})")
+        return f"hf:{name}"
+
+    return cached
+
+
+@pytest.fixture(scope="module")
+def cluster(home):
+    """`cluster/start_local.sh`, and the environment in which jobs use it."""
+    if listening(8265):
+        pytest.skip("another Ray cluster is running here")
+    with server([ROOT / "cluster" / "start_local.sh", "--num-cpus", 2], 8265) as process:
+        wait_for(lambda: listening(52365))  # The agent that runs jobs.
+        yield process, {**os.environ, "RAY_ADDRESS": "127.0.0.1:6379", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+@pytest.fixture(scope="session")
+def bucket(home):
+    import boto3
+
+    port = free_port()
+    with pytest.MonkeyPatch.context() as patch, server([sys.executable, "-m", "moto.server", "-p", port], port):
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            patch.setenv(name, "testing")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        boto3.client("s3").create_bucket(Bucket="images")
+        yield "s3://images"

@@ -1,0 +1,35 @@
+"""Backbones as a researcher would write them, for --backbone networks:Class."""
+
+import torch
+from torch import nn
+
+
+class Small(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Conv2d(3, 8, 4, 4), nn.BatchNorm2d(8), nn.Tanh(), nn.Dropout(0.1))
+
+
+class WithUnusedLayer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.used, self.unused = Small(), nn.Linear(2, 2)
+
+    def forward(self, images):
+        return self.used(images)
+
+
+class TurnsToNan(Small):
+    """From its seventh training step."""
+
+    steps = 0
+
+    def forward(self, images):
+        self.steps += self.training and torch.is_grad_enabled()
+        return super().forward(images) * (torch.nan if self.steps >= 7 else 1)
+
+
+class TooLarge(Small):
+    def forward(self, images):
+        if self.training and torch.is_grad_enabled():
+            torch.empty(2**60, dtype=torch.uint8)
+        return super().forward(images)

@@ -1,0 +1,119 @@
+"""Generated images, and ways to run the command."""
+
+import io
+import json
+import os
+import socket
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+from pipeline import cli
+
+ROOT = Path(__file__).parents[1]
+QUICK = ("--val-tasks", 10, "--fit-images", 100, "--threads", 1, "--augment", "glyphs")
+
+
+def picture(kind, nth, size=16, noise=25.0):
+    """Class `kind` is a pattern of coloured blocks, and its images differ by noise."""
+    pattern = np.random.default_rng(kind).uniform(40, 215, (4, 4, 3))
+    pattern = pattern + np.random.default_rng([kind, nth]).normal(0, noise, pattern.shape)
+    return Image.fromarray(pattern.clip(0, 255).astype(np.uint8)).resize((size, size), Image.Resampling.NEAREST)
+
+
+def encoded(image, format="PNG", **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def write_classes(root, classes, count, start=0, **looks):
+    """`classes` maps folder names to kinds."""
+    for name, kind in classes.items():
+        (root / name).mkdir(parents=True, exist_ok=True)
+        for nth in range(start, start + count):
+            picture(kind, nth, **looks).save(root / name / f"{nth}.png")
+    return root
+
+
+def pcoc(*arguments):
+    cli.run([str(argument) for argument in arguments])
+
+
+def launch(*arguments, **options):
+    command = [sys.executable, "-m", "pipeline", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+
+def finish(process, code=0):
+    output = process.communicate(timeout=400)[0]
+    assert process.returncode == code, output
+    assert "Traceback" not in output, output
+    return output
+
+
+def same_weights(first, second):
+    a, b = (load_file(Path(out) / "model" / "weights.safetensors") for out in (first, second))
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def run_id(out):
+    return json.loads((Path(out) / "run.json").read_text())["run_id"]
+
+
+def query(sql, *values):
+    with closing(sqlite3.connect(Path(os.environ["PCOC_HOME"]) / "mlflow.db", timeout=30)) as database:
+        return database.execute(sql, values).fetchall()
+
+
+def status(out):
+    return query("select status from runs where run_uuid = ?", run_id(out))[0][0]
+
+
+def logged_steps(out, metric="loss"):
+    return [
+        s
+        for (s,) in query("select step from metrics where run_uuid = ? and key = ? order by step", run_id(out), metric)
+    ]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.2)
+    return found
+
+
+def listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def server(command, port, **options):
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    try:
+        wait_for(lambda: listening(port) or process.poll() is not None)
+        assert process.poll() is None, command
+        yield process
+    finally:
+        family = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
+        process.terminate()
+        process.wait(60)
+        for child in psutil.wait_procs(family, 5)[1]:
+            child.kill()

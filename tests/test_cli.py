@@ -1,0 +1,71 @@
+import subprocess
+import sys
+
+import pytest
+from samples import ROOT
+
+from pipeline import PcocError
+from pipeline.cli import parse
+from pipeline.distributed.resources import choose_team
+from pipeline.distributed.settings import WorkerSettings
+from pipeline.options import preset_names
+from pipeline.stages.settings import COMMANDS
+
+
+def test_flags_beat_the_file_and_the_file_beats_the_preset(tmp_path):
+    (tmp_path / "c.yaml").write_text("preset: paper\nN-Way: 7\nlr: 1e-3\nseed: 1\n")
+    config = parse("meta-train", ["--config", str(tmp_path / "c.yaml"), "--seed", "2", "--chunk_size=32"])
+    assert (config.tasks, config.n_way, config.lr, config.seed, config.chunk_size) == (60_000, 7, 0.001, 2, 32)
+
+
+@pytest.mark.parametrize("preset", preset_names())
+@pytest.mark.parametrize("job", [["pretrain"], ["meta-train"], ["meta-train", "--setting", "incremental"]])
+def test_presets_are_valid(preset, job):
+    assert parse(job[0], ["--preset", preset, *job[1:]]).image_size in (28, 84)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("n_wya: 5", "no setting 'n_wya' .did you mean n_way"),
+        ("alpha: 1", "alpha cannot be 1"),
+        ("beta: -0.7", "above -alpha"),
+        ("lr: .nan", "finite"),
+        ("seed: 1\nseed: 2", "seed is set twice"),
+        ("- seed", "setting: value"),
+        ("seed: [", "not valid YAML"),
+        ("preset: huge", "no preset"),
+        ("run_name: ../elsewhere", "run_name cannot be"),
+    ],
+)
+def test_bad_config_files_are_refused(tmp_path, text, message):
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(PcocError, match=message):
+        parse("meta-train", ["--config", str(tmp_path / "c.yaml")])
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_flag_has_help(command):
+    assert all(field.description for field in COMMANDS[command].model_fields.values())
+    with pytest.raises(SystemExit, match="0"):
+        parse(command, ["--help"])
+
+
+def test_a_refusal_is_short_and_loads_no_heavy_library():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", ROOT / "jobs" / "meta_train.py", "--stesp", "3"],
+        capture_output=True,
+        text=True,
+    )
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 2 and "did you mean --steps" in done.stderr and "Traceback" not in done.stderr
+    assert "pydantic" in imported and not {"torch", "ray", "mlflow"} & imported
+
+
+def test_workers_take_all_gpus_and_leave_a_cpu_for_data():
+    assert choose_team(WorkerSettings(), "auto", {"CPU": 64, "GPU": 8}).workers == 8
+    assert not choose_team(WorkerSettings(), "cpu", {"CPU": 64, "GPU": 8}).gpu
+    for cpus in (1, 2, 3, 16):
+        assert choose_team(WorkerSettings(workers=cpus), "auto", {"CPU": cpus}).cpus_reserved * cpus <= cpus - 1
+    with pytest.raises(PcocError, match="9 GPUs, and this cluster has 8"):
+        choose_team(WorkerSettings(workers=9), "auto", {"CPU": 64, "GPU": 8})

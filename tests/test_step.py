@@ -1,0 +1,134 @@
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+from torch.nn.functional import cross_entropy, nll_loss
+
+from pipeline.data.episodes import Tasks
+from pipeline.data.store import ClassRows
+from pipeline.data.task_shape import TaskShape
+from pipeline.model.compute import Compute
+from pipeline.model.network import create_model
+from pipeline.model.settings import ComputeSettings, EncoderSettings
+from pipeline.training.learner import Learner, batch_norms
+from pipeline.training.objectives import Lifelong
+from pipeline.training.settings import LoopSettings
+from pipeline.training.step import Stepper, choose_parameters
+
+CPU = Compute(torch.device("cpu"))
+
+
+def episode(index):
+    images = np.random.default_rng(0).integers(256, size=(80, 16, 16, 3), dtype=np.uint8)
+    tasks = Tasks(
+        ClassRows.packed(list("abcdefgh"), np.full(8, 10)),
+        images.__getitem__,
+        0,
+        "photos",
+        False,
+        TaskShape(4, 3, 1, 3, 3),
+    )
+    return {name: torch.from_numpy(array) for name, array in tasks(index).items()}
+
+
+def make_learner(chunk_size=None, backbone="conv4", compute=CPU):
+    torch.manual_seed(0)
+    learner = Learner(create_model(EncoderSettings(backbone=backbone), 16), Lifelong(4, 0.1), compute, chunk_size)
+    compute.place(learner)
+    choose_parameters(learner, learn_temperature=True)
+    return learner.train()
+
+
+def gradients(learner):
+    return {name: p.grad.clone() for name, p in learner.named_parameters() if p.requires_grad}
+
+
+def backward(learner, index):
+    learner.zero_grad()
+    learner(episode(index))["loss"].backward()
+    return gradients(learner)
+
+
+def test_the_loss_is_the_query_loss_plus_the_adaptation_loss():
+    learner, arrays = make_learner(), episode(0)
+    z, labels, head = learner.model.project(learner.features(arrays)), arrays["labels"], learner.model.head
+    support, query, anchor, follower = (arrays[name] for name in ("support", "query", "anchor", "follower"))
+    query_loss = nll_loss(head.log_proba(z[support], labels[support], z[query]), labels[query].clamp(max=4))
+    adaptation = cross_entropy(head.log_proba(z[anchor], labels[anchor] - 4, z[follower])[:, :3], labels[follower] - 4)
+    assert learner(arrays)["loss"].item() == pytest.approx((query_loss + 0.1 * adaptation).item(), rel=1e-5)
+
+
+@pytest.mark.parametrize(("chunk_size", "multiple"), [(7, 1), (16, 8), (None, 32)])
+def test_chunks_and_padding_give_the_whole_gradient_when_normalisation_is_frozen(chunk_size, multiple):
+    whole, chunked = make_learner().eval(), make_learner(chunk_size).eval()
+    chunked.multiple, sizes = multiple, set()
+    chunked.model.backbone.register_forward_pre_hook(lambda _, inputs: sizes.add(len(inputs[0])))
+    torch.testing.assert_close(backward(chunked, 0), backward(whole, 0), atol=1e-5, rtol=1e-3)
+    assert all(size % multiple == 0 and size <= (chunk_size or 64) for size in sizes)
+
+
+def test_the_replay_sees_the_same_images_and_dropout_and_statistics_update_once():
+    learner, inputs, dropped = make_learner(10, "networks:Small"), [], []
+    once = deepcopy(learner)
+    learner.model.backbone.register_forward_pre_hook(lambda _, given: inputs.append(given[0].clone()))
+    learner.model.backbone[3].register_forward_pre_hook(lambda *_: dropped.append(torch.get_rng_state()))
+    backward(learner, 0)
+    chunks = len(inputs) // 2
+    assert chunks == -(-len(episode(0)["inputs"]) // 10) > 1
+    for seen in (inputs, dropped):
+        assert all(map(torch.equal, seen[:chunks], reversed(seen[chunks:])))
+    with torch.no_grad():
+        once(episode(0))
+    torch.testing.assert_close(batch_norms(learner)[0].state_dict(), batch_norms(once)[0].state_dict(), atol=0, rtol=0)
+    assert batch_norms(learner)[0].num_batches_tracked == chunks
+
+
+def _worker(rank, folder):
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=2)
+    learner, exchanges = make_learner(8), []
+    stepper = Stepper(learner, LoopSettings(), 1e-3, 1, workers=2)
+    stepper.parallel.register_comm_hook(
+        None, lambda state, bucket: exchanges.append(bucket.index()) or allreduce_hook(state, bucket)
+    )
+    stepper.backward([episode(rank)])
+    single, before = gradients(learner), len(exchanges)
+    learner.zero_grad()
+    stepper.backward([episode(rank), episode(rank + 2)])
+    torch.save((single, gradients(learner), exchanges[before:]), f"{folder}/{rank}.pt")
+    dist.destroy_process_group()
+
+
+def test_two_workers_give_the_mean_gradient_and_synchronise_once_a_step(tmp_path):
+    torch.multiprocessing.start_processes(_worker, (tmp_path,), 2)
+    alone = [backward(make_learner(8), index) for index in range(4)]
+    assert "model.head.log_strength" in alone[0]
+    for rank in range(2):
+        single, double, buckets = torch.load(tmp_path / f"{rank}.pt")
+        for found, count in ((single, 2), (double, 4)):
+            mean = {name: sum(one[name] for one in alone[:count]) / count for name in found}
+            torch.testing.assert_close(found, mean, atol=1e-5, rtol=1e-4)
+        assert buckets and len(buckets) == len(set(buckets))
+
+
+@pytest.mark.parametrize("backbone", ["resnet12", "resnet18", "networks:WithUnusedLayer"])
+def test_every_trained_parameter_of_a_backbone_gets_a_gradient(backbone):
+    found = backward(make_learner(backbone=backbone), 0)
+    assert all(gradient.isfinite().all() for gradient in found.values())
+    assert any("backbone" in name for name in found) and not any("unused" in name for name in found)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_step_on_a_gpu_never_waits_for_the_host():
+    stepper = Stepper(make_learner(16, compute=Compute.start(ComputeSettings())), LoopSettings(), 1e-3, 1, workers=1)
+    arrays = {name: array.cuda() for name, array in episode(0).items()}
+    stepper([arrays], 0.5)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = stepper([arrays], 0.5)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert losses["loss"].isfinite()

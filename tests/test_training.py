@@ -1,0 +1,180 @@
+import errno
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from samples import logged_steps, pcoc, query, run_id, same_weights, status
+
+from pipeline import PcocError, Recognizer
+from pipeline.model.files import load_model
+from pipeline.model.fitting import fit_output, variances
+from pipeline.stages.inputs import open_model
+from pipeline.storage import Location
+from pipeline.training.checkpoint import Checkpoint
+from pipeline.training.step import Stepper
+
+SHORT = ("--steps", 12, "--n-way", 5, "--n-novel", 2, "--log-every", 2, "--checkpoint-seconds", 0)
+SMALL = ("--backbone", "networks:Small", *SHORT)
+
+
+def checkpoint(out):
+    return Checkpoint.load(Location(json.loads((out / "run.json").read_text())["folder"]) / "checkpoint.safetensors")
+
+
+def test_training_learns_and_is_recorded(trained):
+    history = checkpoint(trained).progress.history
+    assert history[-1][1]["loss"] < 0.7 * history[1][1]["loss"]
+    assert history[-1][1]["val_score"] > history[0][1]["val_score"]
+    assert status(trained) == "FINISHED"
+    assert logged_steps(trained) == [1, 10, 20, 30, 40]
+    logged = {key for (key,) in query("select key from metrics where run_uuid = ?", run_id(trained))}
+    assert {
+        "query_loss",
+        "adaptation_loss",
+        "beta",
+        "prior_var",
+        "val_auroc",
+        "images_per_second",
+        "data_wait_share",
+    } <= logged
+    params = dict(query("select key, value from params where run_uuid = ?", run_id(trained)))
+    assert (params["n_way"], params["chunk_size"]) == ("10", "None")
+    assert params["data_fingerprint"] == load_model(trained).config.origin.fingerprint
+    assert torch.equal(open_model(run_id(trained)).output.weight, load_model(trained).output.weight)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights_as_one_run(train, tmp_path, monkeypatch, capsys):
+    undisturbed, step = train(tmp_path / "a", *SMALL), Stepper.__call__
+
+    def interrupted(self, episodes, progress):
+        if progress > 0.6:
+            raise KeyboardInterrupt
+        return step(self, episodes, progress)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Stepper, "__call__", interrupted)
+        train(tmp_path / "b", *SMALL)
+    first = run_id(tmp_path / "b")
+    assert (status(tmp_path / "b"), checkpoint(tmp_path / "b").progress.cursor) == ("KILLED", 6)
+    resumed = train(tmp_path / "b", *SMALL)
+    torch.testing.assert_close(checkpoint(resumed).learner, checkpoint(undisturbed).learner, atol=0, rtol=0)
+    assert same_weights(undisturbed, resumed)
+    assert (run_id(resumed), status(resumed), logged_steps(resumed)) == (first, "FINISHED", [1, 2, 4, 6, 8, 10, 12])
+    capsys.readouterr()
+    train(resumed, *SMALL)
+    assert "This run is finished" in capsys.readouterr().out
+
+
+def test_the_logged_config_reproduces_the_weights_and_another_seed_does_not(train, tmp_path):
+    first = train(tmp_path / "a", *SMALL)
+    pcoc("meta-train", "--config", first / "config.yaml", "--out", tmp_path / "b")
+    pcoc("meta-train", "--config", first / "config.yaml", "--out", tmp_path / "c", "--seed", 1)
+    assert same_weights(first, tmp_path / "b")
+    assert not same_weights(first, tmp_path / "c")
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_the_same_run_with_other_settings_is_refused(train, tmp_path, by_name):
+    name = ("--run-name", "taken") if by_name else ()
+    train(tmp_path / "a", *SMALL, *name)
+    with pytest.raises(PcocError, match=r"seed \(0, now 3\).*--init"):
+        train(tmp_path / ("b" if by_name else "a"), *SMALL, *name, "--seed", 3)
+
+
+def test_a_non_finite_loss_stops_training_and_keeps_the_last_good_model(train, tmp_path):
+    with pytest.raises(PcocError, match="loss is not finite at step 7"):
+        train(tmp_path, "--backbone", "networks:TurnsToNan", *SHORT, "--validate-every", 4)
+    assert (status(tmp_path), checkpoint(tmp_path).progress.step) == ("FAILED", 6)
+    assert all(value.isfinite().all() for value in load_model(tmp_path).state_dict().values())
+
+
+def test_running_out_of_memory_names_chunk_size(train, tmp_path):
+    with pytest.raises(PcocError, match="--chunk-size"):
+        train(tmp_path, "--backbone", "networks:TooLarge", *SHORT)
+
+
+def test_a_full_disk_leaves_the_previous_checkpoint(train, tmp_path, monkeypatch):
+    write, written = Path.write_bytes, []
+
+    def fills_up(path, content):
+        written.extend([path] * ("checkpoint" in path.name))
+        if len(written) > 3:
+            write(path, content[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, content)
+
+    with monkeypatch.context() as patch, pytest.raises(PcocError, match="No space left"):
+        patch.setattr(Path, "write_bytes", fills_up)
+        train(tmp_path, *SMALL)
+    assert checkpoint(tmp_path).progress.step == 2
+    assert status(train(tmp_path, *SMALL)) == "FINISHED"
+
+
+def test_the_starting_model_competes(train, trained, tmp_path):
+    wrecked = train(tmp_path, "--init", trained, "--lr", 5, *SHORT)
+    assert checkpoint(wrecked).progress.best.step == 0
+    torch.testing.assert_close(load_model(wrecked).backbone.state_dict(), load_model(trained).backbone.state_dict())
+
+
+def test_pretraining_then_ipcoc_then_the_incremental_protocol(train, tmp_path):
+    pre = train(tmp_path / "pre", "--steps", 60, "--hold-out", 8, job="pretrain")
+    assert checkpoint(pre).progress.history[-1][1]["train_accuracy"] > 0.3
+    with pytest.raises(PcocError, match="has seen images"):
+        train(tmp_path / "leak", "--init", pre, "--hold-out", 10)
+    out = train(tmp_path / "i", "--init", pre, "--setting", "incremental", "--stream-length", 60, *SHORT)
+    assert query("select value from tags where run_uuid = ? and key = 'pcoc.source_run'", run_id(out)) == [
+        (run_id(pre),)
+    ]
+    moved = checkpoint(out).learner["model.base_means"] - load_model(pre).base_means
+    assert 0 < moved.abs().max() < 0.2
+    assert (len(Recognizer.load(out).labels), Recognizer.load(pre).labels) == (26, [])
+    pcoc(
+        "evaluate",
+        "--model",
+        out,
+        "--out",
+        tmp_path / "e",
+        "--tasks",
+        10,
+        "--protocols",
+        "incremental",
+        "incremental_frozen",
+    )
+    metrics = json.loads((tmp_path / "e" / "metrics.json").read_text())
+    assert metrics["incremental"]["ipcoc"]["support_accuracy"]["mean"] > 0.3
+    assert "position_only" in metrics["incremental"] and "position_only" not in metrics["incremental_frozen"]
+
+
+@pytest.mark.parametrize("objective", ["protonet", "pcoc"])
+def test_closed_set_objectives_learn(train, tmp_path, objective):
+    history = checkpoint(
+        train(tmp_path, "--objective", objective, *SHORT, "--steps", 30, "--log-every", 10)
+    ).progress.history
+    assert history[-1][1]["val_known_accuracy"] > history[0][1]["val_known_accuracy"]
+
+
+def test_the_paper_preset_keeps_the_papers_head(train, tmp_path):
+    small = ("--backbone", "conv4", "--image-size", 16, "--hold-out", 0)
+    values = checkpoint(train(tmp_path, "--preset", "paper", *small, *SHORT)).progress.history[-1][1]
+    assert (values["temperature"], values["count_exponent"], values["alpha"]) == (1, 1, 0.5)
+
+
+def test_a_frozen_backbone_is_embedded_once_and_stays_as_it_is(train, trained, tmp_path, capsys):
+    out = train(tmp_path / "a", "--init", trained, "--frozen", *SHORT)
+    assert "Embedding" in capsys.readouterr().out
+    torch.testing.assert_close(load_model(out).backbone.state_dict(), load_model(trained).backbone.state_dict())
+    assert not torch.equal(checkpoint(out).learner["model.output.weight"], load_model(trained).output.weight)
+    train(tmp_path / "b", "--init", trained, "--frozen", *SHORT, "--seed", 1)
+    assert "Embedding" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("scale", [0.01, 100])
+def test_the_output_layer_and_variances_start_from_the_data(scale):
+    rng, labels = np.random.default_rng(0), torch.arange(400).repeat(10)
+    raw = torch.tensor(rng.normal(size=(400, 8))[labels] * 3**0.5 + rng.normal(size=(4000, 8)) + 50).float() * scale
+    output = torch.nn.Linear(8, 8)
+    fit_output(output, raw, labels, whiten=True)
+    assert output(raw).mean(0).abs().max() < 1e-3
+    assert variances(output(raw), labels) == pytest.approx((0.25, 0.75), abs=0.02)
