@@ -33,3 +33,10 @@ class TooLarge(Small):
         if self.training and torch.is_grad_enabled():
             torch.empty(2**60, dtype=torch.uint8)
         return super().forward(images)
+
+
+class Steady(nn.Sequential):
+    """With neither BatchNorm nor dropout, an episode's gradient is the same on any worker."""
+
+    def __init__(self):
+        super().__init__(nn.Conv2d(3, 8, 4, 4), nn.Tanh())

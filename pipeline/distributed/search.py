@@ -4,6 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import optuna
@@ -36,6 +37,32 @@ def _trainable(point: Values, function: TrialFunction, space: Space, judge: Judg
         tune.report({"cost": FAILED_COST, "history": [], "error": str(error)})
 
 
+@dataclass(eq=False)
+class _Recorder(tune.Callback):
+    space: Space
+    judge: Judge
+    trains: bool
+    on_trial: Callable[[Trial, str | None], None]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its callbacks for a restore of its own, which we do not use.
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        result = trial.last_result
+        history = result.get("history", [])
+        found = Trial(
+            point=trial.config,
+            values=self.space.values(trial.config),
+            history=history,
+            metrics=min((metrics for _, metrics in history), key=self.judge.cost, default={}),
+            checkpoint=result.get("checkpoint") if self.trains else None,
+        )
+        self.on_trial(found, result.get("error"))
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self.on_trial(Trial(point=trial.config, values=self.space.values(trial.config)), "its process died")
+
+
 def search(
     function: TrialFunction,
     space: Space,
@@ -52,6 +79,7 @@ def search(
 ) -> None:
     """Runs `count` trials, the points `first` before any others. Each reports `rungs` times unless it is stopped."""
     os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
+    os.environ.setdefault("RAY_AIR_NEW_OUTPUT", "0")  # The newer output prints even at verbose=0.
     os.environ.setdefault("TUNE_DISABLE_SIGINT_HANDLER", "1")
     os.environ.setdefault("RAY_CHDIR_TO_TRIAL_DIR", "0")
     os.environ.setdefault("TUNE_GLOBAL_CHECKPOINT_S", "86400")  # The caller's record of trials is what resumes.
@@ -70,22 +98,6 @@ def search(
         if trial.point and math.isfinite(cost := judge.cost(trial.metrics)):
             searcher.add_evaluated_point(trial.point, cost)
 
-    class Recorder(tune.Callback):
-        def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-            result = trial.last_result
-            history = result.get("history", [])
-            found = Trial(
-                point=trial.config,
-                values=space.values(trial.config),
-                history=history,
-                metrics=min((metrics for _, metrics in history), key=judge.cost, default={}),
-                checkpoint=result.get("checkpoint") if rungs > 1 else None,
-            )
-            on_trial(found, result.get("error"))
-
-        def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-            on_trial(Trial(point=trial.config, values=space.values(trial.config)), "its process died")
-
     # `with_parameters` puts the function, and so the task statistics, in the object store once.
     trainable = tune.with_parameters(_trainable, function=function, space=space, judge=judge, folder=folder)
     tune.Tuner(
@@ -100,5 +112,7 @@ def search(
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
-        run_config=tune.RunConfig(name="tune", storage_path=folder.uri, verbose=0, callbacks=[Recorder()]),
+        run_config=tune.RunConfig(
+            name="tune", storage_path=folder.uri, verbose=0, callbacks=[_Recorder(space, judge, rungs > 1, on_trial)]
+        ),
     ).fit()

@@ -24,7 +24,11 @@ from pipeline.model.settings import FinetuneSettings
 from pipeline.model.statistics import Classes
 
 # These have no fitted probabilities, so they are judged on what they do have.
-_RANKING_ONLY = {"position_only": tuple(NOVELTY), "ncm_cosine_finetuned": ("known_accuracy", *NOVELTY)}
+_RANKING_ONLY = {
+    "position_only": tuple(NOVELTY),
+    "protonet": ("known_accuracy", *NOVELTY),
+    "ncm_cosine_finetuned": ("known_accuracy", *NOVELTY),
+}
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,10 @@ def compare(
     if protocol.base and model.config.setting == "incremental":
         found |= _run({"ipcoc": head}, test.tasks.batches(z, model.base()))
     fitting = validation.tasks.whole(model.project(validation.features), measured_base, values=2**20)
-    baselines = {name: Thresholded.fit(similarity, fitting) for name, similarity in similarities(model.head).items()}
+    baselines = {
+        name: Thresholded(similarity) if name in _RANKING_ONLY else Thresholded.fit(similarity, fitting)
+        for name, similarity in similarities(model.head).items()
+    }
     found |= _run({"lpcoc": head, **baselines}, test.tasks.batches(z, measured_base))
     if settings.finetune and test.tasks.support.numel():
         found |= _run(

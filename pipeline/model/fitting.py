@@ -1,7 +1,6 @@
 """Starting values from the data: the output layer in closed form, then the head."""
 
 import math
-from collections.abc import Collection
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from pipeline.model.statistics import Evidence
 
 SHRINKAGE = 0.5  # How far the within-class covariance moves towards isotropic before whitening.
 TINY = 1e-12
+_LINEAR = ("alpha", "count_exponent")  # The head's other values are fitted by their logarithms.
 
 
 def class_means(z: Tensor, labels: Tensor) -> Tensor:
@@ -49,28 +49,30 @@ def fit_output(output: nn.Linear, features: Tensor, labels: Tensor, whiten: bool
     output.bias.copy_(-centre @ basis)
 
 
-def fit_head(head: PosteriorHead, evidence: Evidence, targets: Tensor, free: Collection[str]) -> None:
-    """Minimises the NLL of `targets` over those of beta, prior_var and temperature that are `free`."""
+def fit_head(head: PosteriorHead, evidence: Evidence, targets: Tensor, ranges: dict[str, tuple[float, float]]) -> None:
+    """Minimises the NLL of `targets` over the head's values in `ranges`, where `strength` is β + α."""
     from scipy.optimize import minimize
 
-    prior_var = head.prior_var.item()
-    ranges = {
-        "beta": (head.log_strength, 1e-2, 1e3),
-        "prior_var": (head.log_prior_var, prior_var / 10, prior_var * 10),
-        "temperature": (head.log_temperature, 0.5, 4.0 * evidence.dim),
-    }
-    chosen = [ranges[name] for name in ranges if name in free]
-    parameters = [parameter for parameter, _, _ in chosen]
-    if not parameters:
+    if not ranges:
         return
+    current = {**head.values(), "strength": head.log_strength.exp().item()}
 
+    def coordinate(name: str, value: float) -> float:
+        return value if name in _LINEAR else math.log(value)
+
+    def state(point: Tensor) -> dict[str, Tensor]:
+        named = dict(zip(ranges, point, strict=True))
+        found = {name if name in _LINEAR else f"log_{name}": x for name, x in named.items() if name != "noise_var"}
+        return found | ({"noise_var": named["noise_var"].exp()} if "noise_var" in named else {})
+
+    @torch.enable_grad()
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        for parameter, value in zip(parameters, values, strict=True):
-            parameter.data.fill_(value)
-        with torch.enable_grad():
-            nll = nn.functional.nll_loss(head(evidence).flatten(0, -2), targets.flatten(), ignore_index=-1)
-            return nll.item(), torch.stack(torch.autograd.grad(nll, parameters)).cpu().numpy()
+        point = torch.tensor(values, requires_grad=True)
+        log_proba = torch.func.functional_call(head, state(point), evidence)
+        nll = nn.functional.nll_loss(log_proba.flatten(0, -2), targets.flatten(), ignore_index=-1)
+        return nll.item(), torch.autograd.grad(nll, point)[0].numpy()
 
-    start = [parameter.item() for parameter in parameters]
-    bounds = [(math.log(low), math.log(high)) for _, low, high in chosen]
-    loss(minimize(loss, start, jac=True, bounds=bounds, options={"maxiter": 30, "ftol": 1e-6}).x)
+    start = [coordinate(name, current[name]) for name in ranges]
+    bounds = [(coordinate(name, low), coordinate(name, high)) for name, (low, high) in ranges.items()]
+    best = minimize(loss, start, jac=True, bounds=bounds, options={"maxiter": 50, "ftol": 1e-6}).x
+    head.load_state_dict(state(torch.tensor(best)), strict=False)

@@ -3,7 +3,11 @@ common:
   augment: glyphs
   image_size: 28
 pretrain:
-  tasks: 3000
+  tasks: 400
+  max_shot: 6
+  n_query: 30
   log_every: 50
 meta-train:
-  tasks: 300
+  tasks: 400
+  max_shot: 6
+  n_query: 3

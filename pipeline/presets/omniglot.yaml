@@ -8,6 +8,9 @@ pretrain:
   batch_size: 128
   log_every: 50
 meta-train:
-  tasks: 2400
+  tasks: 4500
+  max_shot: 6
+  n_query: 3
+  log_every: 50
 incremental:
   turn_classes: false

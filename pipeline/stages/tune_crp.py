@@ -85,7 +85,12 @@ def _guess(space: Space, current: Values, measured: tuple[float, float], batch: 
     """A good place to start from: the measured Σε, with the learnable values fitted by gradient."""
     start = {**current, "noise_var": measured[0], "prior_var": measured[1], "count_exponent": 0}
     head = PosteriorHead(**{**start, **space.values(space.nearest(start))})
-    fit_head(head, batch.evidence, batch.targets, {"beta" if name == "strength" else name for name in space.ranges})
+    fit_head(
+        head,
+        batch.evidence,
+        batch.targets,
+        {name: (r.low, r.high) for name, r in space.ranges.items() if name != "beta"},
+    )
     return space.nearest(head.values())
 
 

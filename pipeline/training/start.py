@@ -57,7 +57,12 @@ def start_from_data(model: Model, start: Start, validation: Validation, val_feat
             batch = tasks.whole(z)
         else:  # This head is final, so it should suit classes that the encoder has not seen.
             batch = replace(validation, tasks=min(validation.tasks, 50)).batch(model, val_features)
-        fit_head(head, batch.evidence, batch.targets, {"beta", "prior_var", "temperature"} - set(start.given))
+        ranges = {
+            "beta": ("strength", (1e-2, 1e3)),
+            "prior_var": ("prior_var", (prior_var / 10, prior_var * 10)),
+            "temperature": ("temperature", (0.5, 4.0 * z.shape[1])),
+        }
+        fit_head(head, batch.evidence, batch.targets, dict(ranges[name] for name in ranges if name not in start.given))
         model.head.load_state_dict(head.state_dict())
         score = validation.score(head, validation.batch(model, val_features))["score"]
         candidates.append((score, snapshot(model)))

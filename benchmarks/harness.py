@@ -1,0 +1,67 @@
+"""What the benchmarks share: generated images, and measurements in processes of their own."""
+
+import io
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+
+
+def write_source(folder: Path, images: int, classes: int) -> None:
+    """Hugging Face Parquet of distinct 84 px JPEG files, with the labels in random order."""
+    rng, pool = np.random.default_rng(0), []
+    for _ in range(500):
+        file = io.BytesIO()
+        Image.fromarray(rng.integers(256, size=(10, 10, 3), dtype=np.uint8)).resize((84, 84)).save(file, "JPEG")
+        pool.append(file.getvalue())
+    folder.mkdir(parents=True)
+    labels = rng.permutation(np.arange(images) % classes)
+    for start in range(0, images, 100_000):
+        rows = range(start, min(images, start + 100_000))
+        # Decoders ignore what follows a JPEG's end, so a number there makes each file distinct.
+        cells = [{"bytes": pool[row % len(pool)] + row.to_bytes(4), "path": f"{row}.jpg"} for row in rows]
+        table = pa.table({"image": cells, "label": [f"class {labels[row]}" for row in rows]})
+        pq.write_table(table, folder / f"part-{start}.parquet", row_group_size=1000)
+
+
+def in_process(module: str, environment: dict[str, str] | None = None, **options: Any) -> dict[str, float]:
+    """Calls a benchmark module's `measure` in a new process, so that allocators and peaks do not mix."""
+    command = [sys.executable, "-m", f"benchmarks.{module}", json.dumps(options)]
+    done = subprocess.run(command, env={**os.environ, **(environment or {})}, stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def answer(measure: Callable[..., dict[str, float]]) -> None:
+    found = measure(**json.loads(sys.argv[1]))
+    print(json.dumps({**found, "peak_gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20}))
+
+
+def rate(steps: Iterator[int], warm_up: int) -> float:
+    """The median images a second of steps that each yield their number of images."""
+    rates, began = [], time.perf_counter()
+    for images in steps:
+        rates.append(images / (time.perf_counter() - began))
+        began = time.perf_counter()
+    return statistics.median(rates[warm_up:])
+
+
+def seconds(call: Callable[[], Any], repeats: int) -> float:
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)

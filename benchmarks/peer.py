@@ -1,0 +1,71 @@
+"""easyfsl's prototypical network, trained as its own tutorial does, on our network and our images."""
+
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from easyfsl.methods import PrototypicalNetworks
+from easyfsl.samplers import TaskSampler
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset
+from torchvision import transforms
+
+from benchmarks.harness import answer, rate
+from pipeline.data.store import Store
+from pipeline.model.backbones import Conv4
+from pipeline.storage import Location
+
+
+class Photos(Dataset[Any]):
+    """The training split's files, in memory, with the crops, mirrors and colours of `--augment photos`."""
+
+    def __init__(self, store: Store) -> None:
+        classes = store.classes("train")
+        self.files, self.labels = dict(store.read("train", classes.rows())), classes.labels().tolist()
+        self.transform = transforms.Compose(
+            [
+                transforms.RandomResizedCrop(84, (0.45, 1)),
+                transforms.RandomHorizontalFlip(),
+                transforms.ColorJitter(0.3, 0.3, 0.3),
+                transforms.ToTensor(),
+                transforms.Normalize([0.5] * 3, [0.25] * 3),
+            ]
+        )
+
+    def __getitem__(self, row: int) -> tuple[torch.Tensor, int]:
+        return self.transform(Image.open(io.BytesIO(self.files[row])).convert("RGB")), self.labels[row]
+
+    def get_labels(self) -> list[int]:
+        return self.labels
+
+
+def measure(store: str, steps: int, loaders: int, device: str) -> dict[str, float]:
+    photos = Photos(Store.open(Location.of(store)))
+    # It has no novel classes, so 48 ways make up the 720 images of our 40 + 12. Loaders stay busy to the end.
+    sampler = TaskSampler(photos, n_way=48, n_shot=5, n_query=10, n_tasks=steps + 100)
+    loader = DataLoader(
+        photos,
+        batch_sampler=sampler,
+        num_workers=loaders,
+        pin_memory=device == "cuda",
+        collate_fn=sampler.episodic_collate_fn,
+    )
+    model = PrototypicalNetworks(Conv4()).to(device)
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def train() -> Iterator[int]:
+        for _, (support, labels, query, targets, _) in zip(range(steps), loader, strict=False):
+            optimizer.zero_grad()
+            model.process_support_set(support.to(device), labels.to(device))
+            loss = torch.nn.functional.cross_entropy(model(query.to(device)), targets.to(device))
+            loss.backward()
+            optimizer.step()
+            loss.item()
+            yield len(support) + len(query)
+
+    return {"rate": rate(train(), warm_up=max(1, steps // 3))}
+
+
+if __name__ == "__main__":
+    answer(measure)

@@ -1,0 +1,85 @@
+"""Jobs on the cluster that `cluster/start_local.sh` starts."""
+
+import ipaddress
+import json
+import subprocess
+import urllib.error
+import urllib.request
+
+import psutil
+import pytest
+import torch
+from samples import QUICK, ROOT, finish, launch, logged_steps, status
+
+from pipeline.data.store import Store
+from pipeline.model.files import load_model
+from pipeline.storage import Location
+
+pytestmark = pytest.mark.processes
+
+
+def submit(*arguments):
+    done = subprocess.run(["ray", "job", "submit", *map(str, arguments)], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_it_listens_on_loopback_only_and_wants_its_token(cluster):
+    head = psutil.Process(cluster[0].pid)
+    sockets = [c for p in [head, *head.children(recursive=True)] for c in p.net_connections() if c.status == "LISTEN"]
+    addresses = {ipaddress.ip_address(c.laddr.ip.removeprefix("::ffff:")) for c in sockets}
+    assert addresses and all(address.is_loopback for address in addresses), sockets
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        urllib.request.urlopen("http://127.0.0.1:8265/api/jobs/", timeout=30)
+
+
+def test_the_main_job_with_no_arguments(cluster, home):
+    before = set(home.glob("runs/*"))
+    assert "held-out validation classes" in submit("--", "python", "jobs/meta_train.py")
+    (out,) = set(home.glob("runs/*")) - before
+    assert status(out) == "FINISHED"
+    assert len(load_model(out).config.validation_scores) == 999
+
+
+def test_a_job_in_a_temporary_copy_keeps_its_outputs(cluster, home, store):
+    submit(
+        "--working-dir",
+        ".",
+        "--",
+        "python",
+        "jobs/meta_train.py",
+        "--data",
+        store,
+        "--steps",
+        2,
+        "--out",
+        "kept",
+        *QUICK,
+    )
+    assert status(home / "kept") == "FINISHED"
+    assert load_model(home / "kept").config.origin.store == str(store)
+
+
+def test_ingest_on_ray_data_gives_the_same_store(cluster, store, tmp_path):
+    finish(launch("ingest", store.parent / "images", tmp_path / "store", env=cluster[1]))
+    ours, theirs = (Store.open(Location.of(path)).manifest for path in (tmp_path / "store", store))
+    assert ours.fingerprint == theirs.fingerprint
+
+
+def test_two_workers_match_one_that_takes_both_episodes(cluster, store, train, tmp_path):
+    flags = ("--backbone", "networks:Steady", "--steps", 6, "--tasks-per-step", 2, "--precision", "float32")
+    options = {"env": cluster[1], "cwd": ROOT / "tests"}
+    output = finish(
+        launch("meta-train", "--data", store, "--out", tmp_path / "two", "--workers", 2, *QUICK, *flags, **options)
+    )
+    assert "2 CPU workers" in output and "ETA" in output and "(Ray" not in output
+    one = train(tmp_path / "one", *flags)
+    assert logged_steps(tmp_path / "two") == [1, 6]
+    assert json.loads((one / "model" / "config.json").read_text())["backbone"] == "networks:Steady"
+    torch.testing.assert_close(
+        load_model(tmp_path / "two").state_dict(), load_model(one).state_dict(), atol=1e-4, rtol=1e-4
+    )
+
+
+def test_more_workers_than_the_cluster_has_is_a_message(cluster, store):
+    assert "this cluster has 2" in finish(launch("meta-train", "--data", store, "--workers", 3, env=cluster[1]), 2)

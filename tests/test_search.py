@@ -1,0 +1,153 @@
+import json
+import shutil
+import signal
+
+import numpy as np
+import pytest
+import ray
+import torch
+from samples import finish, launch, pcoc, query, run_id, status, wait_for
+
+from pipeline import PcocError, PosteriorHead
+from pipeline.cli import parse
+from pipeline.distributed.search import search
+from pipeline.evaluation.methods import head_outcomes
+from pipeline.evaluation.metrics import measure
+from pipeline.evaluation.protocols import Batch
+from pipeline.evaluation.search import Judge, Space
+from pipeline.model.files import load_model
+from pipeline.model.finetune import stream_targets
+from pipeline.model.statistics import Classes
+from pipeline.stages.trials import Rescore
+from pipeline.storage import Location
+
+CURRENT = PosteriorHead(noise_var=2, prior_var=0.4).values()
+TRUE = {"alpha": 0.3, "beta": 2.0, "noise_var": 0.6, "prior_var": 1.5}
+
+
+def space_of(*flags):
+    return Space.of(parse("tune-crp", flags), CURRENT, (2, 0.4), 64)
+
+
+def streams_from_the_model(seed, tasks=80, length=50, dim=4):
+    rng, labels = np.random.default_rng(seed), np.zeros((tasks, length), int)
+    for row in labels:
+        for t in range(1, length):
+            counts = np.bincount(row[:t])
+            weights = np.r_[counts - TRUE["alpha"], TRUE["beta"] + TRUE["alpha"] * len(counts)]
+            row[t] = rng.choice(len(weights), p=weights / weights.sum())
+    means = rng.normal(0, TRUE["prior_var"] ** 0.5, (tasks, length, dim))
+    z = torch.tensor(means[np.arange(tasks)[:, None], labels] + rng.normal(0, TRUE["noise_var"] ** 0.5, means.shape))
+    evidence = Classes.empty(labels.max() + 1, z).stream(z, torch.tensor(labels))
+    return Batch(evidence, stream_targets(evidence, torch.tensor(labels)), torch.zeros(tasks, length, dtype=bool))
+
+
+def children(out):
+    sql = """select r.name, r.status from runs r join tags t using (run_uuid)
+             where t.key = 'mlflow.parentRunId' and t.value = ? and r.lifecycle_stage = 'active' order by r.name"""
+    return query(sql, run_id(out))
+
+
+def test_values_can_be_pinned_ranged_or_kept_to_the_papers():
+    assert set(space_of("--search", "paper").ranges) == {"alpha", "strength", "noise_var"}
+    space = space_of("--alpha", "0.2", "--temperature", "2:8")
+    assert (space.fixed, space.ranges["temperature"].high) == ({"alpha": 0.2}, 8)
+    assert space.values({"strength": 0.05})["beta"] == pytest.approx(-0.15)
+    assert space_of("--beta=-0.6").ranges["alpha"].low > 0.6
+    for flags in (["--alpha", "0:1"], ["--noise-var", "2:1"], ["--beta=-0.6", "--alpha", "0.5"]):
+        with pytest.raises(PcocError, match="must be"):
+            space_of(*flags)
+
+
+def test_a_winner_may_cost_half_a_point_of_accuracy_and_no_more():
+    trials = [{"nll": nll, "known_accuracy": a} for nll, a in [(1.0, 0.8), (0.5, 0.794), (0.9, 0.796)]] + [{}]
+    judge = Judge.against(trials[0], parse("tune-crp", []))
+    assert (judge.winner(trials), judge.winner(trials[:2])) == (2, 0)
+
+
+@pytest.fixture
+def joined(cluster, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", cluster[1]["RAY_ADDRESS"])
+    yield
+    ray.shutdown()
+
+
+@pytest.mark.processes
+def test_the_search_recovers_the_true_values_despite_failing_trials(joined, tmp_path):
+    rescore, trials = Rescore(streams_from_the_model(0), ("nll", "known_accuracy")), []
+
+    def unreliable(values, checkpoint, report):
+        if values["alpha"] > 0.9:
+            raise RuntimeError("a failing trial")
+        return report(0, {}) if values["alpha"] > 0.8 else rescore(values, checkpoint, report)
+
+    space, judge = space_of("--temperature", "1", "--count-exponent", "1"), Judge("nll", 0)
+    first = [space.nearest({**CURRENT, "alpha": alpha}) for alpha in (0.95, 0.85)]
+    options = {"earlier": [], "seed": 0, "rungs": 1, "use_gpus": False, "folder": Location.of(tmp_path)}
+    search(unreliable, space, judge, count=200, first=first, on_trial=lambda t, _: trials.append(t), **options)
+    assert len(trials) == 200 and sum(not trial.metrics for trial in trials) >= 2
+    best, fresh = trials[judge.winner([trial.metrics for trial in trials])], streams_from_the_model(1)
+    start, found, true = (
+        measure(head_outcomes(PosteriorHead(**v), fresh))["nll"] for v in (CURRENT, best.values, TRUE)
+    )
+    assert found < 1.01 * true < 0.8 * start
+
+
+@pytest.mark.processes
+def test_a_killed_search_resumes_and_never_reads_test_classes(cluster, trained, store, tmp_path):
+    shutil.copytree(store, tmp_path / "store", ignore=shutil.ignore_patterns("test-*"))
+    out = tmp_path / "out"
+    command = (
+        "tune-crp",
+        "--model",
+        trained,
+        "--data",
+        tmp_path / "store",
+        "--trials",
+        40,
+        "--tasks",
+        60,
+        "--out",
+        out,
+    )
+    process = launch(*command, env=cluster[1])
+    wait_for(lambda: (out / "config.yaml").exists() and len(children(out)) >= 5)
+    process.send_signal(signal.SIGKILL)
+    finish(process, -signal.SIGKILL)
+    assert len(children(out)) < 40
+    assert "On fresh validation tasks" in finish(launch(*command, env=cluster[1]))
+    assert children(out) == [(f"trial-{n:03}", "FINISHED") for n in range(40)]
+    summary = json.loads((out / "search.json").read_text())
+    assert summary["kept"] and summary["best_trial"]["nll"] < summary["before"]["nll"]
+    assert load_model(out).head.values() == summary["values"] != load_model(trained).head.values()
+    assert status(out) == "FINISHED" and (out / "search.png").exists()
+
+
+@pytest.mark.processes
+def test_old_values_stay_when_no_trial_is_better(joined, trained, tmp_path):
+    pcoc("tune-crp", "--model", trained, "--trials", 3, "--tasks", 30, "--temperature", 1e5, "--out", tmp_path)
+    assert load_model(tmp_path).head.values() == load_model(trained).head.values()
+
+
+@pytest.mark.processes
+def test_retraining_trials_finish_on_two_cores_and_poor_ones_stop_early(joined, trained, tmp_path):
+    pcoc(
+        "tune-crp",
+        "--model",
+        trained,
+        "--mode",
+        "retrain",
+        "--trials",
+        9,
+        "--steps",
+        8,
+        "--tasks",
+        30,
+        "--out",
+        tmp_path,
+    )
+    assert children(tmp_path) == [(f"trial-{n:03}", "FINISHED") for n in range(9)]
+    folder = Location(json.loads((tmp_path / "run.json").read_text())["folder"])
+    lengths = [len(trial["history"]) for trial in json.loads((folder / "trials.json").read())["trials"][1:]]
+    assert min(lengths) < max(lengths) == 5
+    assert json.loads((tmp_path / "search.json").read_text())["values"] == load_model(tmp_path).head.values()
