@@ -10,6 +10,7 @@ from typing import Any
 
 if not os.environ.get("RAY_ADDRESS"):
     os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Ray then listens on 127.0.0.1 alone.
+    os.environ.setdefault("RAY_AUTH_MODE", "token")  # Older versions need to be told.
 
 import pyarrow as pa
 import ray

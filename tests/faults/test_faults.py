@@ -162,9 +162,7 @@ def test_two_jobs_start_together_on_a_new_home(job, store, tmp_path, monkeypatch
 
 
 def mlflow_server(database, artifacts, port):
-    command = ["mlflow", "server", "--backend-store-uri", database, "--artifacts-destination", artifacts]
-    options = {"env": {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}}
-    return server([*command, "--port", port, "--workers", 1], port, **options)
+    return server([ROOT / "cluster" / "mlflow_server.sh", database, artifacts, "127.0.0.1", port], port)
 
 
 def test_the_mlflow_server_is_down_for_a_minute(job, tmp_path, monkeypatch):

@@ -1,0 +1,30 @@
+# From the checkout:  conda env create -f conda-env.yml && conda activate pcoc
+name: pcoc
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pytorch>=2.9 # A CUDA build where conda finds a driver.
+  - torchvision>=0.24
+  - ray-default>=2.54,<3
+  - ray-data
+  - ray-train
+  - ray-tune
+  - mlflow>=3.10,<4
+  - filelock>=3.16
+  - jinja2>=3.1
+  - matplotlib-base>=3.9
+  - numpy>=2
+  - optuna>=4
+  - pillow>=11
+  - pillow-heif>=1
+  - pyarrow>=20
+  - pydantic>=2.9,<3
+  - pyyaml>=6
+  - rich>=13
+  - safetensors>=0.5
+  - scipy>=1.13
+  - pip
+  - pip:
+      - --editable .[hub]
