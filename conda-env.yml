@@ -8,9 +8,8 @@ dependencies:
   - pytorch>=2.9 # A CUDA build where conda finds a driver.
   - torchvision>=0.24
   - ray-default>=2.54,<3
-  - ray-data
-  - ray-train
-  - ray-tune
+  - fsspec # These two are what Ray's data, train and tune add.
+  - pandas
   - mlflow>=3.10,<4
   - filelock>=3.16
   - jinja2>=3.1
@@ -18,7 +17,6 @@ dependencies:
   - numpy>=2
   - optuna>=4
   - pillow>=11
-  - pillow-heif>=1
   - pyarrow>=20
   - pydantic>=2.9,<3
   - pyyaml>=6
@@ -27,4 +25,4 @@ dependencies:
   - scipy>=1.13
   - pip
   - pip:
-      - --editable .[hub]
+      - --editable .[hub] # Also brings pillow-heif and the hub's libraries.

@@ -44,7 +44,8 @@ def five_way(z: torch.Tensor) -> None:
 
     slow, fast = seconds(theirs, 5), seconds(ours, 5)
     say(
-        f"600 five-way tasks: easyfsl {slow:.3f} s (accuracy {theirs():.3f}), ours {fast:.3f} s ({ours():.3f}): {slow / fast:.1f}x"
+        f"600 five-way tasks: easyfsl {slow:.3f} s (accuracy {theirs():.3f}), "
+        f"ours {fast:.3f} s ({ours():.3f}): {slow / fast:.1f}x"
     )
 
 
@@ -75,7 +76,8 @@ def trial(z: torch.Tensor) -> None:
 
     slow, fast = seconds(loop, 1), seconds(rescore, 21)
     say(
-        f"A trial on 300 tasks: loop {slow:.2f} s (NLL {np.mean(found):.4f}), ours {1000 * fast:.1f} ms ({rescore()['nll']:.4f}): {slow / fast:.0f}x"
+        f"A trial on 300 tasks: loop {slow:.2f} s (NLL {np.mean(found):.4f}), "
+        f"ours {1000 * fast:.1f} ms ({rescore()['nll']:.4f}): {slow / fast:.0f}x"
     )
 
 

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import PcocError
+
+_COMMITTED = ".committed"
 
 
 def home() -> Path:
@@ -115,38 +117,28 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def _previous(folder: Path) -> Path:
-    return folder.with_name(f".{folder.name}.previous")
+def saved_file(folder: Path, name: str) -> Path:
+    """Where `save_files` left a file. A kill after its commit leaves some that have yet to move into place."""
+    return folder / _COMMITTED / name if (folder / _COMMITTED / name).exists() else folder / name
 
 
-def settled(folder: Path) -> Path:
-    """Where `folder`'s files are: a kill between the two renames of a save leaves them under another name."""
-    previous = _previous(folder.resolve())
-    return previous if not folder.exists() and previous.exists() else folder
+def _move_into_place(folder: Path) -> None:
+    if (folder / _COMMITTED).exists():
+        for file in list((folder / _COMMITTED).iterdir()):
+            file.replace(folder / file.name)
+        (folder / _COMMITTED).rmdir()
 
 
-def replace_folder(folder: Path, files: dict[str, bytes], outdated: Collection[str] = ()) -> None:
-    """Replaces `files` together and drops `outdated`. Whatever else the user keeps in the folder stays."""
-    folder = folder.resolve()
-    previous, draft = _previous(folder), folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.draft")
-    if settled(folder) == previous:
-        previous.rename(folder)
+def save_files(folder: Path, files: dict[str, bytes]) -> None:
+    """Replaces several files together: one rename commits them all. Nothing else in the folder is touched."""
+    _move_into_place(folder)
+    draft = folder / f".{uuid.uuid4().hex[:8]}.draft"
     try:
         draft.mkdir(parents=True)
         for name, content in files.items():
             (draft / name).write_bytes(content)
             _flush(draft / name)
-        if folder.exists():
-            shutil.copytree(
-                folder,
-                draft,
-                symlinks=True,
-                dirs_exist_ok=True,
-                ignore=lambda at, _: [*files, *outdated] if Path(at) == folder else [],
-            )
-            shutil.rmtree(previous, ignore_errors=True)
-            folder.rename(previous)
-        draft.rename(folder)
-        shutil.rmtree(previous, ignore_errors=True)
+        draft.rename(folder / _COMMITTED)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+    _move_into_place(folder)

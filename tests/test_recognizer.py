@@ -63,7 +63,7 @@ def test_it_calls_a_class_new_and_then_learns_it_from_one_image(taught):
 @pytest.mark.parametrize("counts", [{"a": 1, "b": 3, "c": 50}, {"a": 1, "b": 1, "c": 1}, {"a": 4, "b": 4}, {"a": 3}])
 def test_uneven_and_tiny_classes(blank, counts):
     blank.teach(*examples(counts, noise=10))
-    assert ("Too little" in blank.calibrate()) == (1 < len(counts) and sum(counts.values()) < 20)
+    assert ("Too little" in blank.calibrate()) == (len(counts) > 1 and sum(counts.values()) < 20)
     images, labels = examples(dict.fromkeys(counts, 4), start=60, noise=8)
     assert [found.label for found in blank.predict(images)] == labels
 
@@ -108,7 +108,7 @@ def test_the_threshold_is_the_conformal_rank():
 
 
 @pytest.mark.parametrize(
-    ("burst", "groups", "low", "high"), [(1, False, 0.04, 0.13), (3, False, 0.5, 1), (3, True, 0.02, 0.16)]
+    ("burst", "groups", "low", "high"), [(1, False, 0.04, 0.13), (3, False, 0.15, 1), (3, True, 0.02, 0.16)]
 )
 def test_false_alarms_hold_unless_bursts_are_ignored(trained, burst, groups, low, high):
     alarms = []
@@ -119,8 +119,7 @@ def test_false_alarms_hold_unless_bursts_are_ignored(trained, burst, groups, low
         recognizer.teach(images, [str(k) for k, _, _ in shots], [str(n) for _, n, _ in shots])
         recognizer.calibrate(false_alarms=0.1, groups=groups)
         alarms += [p.label is None for p in recognizer.predict([picture(k, n) for k in kinds for n in range(10, 18)])]
-    # Bursts also hide that an image is far from its class, which takes a higher share of alarms than asked for.
-    assert (0.15 if burst > 1 and not groups else low) <= np.mean(alarms) <= high
+    assert low <= np.mean(alarms) <= high
 
 
 def test_a_narrow_domain_is_centred(blank):
@@ -155,8 +154,8 @@ def test_a_newer_format_asks_for_an_upgrade(taught, tmp_path, name):
         Recognizer.load(tmp_path / "r")
 
 
-@pytest.mark.parametrize("step", ["write_bytes", "rename"])
-def test_a_failed_save_leaves_the_previous_one_and_the_users_files(taught, tmp_path, monkeypatch, step):
+@pytest.mark.parametrize(("step", "left"), [("write_bytes", "abcde"), ("replace", "bcde")])
+def test_a_failed_save_leaves_a_whole_recogniser_and_the_users_files(taught, tmp_path, monkeypatch, step, left):
     taught.save(tmp_path / "r")
     (tmp_path / "r" / "notes.txt").write_text("mine")
     taught.forget("a")
@@ -171,10 +170,10 @@ def test_a_failed_save_leaves_the_previous_one_and_the_users_files(taught, tmp_p
     with monkeypatch.context() as patch, pytest.raises(PcocError, match="No space"):
         patch.setattr(Path, step, second_call_fails)
         taught.save(tmp_path / "r")
-    assert Recognizer.load(tmp_path / "r").labels == list("abcde")
+    assert Recognizer.load(tmp_path / "r").labels == list(left)
     taught.save(tmp_path / "r")
     assert Recognizer.load(tmp_path / "r").labels == list("bcde")
-    assert [path.name for path in tmp_path.iterdir()] == ["r"]
+    assert len(list((tmp_path / "r").iterdir())) == 5
     assert (tmp_path / "r" / "notes.txt").read_text() == "mine"
 
 

@@ -165,7 +165,7 @@ def _twins(store: Store, hashes: np.ndarray, labels: np.ndarray, classes: list[t
 
 def ingest(source: Source, target: Location, settings: SourceSettings, mapper: Mapper = map) -> Store:
     """Writes the store. One that is already there stays whole until the new manifest replaces its own."""
-    parts = source.parts()
+    signature, parts = source.signature(settings), source.parts()
     plan = _plan(parts, settings)
     if not len(plan.labels):
         raise PcocError(f"{source.name} holds no labelled images.")
@@ -202,7 +202,7 @@ def ingest(source: Source, target: Location, settings: SourceSettings, mapper: M
     contents = json.dumps([split.classes for split in splits.values()]).encode() + records["hash"].tobytes()
     manifest = Manifest(
         fingerprint=hashlib.sha256(contents).hexdigest()[:16],
-        source_signature=source.signature(settings),
+        source_signature=signature,
         max_side=settings.max_side,
         median_side=int(np.median(records["side"])),
         row_group=ROW_GROUP,

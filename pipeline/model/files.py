@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pipeline.errors import PcocError
 from pipeline.model.network import Model, ModelConfig, blank_model
 from pipeline.schema import parse_stored
-from pipeline.storage import replace_folder, settled
+from pipeline.storage import save_files, saved_file
 
 CONFIG, WEIGHTS = "config.json", "weights.safetensors"
 
@@ -36,7 +36,7 @@ def model_files(model: Model) -> dict[str, bytes]:
 
 
 def save_model(model: Model, folder: Path) -> None:
-    replace_folder(folder, model_files(model))
+    save_files(folder, model_files(model))
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -50,15 +50,15 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 def model_folder(path: Path) -> Path | None:
     """The model at `path`, which may also be a job's output folder."""
-    return next((at for at in map(settled, (path, path / "model")) if (at / CONFIG).is_file()), None)
+    return next((at for at in (path, path / "model") if saved_file(at, CONFIG).is_file()), None)
 
 
 def load_model(path: Path) -> Model:
     folder = model_folder(path)
     if folder is None:
         raise PcocError(f"{path} is not a model or a recogniser: there is no {path / CONFIG}.")
-    config = parse_stored(ModelConfig, (folder / CONFIG).read_bytes(), folder / CONFIG)
-    weights = read_tensors(folder / WEIGHTS)
+    config = parse_stored(ModelConfig, saved_file(folder, CONFIG).read_bytes(), folder / CONFIG)
+    weights = read_tensors(saved_file(folder, WEIGHTS))
     model = blank_model(config)
     try:
         model.load_state_dict(weights)

@@ -11,7 +11,6 @@ from pipeline.model.head import PosteriorHead
 from pipeline.model.statistics import Classes, Evidence
 
 MAX_LEFT_OUT = 2000
-USUAL_WITHIN_SHARE = 0.6  # Of the total variance, until some class has two images.
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,13 @@ def threshold(scores: list[float], false_alarms: float) -> float | None:
     """A known-class image that is exchangeable with the scored ones exceeds this with chance ≤ `false_alarms`."""
     rank = math.ceil((len(scores) + 1) * (1 - false_alarms) - 1e-9)
     return scores[max(rank, 1) - 1] if 0 < len(scores) >= rank else None
+
+
+def within_share(trained: PosteriorHead | None) -> float:
+    """A guess at the share of all variance that lies within classes, which counts as one example's worth."""
+    if trained is None:
+        return 0.6  # About what DINOv2 has on ImageNet's classes.
+    return (trained.noise_var / (trained.noise_var + trained.prior_var)).clamp(0.3, 0.8).item()
 
 
 def estimate(classes: Classes, z: Tensor, labels: Tensor, units: Tensor, within_share: float) -> Estimate:

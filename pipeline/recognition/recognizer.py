@@ -26,7 +26,6 @@ from pipeline.recognition import calibration, files
 from pipeline.recognition.reading import Framed, Picture, batched, read
 from pipeline.recognition.settings import CalibrationSettings
 from pipeline.recognition.table import ClassTable
-from pipeline.storage import settled
 
 DEFAULT_FALSE_ALARMS = 0.05
 MAX_FINETUNE_IMAGES = 2000
@@ -75,7 +74,7 @@ class Recognizer:
             return cls(create_model(validate(EncoderSettings, {"backbone": path})))
         folder = Path(path).expanduser()
         self = cls(load_model(folder))
-        if files.is_recognizer(folder) or (settled(folder) / files.TAUGHT).exists():
+        if files.is_recognizer(folder):
             state, tensors = files.read(folder)
             self._base, self._settings, self._scores = state.base, state.calibration, state.scores
             self._head, self._centre = PosteriorHead(**state.head).requires_grad_(False), tensors["centre"]
@@ -195,7 +194,7 @@ class Recognizer:
             keys.setdefault((key[0], e.group, None) if settings.groups and e.group else key, len(keys))
             for key, e in self._examples.items()
         ]
-        z, share = self._embed(self._features()), calibration.USUAL_WITHIN_SHARE
+        z, share = self._embed(self._features()), calibration.within_share(model.head if stored else None)
         found = calibration.estimate(self._table.classes(), z, self._taught_labels(), torch.tensor(units), share)
         self._centre, self._head, self._scores = found.centre, found.head.requires_grad_(False), found.scores
         self._rebuild()
@@ -211,11 +210,13 @@ class Recognizer:
     def _standing(self, basis: str) -> str:
         rate = self._settings.false_alarms or DEFAULT_FALSE_ALARMS
         if self._threshold() is None:
+            trained = self._model.config.validation_scores and self._settings.calibrate_on != "validation"
             unit = "groups" if self._settings.groups else "images"
             return (
                 f"Too little to calibrate on: {100 * rate:g}% false alarms needs at least two classes, and "
                 f"{calibration.needed(rate)} images in classes of two or more {unit} (there are {len(self._scores)}). "
                 "Until then an image is called new when p_novel is above 0.5, and p_novel is rough."
+                + (" For images like the model's own, calibrate on validation instead." if trained else "")
             )
         amount = "about" if self._settings.false_alarms else "at most about"
         caveat = " Fine-tuning saw those images, so expect more." if self._output is not self._model.output else ""

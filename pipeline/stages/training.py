@@ -120,8 +120,9 @@ class _Progress:
         line = f"step {step:>{len(str(last))}}/{last}"
         if "loss" in metrics:
             self.since = self.since or (step, now)
-            line += f"  loss {metrics['loss']:.3f}  {metrics['images_per_second']:,.0f} images/s"
+            line += f"  loss {metrics['loss']:.3f}"
             if step > self.since[0]:
+                line += f"  {metrics['images_per_second']:,.0f} images/s"
                 line += (
                     f"  ETA {timedelta(seconds=round((now - self.since[1]) / (step - self.since[0]) * (last - step)))}"
                 )

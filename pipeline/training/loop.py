@@ -91,66 +91,74 @@ class _Window:
 def train(plan: Plan, compute: Compute, report: Report, stream: Stream = local_stream) -> None:
     """Trains from the plan's checkpoint, or from the start if there is none, until the budget is spent."""
     rank, workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-    settings = plan.settings
-    learner = Learner(plan.model(), deepcopy(plan.objective), compute, settings.chunk_size, plan.train_size)
-    compute.place(learner)
-    if rank == 0 and not plan.checkpoint.exists():
-        torch.manual_seed(settings.seed)
-        _first_checkpoint(learner, plan).save(plan.checkpoint)
-    if workers > 1:
-        dist.barrier()
-    saved = Checkpoint.load(plan.checkpoint)
-    progress, best, best_weights = saved.progress, saved.progress.best, saved.best
-    learner.load_state_dict(saved.learner)
-    choose_parameters(learner, learn_temperature="temperature" not in plan.start.given)
-    stepper = Stepper(learner, settings, plan.lr, progress.output_gain, workers)
-    stepper.load_state(saved.optimizer)
-    if progress.scaler:
-        stepper.scaler.load_state_dict(progress.scaler)
+    settings, per_step = plan.settings, plan.settings.tasks_per_step or workers
+    saved = Checkpoint.load(plan.checkpoint) if plan.checkpoint.exists() else None
+    step, cursor = (saved.progress.step, saved.progress.cursor) if saved else (0, 0)
+    left = math.ceil((settings.tasks - cursor) / per_step) if settings.steps is None else settings.steps - step
+    indices = range(cursor + rank, cursor + left * per_step, workers)
+    # The data workers start up while the model does.
+    with prefetch(stream(plan.episodes, indices) if indices else iter(()), compute.device) as episodes:
+        learner = Learner(plan.model(), deepcopy(plan.objective), compute, settings.chunk_size, plan.train_size)
+        compute.place(learner)
+        if rank == 0 and not saved:
+            torch.manual_seed(settings.seed)
+            _first_checkpoint(learner, plan).save(plan.checkpoint)
+        if workers > 1:
+            dist.barrier()
+        worker = _Worker(plan, learner, saved or Checkpoint.load(plan.checkpoint), rank, workers)
+        worker.run(episodes, step + max(left, 0), report)
 
-    cursor, history = progress.cursor, list(progress.history)
-    per_step = settings.tasks_per_step or workers
-    last = (
-        settings.steps
-        if settings.steps is not None
-        else progress.step + math.ceil((settings.tasks - cursor) / per_step)
-    )
-    validate_every = settings.validate_every or max(20, last // 10)
-    if rank == 0:
-        report(list(history), last)
-    if last <= progress.step:
-        return
-    indices = range(cursor + rank, cursor + (last - progress.step) * per_step, workers)
-    episodes = prefetch(stream(plan.episodes, indices), compute.device)
-    window, saved_at = _Window(), time.monotonic()
 
-    for step in range(progress.step + 1, last + 1):
-        asked = time.perf_counter()
-        mine = [next(episodes) for _ in range(per_step // workers)]
-        window.waited += time.perf_counter() - asked
-        window.images += sum(len(episode["inputs"]) for episode in mine)
-        _seed(compute.device, settings.seed << 32 | cursor + rank)
-        window.losses.append(stepper(mine, (step - 0.5) / last))
-        cursor += per_step
-        validating = step % validate_every == 0 or step == last
-        if not (validating or step % settings.log_every == 0 or step == 1):
-            continue
-        metrics = window.close(learner, step, workers)
-        if rank == 0:
-            metrics |= {"lr": plan.lr * schedule((step - 0.5) / last), **learner.model.head.values()}
-            if validating:
-                standing, scores = _validate(learner, plan, step)
-                metrics |= scores
-                if standing.metrics["score"] >= best.metrics["score"]:
-                    best, best_weights = standing, snapshot(learner.model)
-            history.append((step, metrics))
-            if validating or time.monotonic() - saved_at >= settings.checkpoint_seconds:
-                now = {"step": step, "cursor": cursor, "best": best, "history": history}
-                progress = progress.model_copy(update={**now, "scaler": stepper.scaler.state_dict()})
-                Checkpoint(progress, snapshot(learner), stepper.state(), best_weights).save(plan.checkpoint)
-                saved_at = time.monotonic()
-            report([(step, metrics)], last)
-        window = _Window()
+class _Worker:
+    def __init__(self, plan: Plan, learner: Learner, saved: Checkpoint, rank: int, workers: int) -> None:
+        self.plan, self.learner, self.rank, self.workers = plan, learner, rank, workers
+        self.progress, self.best_weights, self.saved_at = saved.progress, saved.best, time.monotonic()
+        learner.load_state_dict(saved.learner)
+        choose_parameters(learner, learn_temperature="temperature" not in plan.start.given)
+        self.stepper = Stepper(learner, plan.settings, plan.lr, saved.progress.output_gain, workers)
+        self.stepper.load_state(saved.optimizer)
+        if saved.progress.scaler:
+            self.stepper.scaler.load_state_dict(saved.progress.scaler)
+
+    def run(self, episodes: Iterator[Arrays], last: int, report: Report) -> None:
+        settings, cursor, window = self.plan.settings, self.progress.cursor, _Window()
+        per_step = settings.tasks_per_step or self.workers
+        validate_every = settings.validate_every or max(20, last // 10)
+        if self.rank == 0:
+            report(self.progress.history, last)
+        for step in range(self.progress.step + 1, last + 1):
+            asked = time.perf_counter()
+            mine = [next(episodes) for _ in range(per_step // self.workers)]
+            window.waited += time.perf_counter() - asked
+            window.images += sum(len(episode["inputs"]) for episode in mine)
+            _seed(self.learner.compute.device, settings.seed << 32 | cursor + self.rank)
+            window.losses.append(self.stepper(mine, (step - 0.5) / last))
+            cursor += per_step
+            validating = step % validate_every == 0 or step == last
+            if validating or step % settings.log_every == 0 or step == 1:
+                metrics = window.close(self.learner, step, self.workers)
+                if self.rank == 0:
+                    metrics["lr"] = self.plan.lr * schedule((step - 0.5) / last)
+                    report([(step, self._record(step, cursor, metrics, validating))], last)
+                window = _Window()
+
+    def _record(self, step: int, cursor: int, metrics: dict[str, float], validating: bool) -> dict[str, float]:
+        """Validates and checkpoints when they are due, and gives all the metrics of this step."""
+        model, best = self.learner.model, self.progress.best
+        if validating:
+            standing, scores = _validate(self.learner, self.plan, step)
+            metrics = metrics | scores
+            if standing.metrics["score"] >= best.metrics["score"]:
+                best, self.best_weights = standing, snapshot(model)
+        metrics = metrics | model.head.values()
+        history, scaler = [*self.progress.history, (step, metrics)], self.stepper.scaler.state_dict()
+        now = {"step": step, "cursor": cursor, "best": best, "history": history, "scaler": scaler}
+        self.progress = self.progress.model_copy(update=now)
+        if validating or time.monotonic() - self.saved_at >= self.plan.settings.checkpoint_seconds:
+            state = snapshot(self.learner), self.stepper.state(), self.best_weights
+            Checkpoint(self.progress, *state).save(self.plan.checkpoint)
+            self.saved_at = time.monotonic()
+        return metrics
 
 
 def _seed(device: torch.device, seed: int) -> None:
