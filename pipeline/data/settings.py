@@ -22,11 +22,11 @@ class SourceSettings(Settings):
     """The folder that a CSV list's file names start from. Default: beside the list."""
     bgr: bool = False
     """Swap red and blue, for arrays that OpenCV decoded."""
-    max_side: int = Field(512, ge=16, le=4096)
+    max_side: int = Field(default=512, ge=16, le=4096)
     """Larger images are scaled down to this many pixels. Smaller ones are kept byte for byte."""
-    val_share: float = Field(0.16, ge=0, le=1)
+    val_share: float = Field(default=0.16, ge=0, le=1)
     """Share of classes for validation, where the source has no such split."""
-    test_share: float = Field(0.2, ge=0, le=1)
+    test_share: float = Field(default=0.2, ge=0, le=1)
     """Share of classes for testing, where the source has no such split."""
 
     @model_validator(mode="after")
@@ -37,22 +37,22 @@ class SourceSettings(Settings):
 
 
 class CacheSettings(Settings):
-    cache_gib: float = Field(20, ge=0)
+    cache_gib: float = Field(default=20, ge=0)
     """Disk budget for a split's decoded images. A larger split is read from its row groups instead."""
 
 
 class TaskSettings(Settings):
     """A size left unset is the appendix's, shrunk to fit the data."""
 
-    n_way: int | None = Field(None, ge=1)
+    n_way: int | None = Field(default=None, ge=1)
     """Support classes a task; for I-PCOC, base classes. Default: 40."""
-    n_novel: int | None = Field(None, ge=1)
+    n_novel: int | None = Field(default=None, ge=1)
     """Novel classes a task. Default: 10."""
-    min_shot: int = Field(1, ge=1)
+    min_shot: int = Field(default=1, ge=1)
     """Fewest support images a class."""
-    max_shot: int | None = Field(None, ge=1)
+    max_shot: int | None = Field(default=None, ge=1)
     """Most support images a class. Default: 10."""
-    n_query: int | None = Field(None, ge=1)
+    n_query: int | None = Field(default=None, ge=1)
     """Queries a class. Default: 10."""
 
     @model_validator(mode="after")
@@ -65,7 +65,7 @@ class TaskSettings(Settings):
 class AugmentSettings(Settings):
     augment: Augmentation = "photos"
     """photos: crops, mirrors and colour. glyphs: small affine distortions."""
-    train_size: int | None = Field(None, ge=16, le=1024)
+    train_size: int | None = Field(default=None, ge=16, le=1024)
     """Side of the augmented training crops, if smaller and so faster than the encoder's input."""
     turn_classes: bool = False
     """Treat each quarter turn and mirror image of a class as a class of its own."""

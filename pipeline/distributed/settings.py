@@ -11,9 +11,9 @@ class RaySettings(Settings):
 
 
 class WorkerSettings(RaySettings):
-    workers: int | None = Field(None, ge=1, le=4096)
+    workers: int | None = Field(default=None, ge=1, le=4096)
     """Training workers. Default: one a GPU, or one in all on the CPU."""
     autoscale: bool = False
     """Wait for a cluster that can grow, instead of refusing workers that it lacks."""
-    max_failures: int = Field(3, ge=0)
+    max_failures: int = Field(default=3, ge=0)
     """How often workers are restarted from the last checkpoint."""

@@ -48,11 +48,8 @@ def _finetuned(model: Model, test: Embedded, settings: FinetuneSettings) -> Iter
         task = test.tasks[i : i + 1]
         real = task.support_labels >= 0
         output = finetuned_output(model, test.features[task.support[real]], task.support_labels[real], settings)
-        yield task.meet(
-            *(model.project(test.features[rows], output) for rows in (task.support, task.query)),
-            None,
-            classes,
-        )
+        support, query = (model.project(test.features[rows], output) for rows in (task.support, task.query))
+        yield task.meet(support, query, None, classes)
 
 
 @torch.no_grad()
@@ -68,7 +65,7 @@ def compare(
     On the incremental protocols, `ipcoc` starts from its learned means and the rest from `measured_base`.
     """
     protocol, z, head = test.tasks.protocol, model.project(test.features), partial(head_outcomes, model.head)
-    found = {}
+    found: dict[str, Outcomes] = {}
     if protocol.base and model.config.setting == "incremental":
         found |= _run({"ipcoc": head}, test.tasks.batches(z, model.base()))
     fitting = validation.tasks.whole(model.project(validation.features), measured_base, values=2**20)

@@ -54,7 +54,7 @@ class Space:
             if ends and ends[0] == ends[1]:
                 fixed[name] = ends[0]
             elif ends:
-                ranges[name] = Range(*ends, log=ends[0] > 0 and name not in ("alpha", "count_exponent"))
+                ranges[name] = Range(ends[0], ends[1], log=ends[0] > 0 and name not in ("alpha", "count_exponent"))
             elif everything or name in PAPER_VALUES:
                 key = "strength" if name == "beta" else name
                 ranges[key] = usual[key]

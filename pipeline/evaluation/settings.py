@@ -30,7 +30,7 @@ Range = Annotated[tuple[float, float], BeforeValidator(_as_range)]
 class SearchSettings(Settings):
     """A head value is pinned by a number, as in --alpha 0.5, and given a range as in --alpha 0.1:0.9."""
 
-    trials: int | None = Field(None, ge=1, le=10_000)
+    trials: int | None = Field(default=None, ge=1, le=10_000)
     """Default: 200, or 8 with --mode retrain."""
     mode: Literal["rescore", "retrain"] = "rescore"
     """rescore keeps the encoder. retrain meta-trains the model further in each trial."""
@@ -40,9 +40,9 @@ class SearchSettings(Settings):
     """The validation metric to improve."""
     protocol: Literal["varied", "open_set", "long_tail", "incremental_frozen"] = "varied"
     """varied is frozen tasks of varied ways and shots."""
-    max_accuracy_loss: float = Field(0.005, ge=0, le=1)
+    max_accuracy_loss: float = Field(default=0.005, ge=0, le=1)
     """How much known_accuracy a winner may cost."""
-    steps: int = Field(60, ge=1)
+    steps: int = Field(default=60, ge=1)
     """With --mode retrain, the most steps a trial."""
     alpha: Range | None = None
     """A value or LOW:HIGH, within [0, 1). Default: 0:0.99."""

@@ -87,7 +87,9 @@ class Validation:
 
     def batch(self, model: Model, features: Tensor) -> Batch:
         protocol = replace(PROTOCOLS[self.protocol], tasks=self.tasks)
-        tasks, _ = make_tasks(protocol, self.images.classes, self.held_out and self.held_out.classes, "val", self.seed)
+        tasks, _ = make_tasks(
+            protocol, self.images.classes, self.held_out.classes if self.held_out else None, "val", self.seed
+        )
         base = model.base()
         return tasks.whole(embed(model, features), Classes(base.counts.detach().cpu(), base.sums.detach().cpu()))
 

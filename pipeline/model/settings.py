@@ -13,11 +13,11 @@ BUILT_IN = ("conv4", "resnet12", "resnet18")
 class EncoderSettings(Settings):
     backbone: str | None = None
     """conv4 (the default), resnet12, resnet18, hf:NAME from the Hugging Face hub, or your own module:Class."""
-    image_size: int | None = Field(None, ge=16, le=1024)
+    image_size: int | None = Field(default=None, ge=16, le=1024)
     """Side of the encoder's input in pixels. Default: a hub backbone's own, else the data's, up to 84."""
-    crop_fraction: float | None = Field(None, gt=0, le=1)
+    crop_fraction: float | None = Field(default=None, gt=0, le=1)
     """Central share of the shorter side that is kept. Default: a hub backbone's own, else 1."""
-    dim: int | None = Field(None, ge=1, le=8192)
+    dim: int | None = Field(default=None, ge=1, le=8192)
     """Embedding size. Default: the backbone's width, up to 512."""
     normalize: bool | None = None
     """Put embeddings on a sphere. Default: yes."""
@@ -33,17 +33,17 @@ class EncoderSettings(Settings):
 
 
 class HeadSettings(Settings):
-    alpha: float | None = Field(None, ge=0, lt=1)
+    alpha: float | None = Field(default=None, ge=0, lt=1)
     """The CRP's discount α. Default: 0.5."""
     beta: float | None = None
     """The value that the CRP's concentration β is learned from. Default: fitted to the data."""
-    noise_var: float | None = Field(None, gt=0)
+    noise_var: float | None = Field(default=None, gt=0)
     """Σε, the variance within a class. Default: measured."""
-    prior_var: float | None = Field(None, gt=0)
+    prior_var: float | None = Field(default=None, gt=0)
     """The value that the variance of class means is learned from. Default: fitted to the data."""
-    temperature: float | None = Field(None, gt=0)
+    temperature: float | None = Field(default=None, gt=0)
     """Fixes the log-likelihood's divisor; the paper's is 1. Default: learned."""
-    count_exponent: float | None = Field(None, ge=0, le=1)
+    count_exponent: float | None = Field(default=None, ge=0, le=1)
     """0 weighs known classes equally; 1, the default, by their counts."""
 
     @model_validator(mode="after")
@@ -65,14 +65,14 @@ class ComputeSettings(Settings):
     """Keep images in NHWC order, which convolutions prefer."""
     keep_freed_memory: bool = True
     """Stop glibc from returning freed memory, which avoids page faults and raises peak memory."""
-    threads: int | None = Field(None, ge=1, le=1024)
+    threads: int | None = Field(default=None, ge=1, le=1024)
     """Threads a worker. Default: the cores, shared out."""
 
 
 class FinetuneSettings(Settings):
     finetune: bool = False
     """Adapt the last linear layer to the support images."""
-    finetune_steps: int = Field(10, ge=1, le=10_000)
+    finetune_steps: int = Field(default=10, ge=1, le=10_000)
     """Gradient steps of fine-tuning."""
-    finetune_lr: float = Field(0.003, gt=0)
+    finetune_lr: float = Field(default=0.003, gt=0)
     """Fine-tuning's step size, relative to the size of the layer's weights."""

@@ -134,7 +134,7 @@ def run(config: Evaluate) -> None:
     hold_out = held_out_images(model, store)
     protocols = _protocols(config, model, hold_out)
     with_base = any(PROTOCOLS[name].base for name in protocols)
-    images = {
+    images: dict[str, _Images] = {
         split: _Images(
             split,
             store.classes(split).first(config.val_images if split == "val" else None),

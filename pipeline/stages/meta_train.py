@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pipeline.console import say
 from pipeline.data.episodes import Episodes, Streams, Tasks
+from pipeline.data.settings import Augmentation
 from pipeline.data.store import ClassRows
 from pipeline.data.task_shape import Fit, TaskShape, fit_task
 from pipeline.evaluation.validation import Labelled, Validation
@@ -51,7 +52,8 @@ class Planner:
 
     def _task(self, images: Labelled) -> tuple[Episodes, Objective]:
         config, shape = self.config, self.fit.shape
-        drawing = (config.seed, "none", False) if self.frozen else (config.seed, config.augment, config.turn_classes)
+        augment: Augmentation = "none" if self.frozen else config.augment
+        drawing = (config.seed, augment, config.turn_classes and not self.frozen)
         if config.setting == "incremental":
             length = min(config.stream_length, int(images.classes.counts.sum()))
             return Streams(images.classes, images.read, *drawing, shape.n_way, length), Incremental()

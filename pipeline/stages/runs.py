@@ -139,7 +139,7 @@ def job_run(
             run_id=tracker.id,
             folder=folder.uri,
             settings=settings,
-            source_run=source and source.run_id,
+            source_run=source.run_id if source else None,
         )
         try:
             _save(record, out, folder)

@@ -24,7 +24,7 @@ class Job(Command):
 
     out: str | None = None
     """Folder for the results. The same command resumes it. Default: a new one under $PCOC_HOME/runs."""
-    run_name: str | None = Field(None, pattern=r"^\w[\w .+=-]{0,99}$")
+    run_name: str | None = Field(default=None, pattern=r"^\w[\w .+=-]{0,99}$")
     """The run's name. The same command resumes it."""
     storage: str | None = None
     """A folder or URI that all nodes share, for checkpoints and stores. Default: $PCOC_HOME."""
@@ -66,8 +66,8 @@ class Training(
 ):
     data: str = "glyphs"
     """A store, or any source that ingest reads. The default, glyphs, is rendered from fonts."""
-    init: str | None = Field(None, description=f"The model to train further. {_MODEL}")
-    hold_out: int | None = Field(None, ge=0)
+    init: str | None = Field(default=None, description=f"The model to train further. {_MODEL}")
+    hold_out: int | None = Field(default=None, ge=0)
     """Images of each training class that are kept for the incremental protocol. Default: as for --init, or 0."""
 
     @model_validator(mode="after")
@@ -82,7 +82,7 @@ class Training(
 class Pretrain(Training):
     """Pre-train an encoder by Gaussian discriminant analysis on the training classes."""
 
-    batch_size: int = Field(64, ge=2)
+    batch_size: int = Field(default=64, ge=2)
     """Images a batch."""
 
 
@@ -91,7 +91,7 @@ class MetaTrain(Training, HeadSettings, TaskSettings, ObjectiveSettings):
 
     frozen: bool | None = None
     """Embed the store once, and train only the output layer and the head. Default: for hub backbones."""
-    frozen_images: int | None = Field(None, ge=2)
+    frozen_images: int | None = Field(default=None, ge=2)
     """With a frozen backbone, the most images of a training class that are embedded. Default: all."""
 
     @model_validator(mode="after")
@@ -102,14 +102,14 @@ class MetaTrain(Training, HeadSettings, TaskSettings, ObjectiveSettings):
 
 
 class OnModel(SourceSettings, CacheSettings, ComputeSettings, Job):
-    model: str | None = Field(None, description=f"{_MODEL} Default: the newest finished one.")
+    model: str | None = Field(default=None, description=f"{_MODEL} Default: the newest finished one.")
     data: str | None = None
     """A store, or any source that ingest reads. Default: the model's own."""
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     """Fixes the tasks."""
-    tasks: int | None = Field(None, ge=1, le=100_000)
+    tasks: int | None = Field(default=None, ge=1, le=100_000)
     """Tasks a protocol. Default: 300, and 600 for the five-way ones."""
-    val_images: int = Field(100, ge=2)
+    val_images: int = Field(default=100, ge=2)
     """Most images of a validation class that are embedded."""
 
 
@@ -150,9 +150,9 @@ class Predict(Command):
     """How the results are printed."""
     report: str | None = None
     """Also write one HTML page of thumbnails to this file."""
-    false_alarms: float | None = Field(None, gt=0, lt=1)
+    false_alarms: float | None = Field(default=None, gt=0, lt=1)
     """For this call, the share of known-class images to call new."""
-    novel_rate: float | None = Field(None, gt=0, lt=1)
+    novel_rate: float | None = Field(default=None, gt=0, lt=1)
     """For this call, the prior share of images from new classes."""
 
 
@@ -191,7 +191,7 @@ class Export(Command):
 class Ui(Command):
     """Open the MLflow UI on your runs."""
 
-    port: int = Field(5000, ge=1, le=65535)
+    port: int = Field(default=5000, ge=1, le=65535)
     """On 127.0.0.1."""
 
 

@@ -64,7 +64,7 @@ def characters() -> dict[str, list[Path]]:
                 ink = np.asarray(render(character, font).resize((16, 16), Image.Resampling.BILINEAR), float).ravel()
                 shapes[i] = (ink - ink.mean()) / np.linalg.norm(ink - ink.mean())
         likeness = np.maximum(likeness, shapes @ shapes.T)
-    repeated = (np.tril(likeness, -1) > LOOK_ALIKE).any(1)
+    repeated = np.tril(likeness, -1).max(1) > LOOK_ALIKE
     return {c: fonts for (c, fonts), drop in zip(candidates.items(), repeated, strict=True) if not drop}
 
 
