@@ -27,7 +27,7 @@ def measure(
     compute = Compute.start(ComputeSettings(**settings))
     learner = Learner(create_model(EncoderSettings(backbone=backbone)), Lifelong(40, 0.1), compute, chunk_size)
     compute.place(learner)
-    choose_parameters(learner, learn_temperature=True)
+    choose_parameters(learner)
     stepper = Stepper(learner, LoopSettings(), 1e-3, 1, workers=1)
     classes = ClassRows.packed([str(k) for k in range(64)], np.full(64, 20))
     pixels = np.random.default_rng(0).integers(256, size=(64 * 20, 84, 84, 3), dtype=np.uint8)

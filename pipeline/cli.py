@@ -60,7 +60,8 @@ def _interrupt(*_: Any) -> None:
 
 
 def main(command: str | None = None) -> None:
-    signal.signal(signal.SIGTERM, _interrupt)  # What `ray job stop` and schedulers send.
+    for stop in (signal.SIGINT, signal.SIGTERM):  # The second is what `ray job stop` and schedulers send.
+        signal.signal(stop, _interrupt)
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's; our refusal follows it.
     try:
         run([command, *sys.argv[1:]] if command else sys.argv[1:])

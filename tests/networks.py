@@ -1,5 +1,7 @@
 """Backbones as a researcher would write them, for --backbone networks:Class."""
 
+import time
+
 import torch
 from torch import nn
 
@@ -40,3 +42,11 @@ class Steady(nn.Sequential):
 
     def __init__(self):
         super().__init__(nn.Conv2d(3, 8, 4, 4), nn.Tanh())
+
+
+class Slow(Small):
+    """Leaves time to interrupt a run, without using the CPU."""
+
+    def forward(self, images):
+        time.sleep(0.1 * (self.training and torch.is_grad_enabled()))
+        return super().forward(images)

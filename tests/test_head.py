@@ -76,7 +76,7 @@ def test_gradients(stream):
     def function(support, query, *parameters):  # gradcheck perturbs the head's parameters in place.
         return (head.stream_log_proba(support, labels) if stream else head.log_proba(support, labels, query)).exp()
 
-    inputs = (support.double().requires_grad_(), query.double().requires_grad_(), *head.parameters())
+    inputs = (support.double().requires_grad_(), query.double().requires_grad_(), *head.requires_grad_().parameters())
     assert torch.autograd.gradcheck(function, inputs)
 
 

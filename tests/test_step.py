@@ -38,7 +38,7 @@ def make_learner(chunk_size=None, backbone="conv4", compute=CPU):
     torch.manual_seed(0)
     learner = Learner(create_model(EncoderSettings(backbone=backbone), 16), Lifelong(4, 0.1), compute, chunk_size)
     compute.place(learner)
-    choose_parameters(learner, learn_temperature=True)
+    choose_parameters(learner)
     return learner.train()
 
 

@@ -27,6 +27,7 @@ def test_training_learns_and_is_recorded(trained):
     history = checkpoint(trained).progress.history
     assert history[-1][1]["loss"] < 0.7 * history[1][1]["loss"]
     assert history[-1][1]["val_score"] > history[0][1]["val_score"]
+    assert history[-1][1]["noise_var"] < history[0][1]["noise_var"]
     assert status(trained) == "FINISHED"
     assert logged_steps(trained) == [1, 10, 20, 30, 40]
     logged = {key for (key,) in query("select key from metrics where run_uuid = ?", run_id(trained))}
@@ -157,7 +158,8 @@ def test_closed_set_objectives_learn(train, tmp_path, objective):
 
 def test_the_paper_preset_keeps_the_papers_head(train, tmp_path):
     small = ("--backbone", "conv4", "--image-size", 16, "--hold-out", 0)
-    values = checkpoint(train(tmp_path, "--preset", "paper", *small, *SHORT)).progress.history[-1][1]
+    (_, first), *_, (_, values) = checkpoint(train(tmp_path, "--preset", "paper", *small, *SHORT)).progress.history
+    assert values["noise_var"] == first["noise_var"] and values["prior_var"] != first["prior_var"]
     assert (values["temperature"], values["count_exponent"], values["alpha"]) == (1, 1, 0.5)
 
 

@@ -61,9 +61,7 @@ def fit_head(head: PosteriorHead, evidence: Evidence, targets: Tensor, ranges: d
         return value if name in _LINEAR else math.log(value)
 
     def state(point: Tensor) -> dict[str, Tensor]:
-        named = dict(zip(ranges, point, strict=True))
-        found = {name if name in _LINEAR else f"log_{name}": x for name, x in named.items() if name != "noise_var"}
-        return found | ({"noise_var": named["noise_var"].exp()} if "noise_var" in named else {})
+        return {name if name in _LINEAR else f"log_{name}": x for name, x in zip(ranges, point, strict=True)}
 
     @torch.enable_grad()
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:

@@ -23,7 +23,6 @@ class PosteriorHead(nn.Module):
     """
 
     alpha: Tensor
-    noise_var: Tensor
     count_exponent: Tensor
 
     def __init__(
@@ -49,15 +48,20 @@ class PosteriorHead(nn.Module):
         }.items():
             if not 0 < value < math.inf:
                 raise PcocError(f"{name} must be positive and finite, not {value}.")
-        for name, value in {"alpha": alpha, "noise_var": noise_var, "count_exponent": count_exponent}.items():
+        for name, value in {"alpha": alpha, "count_exponent": count_exponent}.items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float64))
         self.log_strength = _log_parameter(beta + alpha)
+        self.log_noise_var = _log_parameter(noise_var).requires_grad_(False)
         self.log_prior_var = _log_parameter(prior_var)
         self.log_temperature = _log_parameter(temperature)
 
     @property
     def beta(self) -> Tensor:
         return self.log_strength.exp() - self.alpha
+
+    @property
+    def noise_var(self) -> Tensor:
+        return self.log_noise_var.exp()
 
     @property
     def prior_var(self) -> Tensor:

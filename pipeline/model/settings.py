@@ -22,7 +22,7 @@ class EncoderSettings(Settings):
     normalize: bool | None = None
     """Put embeddings on a sphere. Default: yes."""
     whiten: bool | None = None
-    """Start the output layer by whitening within classes. Default: whichever validates better."""
+    """Start the output layer by whitening within classes. Default: for a trained backbone, if it validates better."""
 
     @field_validator("backbone")
     @classmethod
@@ -38,7 +38,7 @@ class HeadSettings(Settings):
     beta: float | None = None
     """The value that the CRP's concentration β is learned from. Default: fitted to the data."""
     noise_var: float | None = Field(default=None, gt=0)
-    """Σε, the variance within a class. Default: measured."""
+    """Fixes Σε, the variance within a class. Default: measured, and on a sphere then learned."""
     prior_var: float | None = Field(default=None, gt=0)
     """The value that the variance of class means is learned from. Default: fitted to the data."""
     temperature: float | None = Field(default=None, gt=0)

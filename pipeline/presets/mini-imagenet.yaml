@@ -10,11 +10,14 @@ pretrain:
   log_every: 100
   validate_every: 4000
 meta-train:
-  tasks: 600
+  tasks: 450
+  lr: 0.0005
+  validate_every: 150
   n_way: 20
   n_novel: 5
   n_query: 6
 incremental:
-  tasks: 200
+  tasks: 100
+  validate_every: 50
   n_way: 40
   lr: 0.0001

@@ -114,7 +114,7 @@ class _Worker:
         self.plan, self.learner, self.rank, self.workers = plan, learner, rank, workers
         self.progress, self.best_weights, self.saved_at = saved.progress, saved.best, time.monotonic()
         learner.load_state_dict(saved.learner)
-        choose_parameters(learner, learn_temperature="temperature" not in plan.start.given)
+        choose_parameters(learner, plan.start.given)
         self.stepper = Stepper(learner, plan.settings, plan.lr, saved.progress.output_gain, workers)
         self.stepper.load_state(saved.optimizer)
         if saved.progress.scaler:

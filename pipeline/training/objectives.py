@@ -58,7 +58,7 @@ class ClosedSet(Objective):
         return [
             *model.output.parameters(),
             head.log_temperature,
-            *([head.log_prior_var] if self.bayesian else []),
+            *([head.log_noise_var, head.log_prior_var] if self.bayesian else []),
         ]
 
     def forward(self, model: Model, features: Tensor, episode: Arrays) -> Arrays:

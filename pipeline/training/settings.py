@@ -18,8 +18,8 @@ class LoopSettings(Settings):
     """Fixes the starting weights and every episode."""
     lr: float | None = Field(default=None, gt=0)
     """AdamW's peak learning rate. Default: 0.003 from scratch, 0.0003 with --init, 0.00001 for a hub backbone."""
-    head_lr: float = Field(default=0.01, ge=0)
-    """Peak learning rate of β, the prior variance, the temperature and base classes' means."""
+    head_lr: float = Field(default=0.03, ge=0)
+    """Peak learning rate of the head's values. Base classes' means get a tenth of it."""
     weight_decay: float = Field(default=0.05, ge=0)
     """AdamW's decay of the backbone's weights."""
     chunk_size: int | None = Field(default=None, ge=4)

@@ -44,7 +44,9 @@ def start_from_data(model: Model, start: Start, validation: Validation, val_feat
     labels = torch.from_numpy(start.sample.classes.labels())
     tasks, _ = make_tasks(Protocol(start.shape, FIT_TASKS), start.sample.classes, None, "train", 0)
     candidates = []
-    for whiten in (False, True) if start.whiten is None and start.output else (bool(start.whiten),):
+    # Whitening random features only helps until they have been trained, so it would win unfairly.
+    undecided = start.whiten is None and start.output and not (start.batch_norm and start.when == "once")
+    for whiten in (False, True) if undecided else (bool(start.whiten),):
         if start.output:
             fit_output(model.output, features, labels, whiten)
         z = embed(model, features)

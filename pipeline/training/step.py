@@ -1,6 +1,7 @@
 """One optimiser step. Nothing in it waits for the device."""
 
 import math
+from collections.abc import Collection
 from contextlib import nullcontext
 
 import torch
@@ -21,8 +22,8 @@ def schedule(progress: float) -> float:
     return min(1.0, progress / WARM_UP) * (1 + math.cos(math.pi * progress)) / 2
 
 
-def choose_parameters(learner: Learner, learn_temperature: bool) -> None:
-    """Freezes what the loss does not reach, since workers would wait for its gradient."""
+def choose_parameters(learner: Learner, given: Collection[str] = ()) -> None:
+    """Freezes the head values that are fixed, and what the loss does not reach: workers would wait for its gradient."""
     model = learner.model
     reached = learner.objective.trains(model)
     if backbone := [p for p in model.backbone.parameters() if p.requires_grad]:
@@ -32,7 +33,12 @@ def choose_parameters(learner: Learner, learn_temperature: bool) -> None:
         reached += [p for p, gradient in zip(backbone, gradients, strict=True) if gradient is not None]
     model.requires_grad_(False)
     for parameter in reached:
-        parameter.requires_grad_(learn_temperature or parameter is not model.head.log_temperature)
+        parameter.requires_grad_()
+    if "temperature" in given:
+        model.head.log_temperature.requires_grad_(False)
+    # In the paper the encoder scales its output to suit Σε. On a sphere it cannot, so Σε has to follow the encoder.
+    if "noise_var" in given or not model.config.normalize:
+        model.head.log_noise_var.requires_grad_(False)
 
 
 class Stepper:
@@ -47,7 +53,8 @@ class Stepper:
                 0.0,
             ),
             ([*model.output.parameters()], lr * output_gain, 0.0),
-            ([*model.head.parameters(), model.base_means], settings.head_lr, 0.0),
+            ([*model.head.parameters()], settings.head_lr, 0.0),
+            ([model.base_means], settings.head_lr / 10, 0.0),
         ]
         self.optimizer = torch.optim.AdamW(
             [

@@ -29,13 +29,36 @@ from pipeline.stages.runs import RECORD, Record
 from pipeline.storage import Location
 from pipeline.training.checkpoint import CHECKPOINT, Checkpoint
 
-STEPS = 160
+STEPS = 80
 EVERY = list(range(10, STEPS + 1, 10))
+
+
+@pytest.fixture(autouse=True)
+def no_job_outlives_its_test(monkeypatch):
+    monkeypatch.chdir(ROOT / "tests")  # Where the backbones are.
+    yield
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if "pipeline" in child.cmdline():
+                child.kill()
 
 
 @pytest.fixture(scope="module")
 def job(store):
-    flags = ("--steps", STEPS, "--n-way", 8, "--n-novel", 2, "--checkpoint-seconds", 0, "--validate-every", 80)
+    flags = (
+        "--steps",
+        STEPS,
+        "--n-way",
+        8,
+        "--n-novel",
+        2,
+        "--checkpoint-seconds",
+        0,
+        "--validate-every",
+        40,
+        "--backbone",
+        "networks:Slow",
+    )
     return lambda out, *more: ("meta-train", "--data", store, "--out", out, *QUICK, *flags, *more)
 
 
@@ -58,7 +81,7 @@ def saved(out):
         return Checkpoint.load(file).progress if file.exists() else None
 
 
-def under_way(out, step=20):
+def under_way(out, step=10):
     wait_for(lambda: (progress := saved(out)) and progress.step >= step)
     assert saved(out).step < STEPS
 
@@ -211,7 +234,15 @@ def test_a_job_against_mlflow_on_postgresql_with_s3(job, store, bucket, tmp_path
 
 
 def test_ray_job_stop(job, cluster, tmp_path):
-    script = ("--", "python", "-m", "pipeline", *map(str, job(tmp_path, "--steps", 1000)))
+    script = (
+        "--working-dir",
+        ROOT / "tests",
+        "--",
+        "python",
+        "-m",
+        "pipeline",
+        *map(str, job(tmp_path, "--steps", 1000)),
+    )
     subprocess.run(["ray", "job", "submit", "--submission-id", "one", "--no-wait", *script], check=True)
     under_way(tmp_path)
     workers = titled(cluster[0], r"ray::(RayTrainWorker|TrainController)|python -m pipeline")
