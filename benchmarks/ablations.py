@@ -12,8 +12,8 @@ from pipeline import cli
 from pipeline.console import say, table
 
 COMMON = "--preset omniglot --no-ray --threads 1 --val-images 20 --val-tasks 100 --fit-images 800"
-TASK = "--n-way 20 --n-novel 5 --max-shot 10 --n-query 4 --validate-every 100"  # About 210 images.
-STEPS = 200
+TASK = "--n-way 20 --n-novel 5 --max-shot 10 --n-query 4 --validate-every 1000"  # About 210 images.
+STEPS = 150
 VARIANTS = {
     "L-PCOC": ("", ["lpcoc", "lpcoc_finetuned", "ncm_cosine"]),
     "no adaptation loss": ("--adaptation-weight 0", ["lpcoc"]),
@@ -33,7 +33,7 @@ def scores(data: str, out: Path, name: str, seed: int) -> dict[str, dict[str, di
     start: list[object] = []
     if "pre-training" in name:
         _run(
-            f"pretrain {COMMON} --seed {seed} --steps {STEPS // 2} --batch-size 210 --validate-every 100",
+            f"pretrain {COMMON} --seed {seed} --steps {STEPS // 2} --batch-size 210 --validate-every 1000",
             "--data",
             data,
             "--out",

@@ -62,6 +62,7 @@ def _interrupt(*_: Any) -> None:
 def main(command: str | None = None) -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):  # The second is what `ray job stop` and schedulers send.
         signal.signal(stop, _interrupt)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's; our refusal follows it.
     try:
         run([command, *sys.argv[1:]] if command else sys.argv[1:])

@@ -96,6 +96,12 @@ def test_csv_lists(source, header, line):
     assert contents(stored(source)) == EXPECTED
 
 
+def test_labels_that_differ_by_a_slip_are_named(source):
+    write_classes(source, {"images": 0}, 3)
+    (source / "list.csv").write_text("filename,label\n0.png,ant\n1.png,Ant.\n2.png,bee\n")
+    assert "kept apart: 'Ant.' and 'ant'." in stored(source).manifest.notes[0]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -1,5 +1,9 @@
 """Gives every class to exactly one of train, val and test."""
 
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+
 from pipeline.console import some
 from pipeline.data.settings import SPLITS, SourceSettings
 from pipeline.data.task_shape import TOO_FEW
@@ -8,9 +12,18 @@ from pipeline.storage import digest
 MIN_CLASSES = 3  # Two known classes and a novel one.
 
 
+def _near_twins(names: Iterable[str]) -> list[str]:
+    """They may be slips of typing, or real classes such as "a" and "A", so they are named and not merged."""
+    spellings = defaultdict(list)
+    for name in sorted(names):
+        spellings[" ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")].append(name)
+    twins = [" and ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]
+    return [f"These classes have nearly the same name, and are kept apart: {some(twins)}."] if twins else []
+
+
 def assign_splits(found: dict[str, set[str | None]], settings: SourceSettings) -> tuple[dict[str, str], list[str]]:
     """From the splits in which the source has each class (None: in no split), to its split here, and notes."""
-    notes = []
+    notes = _near_twins(found)
     named = {split for splits in found.values() for split in splits}
     shared = sorted(name for name, splits in found.items() if len(splits) > 1)
     if shared:

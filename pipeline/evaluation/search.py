@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from pipeline.evaluation.metrics import LOWER_IS_BETTER
 from pipeline.evaluation.settings import HEAD_VALUES, SearchSettings
+from pipeline.model.fitting import VARIANCE_FACTOR
 from pipeline.schema import Settings
 
 PAPER_VALUES = ("alpha", "beta", "noise_var")
-VARIANCE_FACTOR = 8
 MIN_STRENGTH = 1e-2
 ACCURACY_PENALTY = 20  # Steers the sampler back to trials that may win.
 Values = dict[str, float]
@@ -44,7 +44,7 @@ class Space:
             "strength": Range(MIN_STRENGTH, 1000, log=True),
             "noise_var": Range(noise_var / VARIANCE_FACTOR, noise_var * VARIANCE_FACTOR, log=True),
             "prior_var": Range(prior_var / VARIANCE_FACTOR, prior_var * VARIANCE_FACTOR, log=True),
-            "temperature": Range(0.5, max(dim, 4), log=True),
+            "temperature": Range(0.5, 4 * dim, log=True),
             "count_exponent": Range(0, 1),
         }
         everything = settings.search == "all" and settings.mode == "rescore"

@@ -49,11 +49,11 @@ class SearchSettings(Settings):
     beta: Range | None = None
     """A value or LOW:HIGH. Default: β + α from 0.01 to 1000."""
     noise_var: Range | None = None
-    """A value or LOW:HIGH. Default: within a factor of 8 of the measured Σε."""
+    """A value or LOW:HIGH. Default: within a factor of 32 of the measured Σε."""
     prior_var: Range | None = None
-    """A value or LOW:HIGH. Default: within a factor of 8 of the measured variance."""
+    """A value or LOW:HIGH. Default: within a factor of 32 of the measured variance."""
     temperature: Range | None = None
-    """A value or LOW:HIGH. Default: from 0.5 to the embedding size."""
+    """A value or LOW:HIGH. Default: from 0.5 to four times the embedding size."""
     count_exponent: Range | None = None
     """A value or LOW:HIGH, within [0, 1]. Default: 0:1."""
 

@@ -85,13 +85,15 @@ class Validation:
     def features(self, model: Model, compute: Compute) -> Tensor:
         return torch.cat([part.features(model, compute) for part in (self.images, self.held_out) if part])
 
-    def batch(self, model: Model, features: Tensor) -> Batch:
+    def batch(self, model: Model, features: Tensor, values: int = 2**22) -> Batch:
         protocol = replace(PROTOCOLS[self.protocol], tasks=self.tasks)
         tasks, _ = make_tasks(
             protocol, self.images.classes, self.held_out.classes if self.held_out else None, "val", self.seed
         )
         base = model.base()
-        return tasks.whole(embed(model, features), Classes(base.counts.detach().cpu(), base.sums.detach().cpu()))
+        return tasks.whole(
+            embed(model, features), Classes(base.counts.detach().cpu(), base.sums.detach().cpu()), values
+        )
 
     def score(self, head: PosteriorHead, batch: Batch) -> dict[str, float]:
         """Metrics, and under `score` the one figure that checkpoints compete on."""

@@ -10,6 +10,7 @@ from pipeline.model.head import PosteriorHead
 from pipeline.model.statistics import Evidence
 
 SHRINKAGE = 0.5  # How far the within-class covariance moves towards isotropic before whitening.
+VARIANCE_FACTOR = 32  # How far a fit or a search may move a variance.
 TINY = 1e-12
 _LINEAR = ("alpha", "count_exponent")  # The head's other values are fitted by their logarithms.
 

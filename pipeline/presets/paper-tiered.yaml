@@ -16,6 +16,7 @@ meta-train:
   min_shot: 1
   max_shot: 10
   n_query: 10
+  validation_head: false
   alpha: 0.5
   temperature: 1
   count_exponent: 1

@@ -88,6 +88,7 @@ class Planner:
                 sample,
                 self.fit.shape,
                 config.head_values(),
+                config.validation_head,
                 config.whiten,
                 setup.from_scratch,
                 refit,

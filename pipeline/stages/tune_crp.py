@@ -74,7 +74,14 @@ def _retraining(config: TuneCrp, model: Model, store: Store, validation: Validat
     every = max(1, config.steps // RUNGS)
     training = validate(
         MetaTrain,
-        {**inherited, **own, "objective": "lpcoc", "data": store.location.uri, "validate_every": every},
+        {
+            **inherited,
+            **own,
+            "objective": "lpcoc",
+            "validation_head": False,
+            "data": store.location.uri,
+            "validate_every": every,
+        },
     )
     plan = meta_train.Planner.of(training, Setup.of(training, deepcopy(model)))(folder)
     images = {"images": plan.validation.images, "held_out": validation.held_out and plan.validation.held_out}

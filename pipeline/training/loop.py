@@ -13,12 +13,12 @@ from pipeline.errors import PcocError
 from pipeline.evaluation.validation import known_score_quantiles
 from pipeline.model.compute import Compute
 from pipeline.model.files import snapshot
-from pipeline.training.checkpoint import Best, Checkpoint, History, Progress
+from pipeline.training.checkpoint import Best, Checkpoint, History, Progress, Tensors
 from pipeline.training.learner import Learner
 from pipeline.training.objectives import Arrays
 from pipeline.training.plan import Plan
 from pipeline.training.prefetch import prefetch
-from pipeline.training.start import cpu_head, measure_batch_norm, start_from_data
+from pipeline.training.start import judged, measure_batch_norm, start_from_data
 from pipeline.training.step import Stepper, choose_parameters, schedule
 
 Report = Callable[[History, int], None]  # From rank 0: metrics, and the number of the last step.
@@ -29,8 +29,8 @@ def local_stream(episodes: Episodes, indices: range) -> Iterator[Episode]:
     return map(episodes, indices)
 
 
-def _validate(learner: Learner, plan: Plan, step: int, first: bool = False) -> tuple[Best, dict[str, float]]:
-    """The model's standing, and the metrics to log for it."""
+def _validate(learner: Learner, plan: Plan, step: int, first: bool = False) -> tuple[Best, Tensors]:
+    """The model's standing, and the weights that earned it."""
     model, compute = learner.model, learner.compute
     if first and plan.start.batch_norm:
         measure_batch_norm(model, plan.start.sample, compute)
@@ -39,22 +39,25 @@ def _validate(learner: Learner, plan: Plan, step: int, first: bool = False) -> t
         raise PcocError(f"The backbone's output is not finite at step {step}. Lower --lr, or try --precision float32.")
     if first or plan.start.when == "each validation":
         start_from_data(model, plan.start, plan.validation, features, compute)
-    head, batch = cpu_head(model), plan.validation.batch(model, features)
-    metrics = plan.validation.score(head, batch)
+    head, batch, metrics = judged(model, plan.start, plan.validation, features)
     best = Best(step=step, metrics=metrics, validation_scores=known_score_quantiles(head, batch))
-    return best, {f"val_{name}": value for name, value in metrics.items()}
+    return best, snapshot(model) | {f"head.{name}": value for name, value in snapshot(head).items()}
+
+
+def _logged(standing: Best) -> dict[str, float]:
+    return {f"val_{name}": value for name, value in standing.metrics.items()}
 
 
 def _first_checkpoint(learner: Learner, plan: Plan) -> Checkpoint:
     """The starting model competes with the trained ones."""
-    best, metrics = _validate(learner, plan, 0, first=True)
+    best, weights = _validate(learner, plan, 0, first=True)
     weight = learner.model.output.weight
     progress = Progress(
         best=best,
         output_gain=(weight.square().mean() * weight.shape[1]).sqrt().item(),
-        history=[(0, {**metrics, **learner.model.head.values()})],
+        history=[(0, {**_logged(best), **learner.model.head.values()})],
     )
-    return Checkpoint(progress, snapshot(learner), {}, snapshot(learner.model))
+    return Checkpoint(progress, snapshot(learner), {}, weights)
 
 
 class _Window:
@@ -146,10 +149,10 @@ class _Worker:
         """Validates and checkpoints when they are due, and gives all the metrics of this step."""
         model, best = self.learner.model, self.progress.best
         if validating:
-            standing, scores = _validate(self.learner, self.plan, step)
-            metrics = metrics | scores
+            standing, weights = _validate(self.learner, self.plan, step)
+            metrics = metrics | _logged(standing)
             if standing.metrics["score"] >= best.metrics["score"]:
-                best, self.best_weights = standing, snapshot(model)
+                best, self.best_weights = standing, weights
         metrics = metrics | model.head.values()
         history, scaler = [*self.progress.history, (step, metrics)], self.stepper.scaler.state_dict()
         now = {"step": step, "cursor": cursor, "best": best, "history": history, "scaler": scaler}

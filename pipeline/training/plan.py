@@ -22,6 +22,7 @@ class Start:
     sample: Labelled
     shape: TaskShape  # Of the tasks that the head is fitted on.
     given: dict[str, float]  # Head values that the user chose.
+    validation_head: bool
     whiten: bool | None = None
     batch_norm: bool = False  # The backbone is new, and has no running statistics yet.
     output: bool = True

@@ -26,6 +26,8 @@ class LoopSettings(Settings):
     """Embed an episode this many images at a time and replay them for the gradient. Bounds memory."""
     validate_every: int | None = Field(default=None, ge=1)
     """Steps between validations. Default: a tenth of the run, and at least 20."""
+    validation_head: bool = True
+    """Save the model with its head's learnable values refitted on validation classes, not as they trained."""
     val_tasks: int = Field(default=200, ge=1, le=100_000)
     """Tasks a validation."""
     val_images: int = Field(default=100, ge=2)

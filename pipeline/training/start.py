@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from pipeline.data.pixels import Pixels
-from pipeline.evaluation.protocols import Protocol
+from pipeline.evaluation.protocols import Batch, Protocol
 from pipeline.evaluation.validation import Labelled, Validation, embed, make_tasks
 from pipeline.model.compute import Compute
 from pipeline.model.files import snapshot
-from pipeline.model.fitting import class_means, fit_head, fit_output, variances
+from pipeline.model.fitting import VARIANCE_FACTOR, class_means, fit_head, fit_output, variances
 from pipeline.model.head import PosteriorHead
 from pipeline.model.network import Model
 from pipeline.training.learner import batch_norms
@@ -20,8 +20,29 @@ from pipeline.training.plan import Start
 FIT_TASKS = 12
 
 
-def cpu_head(model: Model) -> PosteriorHead:
-    return PosteriorHead(**model.head.values())
+def refit(head: PosteriorHead, batch: Batch, start: Start, on_sphere: bool) -> None:
+    """Fits the learnable values that the user did not give."""
+    now = head.values()
+    ranges = {name: (now[name] / VARIANCE_FACTOR, now[name] * VARIANCE_FACTOR) for name in ("noise_var", "prior_var")}
+    ranges |= {"beta": (1e-2, 1e3), "temperature": (0.5, 4.0 * batch.evidence.dim)}
+    fixed = {*start.given, *([] if on_sphere else ["noise_var"])}
+    free = {"strength" if name == "beta" else name: ends for name, ends in ranges.items() if name not in fixed}
+    fit_head(head, batch.evidence, batch.targets, free)
+
+
+def judged(
+    model: Model, start: Start, validation: Validation, features: Tensor
+) -> tuple[PosteriorHead, Batch, dict[str, float]]:
+    """The head that the model would be saved with, the validation tasks, and its metrics on them.
+
+    A head that has learned on the training classes is too sure of itself on new ones.
+    """
+    head = PosteriorHead(**model.head.values())
+    if start.validation_head:
+        other_tasks = replace(validation, seed=validation.seed + 1, tasks=min(validation.tasks, 60))
+        refit(head, other_tasks.batch(model, features, values=2**19), start, model.config.normalize)
+    batch = validation.batch(model, features)
+    return head, batch, validation.score(head, batch)
 
 
 @torch.no_grad()
@@ -55,17 +76,8 @@ def start_from_data(model: Model, start: Start, validation: Validation, val_feat
         noise_var, prior_var = variances(z, labels)
         kept = {name: model.head.values()[name] for name in ("alpha", "count_exponent")}
         head = PosteriorHead(**{**kept, "noise_var": noise_var, "prior_var": prior_var, **start.given})
-        if start.when == "once":
-            batch = tasks.whole(z)
-        else:  # This head is final, so it should suit classes that the encoder has not seen.
-            batch = replace(validation, tasks=min(validation.tasks, 50)).batch(model, val_features)
-        ranges = {
-            "beta": ("strength", (1e-2, 1e3)),
-            "prior_var": ("prior_var", (prior_var / 10, prior_var * 10)),
-            "temperature": ("temperature", (0.5, 4.0 * z.shape[1])),
-        }
-        fit_head(head, batch.evidence, batch.targets, dict(ranges[name] for name in ranges if name not in start.given))
+        refit(head, tasks.whole(z), start, model.config.normalize)
         model.head.load_state_dict(head.state_dict())
-        score = validation.score(head, validation.batch(model, val_features))["score"]
+        score = judged(model, start, validation, val_features)[2]["score"] if undecided else 0
         candidates.append((score, snapshot(model)))
     model.load_state_dict(max(candidates, key=lambda candidate: candidate[0])[1])
