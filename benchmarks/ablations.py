@@ -3,17 +3,18 @@
 import argparse
 import io
 import json
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
 
 from pipeline import cli
-from pipeline.console import say, table
+from pipeline.console import table
 
 COMMON = "--preset omniglot --no-ray --threads 1 --val-images 20 --val-tasks 100 --fit-images 800"
 TASK = "--n-way 20 --n-novel 5 --max-shot 10 --n-query 4 --validate-every 1000"  # About 210 images.
-STEPS = 150
+STEPS = 100
 VARIANTS = {
     "L-PCOC": ("", ["lpcoc", "lpcoc_finetuned", "ncm_cosine"]),
     "no adaptation loss": ("--adaptation-weight 0", ["lpcoc"]),
@@ -49,7 +50,7 @@ def scores(data: str, out: Path, name: str, seed: int) -> dict[str, dict[str, di
         *start,
     )
     extra = "--finetune" if "lpcoc_finetuned" in methods else flags if "float32" in flags else ""
-    _run(f"evaluate --threads 1 --protocols open_set {extra}", "--model", out / "meta", "--out", out / "test")
+    _run(f"evaluate --threads 1 --protocols open_set --tasks 150 {extra}", "--model", out / "meta", "--out", out / "test")
     return json.loads((out / "test" / "metrics.json").read_text())["open_set"]
 
 
@@ -58,15 +59,19 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("out", type=Path, help="The same command resumes what is in this folder.")
     options, rows = parser.parse_args(), []
-    for number, (name, (_, methods)) in enumerate(VARIANTS.items()):
-        runs = [scores(options.data, options.out / f"{number}-{seed}", name, seed) for seed in range(3)]
+    with ProcessPoolExecutor() as pool:
+        started = {
+            name: [pool.submit(scores, options.data, options.out / f"{number}-{seed}", name, seed) for seed in range(3)]
+            for number, name in enumerate(VARIANTS)
+        }
+    for name, (_, methods) in VARIANTS.items():
+        runs = [run.result() for run in started[name]]
         for method in methods:
             cells = []
             for metric in ("known_accuracy", "auroc"):
                 means, interval = [run[method][metric]["mean"] for run in runs], runs[0][method][metric]["ci95"]
                 cells.append(f"{np.mean(means):.4f} (sd {np.std(means, ddof=1):.4f}, ±{interval:.4f})")
             rows.append([name, method, *cells])
-            say("  ".join(rows[-1]))
     table(["training", "scorer", "known_accuracy (over seeds, over tasks)", "auroc"], rows)
 
 

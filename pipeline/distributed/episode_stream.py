@@ -1,10 +1,14 @@
 """A training worker's episodes, made by Ray Data tasks."""
 
+import os
+import time
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 import ray.data
 from ray.data import ExecutionResources, TaskPoolStrategy
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from pipeline.data.episodes import Episode, Episodes
 from pipeline.distributed.runtime import data_context, packed, unpacked
@@ -13,8 +17,16 @@ BLOCK_BYTES = 2**24
 BUFFER_BYTES = 2**28  # Of episodes made ahead, for each worker.
 
 
+class Rest(ExecutionCallback):
+    """While its buffer is full, Ray Data's scheduling thread spins, and takes a core and the GIL from training."""
+
+    def on_execution_step(self, executor: Any) -> None:
+        time.sleep(0.05)
+
+
 def ray_stream(tasks: int, episodes: Episodes, indices: range) -> Iterator[Episode]:
     """Each worker builds its own dataset of indices: splitting a shared one would drop or reorder rows."""
+    os.environ["RAY_DATA_EXECUTION_CALLBACKS"] = f"{__name__}.{Rest.__name__}"
     context = data_context()
     context.target_max_block_size = BLOCK_BYTES
     context.execution_options.resource_limits = ExecutionResources.for_limits(object_store_memory=BUFFER_BYTES)

@@ -71,7 +71,7 @@ def compare(
     fitting = validation.tasks.whole(model.project(validation.features), measured_base, values=2**20)
     baselines = {
         name: Thresholded(similarity) if name in _RANKING_ONLY else Thresholded.fit(similarity, fitting)
-        for name, similarity in similarities(model.head).items()
+        for name, similarity in similarities(model.head, fitting).items()
     }
     found |= _run({"lpcoc": head, **baselines}, test.tasks.batches(z, measured_base))
     if settings.finetune and test.tasks.support.numel():

@@ -11,6 +11,7 @@ from pipeline.evaluation.metrics import measure
 from pipeline.evaluation.outcomes import Outcomes
 from pipeline.evaluation.protocols import Batch
 from pipeline.model.closed_set import pcoc_logits, prototype_logits
+from pipeline.model.fitting import fit_head, learnable_ranges
 from pipeline.model.head import PosteriorHead
 from pipeline.model.statistics import Evidence
 
@@ -32,11 +33,14 @@ def _unseen_masked(values: Tensor, evidence: Evidence) -> Tensor:
     return values.masked_fill(evidence.counts == 0, -torch.inf)
 
 
-def similarities(head: PosteriorHead) -> dict[str, Similarity]:
+def similarities(head: PosteriorHead, validation: Batch) -> dict[str, Similarity]:
     """The methods that have no novel class of their own."""
+    # The head's variances were fitted beside the CRP's weights, so they are fitted again without them.
+    even = PosteriorHead(**{**head.values(), "count_exponent": 0})
+    fit_head(even, validation.evidence, validation.targets, learnable_ranges(even, validation.evidence.dim))
 
     def likelihood_ratio(evidence: Evidence) -> Tensor:
-        known, novel = head.log_likelihood(evidence)
+        known, novel = even.log_likelihood(evidence)
         return _unseen_masked(known - novel, evidence)
 
     def protonet(evidence: Evidence) -> Tensor:

@@ -50,6 +50,12 @@ def fit_output(output: nn.Linear, features: Tensor, labels: Tensor, whiten: bool
     output.bias.copy_(-centre @ basis)
 
 
+def learnable_ranges(head: PosteriorHead, dim: int) -> dict[str, tuple[float, float]]:
+    now = head.values()
+    ranges = {name: (now[name] / VARIANCE_FACTOR, now[name] * VARIANCE_FACTOR) for name in ("noise_var", "prior_var")}
+    return ranges | {"strength": (1e-2, 1e3), "temperature": (0.5, 4.0 * dim)}
+
+
 def fit_head(head: PosteriorHead, evidence: Evidence, targets: Tensor, ranges: dict[str, tuple[float, float]]) -> None:
     """Minimises the NLL of `targets` over the head's values in `ranges`, where `strength` is β + α."""
     from scipy.optimize import minimize

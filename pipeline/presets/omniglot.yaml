@@ -8,7 +8,7 @@ pretrain:
   batch_size: 128
   log_every: 50
 meta-train:
-  tasks: 4500
+  tasks: 2800
   max_shot: 6
   n_query: 3
   log_every: 50

@@ -11,7 +11,7 @@ from pipeline.evaluation.protocols import Batch, Protocol
 from pipeline.evaluation.validation import Labelled, Validation, embed, make_tasks
 from pipeline.model.compute import Compute
 from pipeline.model.files import snapshot
-from pipeline.model.fitting import VARIANCE_FACTOR, class_means, fit_head, fit_output, variances
+from pipeline.model.fitting import class_means, fit_head, fit_output, learnable_ranges, variances
 from pipeline.model.head import PosteriorHead
 from pipeline.model.network import Model
 from pipeline.training.learner import batch_norms
@@ -22,11 +22,8 @@ FIT_TASKS = 12
 
 def refit(head: PosteriorHead, batch: Batch, start: Start, on_sphere: bool) -> None:
     """Fits the learnable values that the user did not give."""
-    now = head.values()
-    ranges = {name: (now[name] / VARIANCE_FACTOR, now[name] * VARIANCE_FACTOR) for name in ("noise_var", "prior_var")}
-    ranges |= {"beta": (1e-2, 1e3), "temperature": (0.5, 4.0 * batch.evidence.dim)}
-    fixed = {*start.given, *([] if on_sphere else ["noise_var"])}
-    free = {"strength" if name == "beta" else name: ends for name, ends in ranges.items() if name not in fixed}
+    fixed = {"strength" if name == "beta" else name for name in start.given} | (set() if on_sphere else {"noise_var"})
+    free = {name: ends for name, ends in learnable_ranges(head, batch.evidence.dim).items() if name not in fixed}
     fit_head(head, batch.evidence, batch.targets, free)
 
 
