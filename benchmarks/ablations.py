@@ -20,7 +20,6 @@ VARIANTS = {
     "no adaptation loss": ("--adaptation-weight 0", ["lpcoc"]),
     "half the images in pre-training": (f"--steps {STEPS // 2} --lr 0.001", ["lpcoc"]),
     "prototypical network": ("--objective protonet", ["protonet", "ncm_euclidean"]),
-    "float32, NCHW": ("--precision float32 --no-channels-last", ["lpcoc"]),
 }
 
 
@@ -49,7 +48,7 @@ def scores(data: str, out: Path, name: str, seed: int) -> dict[str, dict[str, di
         out / "meta",
         *start,
     )
-    extra = "--finetune" if "lpcoc_finetuned" in methods else flags if "float32" in flags else ""
+    extra = "--finetune" if "lpcoc_finetuned" in methods else ""
     _run(f"evaluate --threads 1 --protocols open_set --tasks 150 {extra}", "--model", out / "meta", "--out", out / "test")
     return json.loads((out / "test" / "metrics.json").read_text())["open_set"]
 

@@ -113,7 +113,7 @@ def test_scaling_features_and_variances_together_changes_nothing(head, scale):
 
 @pytest.mark.parametrize("beta", [-0.4, 0.0, 3.0])
 def test_with_no_classes_everything_is_novel(beta):
-    head, z = PosteriorHead(alpha=0.5, beta=beta), torch.randn(3, 4)
+    head, z = PosteriorHead(alpha=0.5, beta=beta).requires_grad_(), torch.randn(3, 4)
     assert head.log_proba(torch.empty(0, 4), torch.empty(0, dtype=torch.long), z).tolist() == [[0.0]] * 3
     stream = head.stream_log_proba(z, torch.tensor([0, 0, 1]))
     assert stream[0].tolist() == [-math.inf, -math.inf, 0.0]

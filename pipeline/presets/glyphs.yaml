@@ -3,9 +3,7 @@ common:
   augment: glyphs
   image_size: 28
 pretrain:
-  tasks: 400
-  max_shot: 6
-  n_query: 30
+  tasks: 3000
   log_every: 50
 meta-train:
   tasks: 400

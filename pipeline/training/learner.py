@@ -41,9 +41,9 @@ class Learner(nn.Module):
         count = len(episode["inputs"])
         arrays = [episode["inputs"], episode.get("geometry"), episode.get("colour")]
         chunks = -(-count // (self.chunk_size or count))
-        multiple = min(self.multiple, self.chunk_size or count)
-        if multiple > 1:  # Filled up with repeats, whose features are dropped.
-            size = min(-(-count // (chunks * multiple)) * multiple, self.chunk_size or 2 * count)
+        if self.multiple > 1:  # Filled up with repeats, whose features are dropped.
+            size = -(-count // (chunks * self.multiple)) * self.multiple
+            size = min(size, self.chunk_size or size)
             rows = torch.arange(chunks * size, device=episode["inputs"].device) % count
             arrays = [None if array is None else array[rows] for array in arrays]
         if chunks == 1:
