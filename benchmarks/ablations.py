@@ -49,7 +49,9 @@ def scores(data: str, out: Path, name: str, seed: int) -> dict[str, dict[str, di
         *start,
     )
     extra = "--finetune" if "lpcoc_finetuned" in methods else ""
-    _run(f"evaluate --threads 1 --protocols open_set --tasks 150 {extra}", "--model", out / "meta", "--out", out / "test")
+    _run(
+        f"evaluate --threads 1 --protocols open_set --tasks 150 {extra}", "--model", out / "meta", "--out", out / "test"
+    )
     return json.loads((out / "test" / "metrics.json").read_text())["open_set"]
 
 

@@ -12,6 +12,7 @@ from samples import picture
 
 from pipeline import PcocError, Prediction, Recognizer
 from pipeline.data.images import decode, frame
+from pipeline.model.statistics import Classes
 from pipeline.recognition import calibration
 
 
@@ -120,6 +121,18 @@ def test_false_alarms_hold_unless_bursts_are_ignored(trained, burst, groups, low
         recognizer.calibrate(false_alarms=0.1, groups=groups)
         alarms += [p.label is None for p in recognizer.predict([picture(k, n) for k in kinds for n in range(10, 18)])]
     assert low <= np.mean(alarms) <= high
+
+
+def test_a_left_out_score_is_that_of_an_image_never_taught():
+    labels = torch.arange(4).repeat(3)
+    z = torch.tensor(np.random.default_rng(0).normal(size=(12, 6))) + 2 * torch.eye(6)[labels] + 5
+    found, expected = calibration.estimate(Classes.of(z, labels, 4), z, labels, torch.arange(12), 0.5), []
+    for i in range(12):
+        rest, names = z[torch.arange(12) != i], labels[torch.arange(12) != i]
+        centre = torch.stack([rest[names == k].mean(0) for k in range(4)]).mean(0)
+        evidence = Classes.of(rest - centre, names, 4).frozen(z[i : i + 1] - centre)
+        expected.append(found.head.log_bayes_factor(evidence).item())
+    assert found.scores == pytest.approx(sorted(expected))
 
 
 def test_a_narrow_domain_is_centred(blank):

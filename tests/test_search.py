@@ -15,7 +15,7 @@ from pipeline.evaluation.methods import head_outcomes
 from pipeline.evaluation.metrics import measure
 from pipeline.evaluation.protocols import Batch
 from pipeline.evaluation.search import Judge, Space
-from pipeline.model.files import load_model
+from pipeline.model.files import load_model, save_model
 from pipeline.model.finetune import stream_targets
 from pipeline.model.statistics import Classes
 from pipeline.stages.trials import Rescore
@@ -96,7 +96,9 @@ def test_the_search_recovers_the_true_values_despite_failing_trials(joined, tmp_
 @pytest.mark.processes
 def test_a_killed_search_resumes_and_never_reads_test_classes(cluster, trained, store, tmp_path):
     shutil.copytree(store, tmp_path / "store", ignore=shutil.ignore_patterns("test-*"))
-    out = tmp_path / "out"
+    out, overconfident = tmp_path / "out", load_model(trained)
+    overconfident.head.assign(temperature=overconfident.head.temperature.item() / 20)
+    save_model(overconfident, trained := tmp_path / "model")
     command = (
         "tune-crp",
         "--model",
@@ -110,6 +112,7 @@ def test_a_killed_search_resumes_and_never_reads_test_classes(cluster, trained, 
         "--out",
         out,
     )
+    command += ("--max-accuracy-loss", 0.1)
     process = launch(*command, env=cluster[1])
     wait_for(lambda: (out / "config.yaml").exists() and len(children(out)) >= 5)
     process.send_signal(signal.SIGKILL)

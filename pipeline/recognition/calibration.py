@@ -1,7 +1,7 @@
 """Estimates a head from taught images alone, and a conformal threshold from leaving them out."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -66,31 +66,49 @@ def estimate(classes: Classes, z: Tensor, labels: Tensor, units: Tensor, within_
 
     limit = max(200, min(MAX_LEFT_OUT, 2**21 // count))
     rows = usable[torch.randperm(len(usable), generator=torch.Generator().manual_seed(0))[:limit]]
-    query, own = z[rows] - centre, labels[rows, None]
-    everything = Classes(classes.counts, classes.sums - classes.counts[:, None] * centre).frozen(query)
-    rest = rest_sums[rows] - rest_counts[rows, None] * centre
-    left_out = replace(
-        everything,
-        counts=everything.counts.expand_as(everything.dot).scatter(1, own, rest_counts[rows, None]),
-        sum_sq=everything.sum_sq.expand_as(everything.dot).scatter(1, own, rest.square().sum(1, keepdim=True)),
-        dot=everything.dot.scatter(1, own, (rest * query).sum(1, keepdim=True)),
-    )
-    as_new = replace(left_out, counts=left_out.counts.scatter(1, own, 0))
-    head.assign(temperature=_temperature(head, left_out, as_new))
-    return Estimate(centre, head, sorted(head.log_bayes_factor(left_out).tolist()))
+    query, own = z[rows] - centre, labels[rows]
+    centred = Classes(classes.counts, classes.sums - classes.counts[:, None] * centre)
+    rest_count, own_mean = rest_counts[rows, None], means[own] - centre
+    rest = rest_sums[rows] - rest_count * centre
+    known = _without(centred, query, own, rest_count, rest, shift=(rest / rest_count - own_mean) / count)
+    as_new = _without(centred, query, own, 0 * rest_count, 0 * rest, shift=-own_mean / (count - 1))
+    _fit_probabilities(head, known, as_new)
+    return Estimate(centre, head, sorted(head.log_bayes_factor(known).tolist()))
 
 
-def _temperature(head: PosteriorHead, known: Evidence, as_new: Evidence) -> float:
-    """Each left-out image is a known case and, with its whole class hidden, a novel one."""
-    from scipy.optimize import minimize_scalar
+def _without(classes: Classes, query: Tensor, own: Tensor, count: Tensor, total: Tensor, shift: Tensor) -> Evidence:
+    """Each query (N, D) meets the classes with its `own` cut down to (`count`, `total`).
 
-    # Platt's softened target: a few cases that all come out right do not prove certainty.
-    sure = (len(known.dot) + 1) / (len(known.dot) + 2)
+    The centre, too, must not have seen what was cut, so it moves by `shift` (N, D).
+    """
+    query = query - shift
 
-    def loss(log_temperature: float) -> float:
-        head.assign(temperature=math.exp(log_temperature))
+    def per_class(of_all: Tensor, of_own: Tensor) -> Tensor:
+        return of_all.expand(len(query), -1).scatter(1, own[:, None], of_own.sum(1, keepdim=True))
+
+    counts = per_class(classes.counts, count)
+    dot = per_class(query @ classes.sums.T, query * total) - counts * (query * shift).sum(1, keepdim=True)
+    sum_sq = per_class(classes.sums.square().sum(1), total.square())
+    sum_sq -= counts * (2 * per_class(shift @ classes.sums.T, shift * total) - counts * shift.square().sum(1, True))
+    return Evidence(counts, sum_sq, dot, query.square().sum(1, keepdim=True), query.shape[1])
+
+
+def _fit_probabilities(head: PosteriorHead, known: Evidence, as_new: Evidence) -> None:
+    """Platt scaling in the head's own terms: the temperature is the slope, and the variances' scale the offset.
+
+    Each left-out image is a known case and, with its whole class hidden, a novel one.
+    """
+    from scipy.optimize import minimize
+
+    cases, start = len(known.dot), head.values()
+    sure = (cases + 1) / (cases + 2)  # A few cases that all come out right do not prove certainty.
+
+    def loss(point: np.ndarray) -> float:
+        temperature, scale = np.exp(point).tolist()
+        head.assign(temperature=temperature, **{name: scale * start[name] for name in ("noise_var", "prior_var")})
         right = torch.cat([-head.log_bayes_factor(known), head.log_bayes_factor(as_new)])
-        return torch.nn.functional.binary_cross_entropy_with_logits(right, torch.full_like(right, sure)).item()
+        fit = torch.nn.functional.binary_cross_entropy_with_logits(right, torch.full_like(right, sure)).item()
+        return fit + point[1] ** 2 / (4 * cases)  # With few cases, stay near the measured variances.
 
-    bounds = (0, np.log(4 * known.dim))
-    return math.exp(minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 0.03}).x)
+    bounds = [(0, math.log(4 * known.dim)), (-2, 2)]
+    loss(minimize(loss, [math.log(start["temperature"]), 0], bounds=bounds, options={"ftol": 1e-5, "eps": 1e-5}).x)

@@ -235,9 +235,9 @@ class Recognizer:
         probabilities = torch.cat([known, novel + odds], -1).softmax(-1)
         new = probabilities[:, -1] > 0.5
         if (threshold := self._threshold()) is not None:
-            unusual = novel[:, 0] - known.logsumexp(-1) > threshold
+            score = novel[:, 0] - known.logsumexp(-1)
             # Unless a rate was asked for, the threshold only caps false alarms.
-            new = unusual if self._settings.false_alarms else unusual & new
+            new = (score > threshold) if self._settings.false_alarms else (score > threshold) & (new | (score > 0))
         return probabilities, torch.where(new, -1, known.argmax(-1))
 
     def _extract(self, images: list[Framed]) -> Tensor:
