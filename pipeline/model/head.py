@@ -51,7 +51,7 @@ class PosteriorHead(nn.Module):
         for name, value in {"alpha": alpha, "count_exponent": count_exponent}.items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float64))
         self.log_strength = _log_parameter(beta + alpha)
-        self.log_noise_var = _log_parameter(noise_var).requires_grad_(False)
+        self.log_noise_var = _log_parameter(noise_var, learned=False)
         self.log_prior_var = _log_parameter(prior_var)
         self.log_temperature = _log_parameter(temperature)
 
@@ -125,8 +125,8 @@ class PosteriorHead(nn.Module):
         return _like(z, self(Classes.empty(_count_classes(z, labels), z).stream(z, labels)))
 
 
-def _log_parameter(value: float) -> nn.Parameter:
-    return nn.Parameter(torch.tensor(math.log(value), dtype=torch.float64))
+def _log_parameter(value: float, learned: bool = True) -> nn.Parameter:
+    return nn.Parameter(torch.tensor(math.log(value), dtype=torch.float64), requires_grad=learned)
 
 
 def _count_classes(z: Tensor, labels: Tensor) -> int:
