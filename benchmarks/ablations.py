@@ -19,7 +19,7 @@ VARIANTS = {
     "L-PCOC": ("", ["lpcoc", "lpcoc_finetuned", "ncm_cosine"]),
     "no adaptation loss": ("--adaptation-weight 0", ["lpcoc"]),
     "half the images in pre-training": (f"--steps {STEPS // 2} --lr 0.001", ["lpcoc"]),
-    "prototypical network": ("--objective protonet", ["protonet", "ncm_euclidean"]),
+    "prototypical network": ("--objective protonet", ["protonet", "ncm_euclidean", "ncm_cosine"]),
 }
 
 

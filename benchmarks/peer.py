@@ -8,13 +8,16 @@ import torch
 from easyfsl.methods import PrototypicalNetworks
 from easyfsl.samplers import TaskSampler
 from PIL import Image
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, Sampler
 from torchvision import transforms
 
 from benchmarks.harness import answer, rate
 from pipeline.data.store import Store
 from pipeline.model.backbones import Conv4
 from pipeline.storage import Location
+
+# easyfsl 1.5 passes `data_source`, which torch's Sampler no longer takes and never used.
+Sampler.__init__ = lambda self, data_source=None: None  # type: ignore[method-assign, misc]
 
 
 class Photos(Dataset[Any]):

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from easyfsl.datasets import FeaturesDataset
 from easyfsl.methods import PrototypicalNetworks
-from easyfsl.samplers import TaskSampler
 from easyfsl.utils import evaluate
 from torch.utils.data import DataLoader
 
 from benchmarks.harness import seconds
+from benchmarks.peer import TaskSampler
 from pipeline import PosteriorHead
 from pipeline.console import say
 from pipeline.data.store import ClassRows
