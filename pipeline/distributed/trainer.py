@@ -9,20 +9,17 @@ import os
 import threading
 import uuid
 from concurrent.futures import Future
-from functools import partial
 from typing import Any
 
 import ray
-import ray.train
 from ray.train import FailureConfig, RunConfig, ScalingConfig
-from ray.train.torch import TorchTrainer, get_device
-from ray.util.queue import Empty, Queue
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.util.queue import Queue
 
 from pipeline.distributed.resources import Team
 from pipeline.errors import PcocError
-from pipeline.model.compute import Compute
 from pipeline.storage import Location
-from pipeline.training.loop import Report, train
+from pipeline.training.loop import Report
 from pipeline.training.plan import Plan
 from pipeline.training.step import out_of_memory
 
@@ -30,28 +27,27 @@ from pipeline.training.step import out_of_memory
 _KEEP_FREED_MEMORY = {"MALLOC_ARENA_MAX": "1"}
 
 
-def _work(plan: Plan, gpu: bool, inbox: Queue) -> None:
-    from pipeline.distributed.episode_stream import ray_stream
-
-    here = ray.get_runtime_context().get_node_id()
-    cores = next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
-    share = max(1, int(cores) // ray.train.get_context().get_local_world_size())
-    settings = plan.compute.model_copy(update={"threads": plan.compute.threads or (min(share, 4) if gpu else share)})
-    data_tasks = max(1, share - 1 if gpu else share // 8)
-    try:
-        compute = Compute.start(settings, get_device())
-        train(plan, compute, lambda *report: inbox.put(report), partial(ray_stream, data_tasks))
-    except PcocError as error:  # A restart would only meet it again.
-        inbox.put(error)
-
-
 def train_on_ray(plan: Plan, team: Team, max_failures: int, folder: Location, report: Report) -> None:
     os.environ.setdefault("RAY_CHDIR_TO_TRIAL_DIR", "0")
+    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # One more process, which the loop never asks.
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     inbox = Queue(actor_options={"num_cpus": 0, "label_selector": here})
-    trainer = TorchTrainer(
-        lambda: _work(plan, team.gpu, inbox),
+    stored, gpu = ray.put(plan), team.gpu
+
+    def start() -> None:
+        from pipeline.distributed.worker import work
+
+        work(ray.get(stored), gpu, inbox)
+
+    # Ray's controller unpickles `start` and the trainer. One worker needs no process group, so it is spared torch.
+    kind: type[DataParallelTrainer] = DataParallelTrainer
+    if team.workers > 1:
+        from ray.train.torch import TorchTrainer
+
+        kind = TorchTrainer
+    trainer = kind(
+        start,
         scaling_config=ScalingConfig(
             num_workers=team.workers,
             use_gpu=team.gpu,
@@ -66,25 +62,24 @@ def train_on_ray(plan: Plan, team: Team, max_failures: int, folder: Location, re
         ),
     )
     outcome: Future[Any] = Future()
+    stopped = threading.Event()
 
     def fit() -> None:
         try:
             outcome.set_result(trainer.fit())
         except BaseException as error:
             outcome.set_exception(error)
+        if not stopped.is_set():  # Once the job has left Ray, a call would join it again.
+            inbox.put(None)
 
     threading.Thread(target=fit, daemon=True).start()
-    while True:
-        done = outcome.done()
-        try:
-            message = inbox.get(timeout=0.25)
-        except Empty:
-            if done:
-                break
-            continue
-        if isinstance(message, PcocError):
-            raise message
-        report(*message)
+    try:
+        while (message := inbox.get()) is not None:
+            if isinstance(message, PcocError):
+                raise message
+            report(*message)
+    finally:
+        stopped.set()
     if (error := outcome.exception()) is not None:
         text = str(error).strip()
         if "low on memory" in text or "OutOfMemory" in text:
