@@ -46,14 +46,13 @@ class Learner(nn.Module):
             size = min(size, self.chunk_size or size)
             rows = torch.arange(chunks * size, device=episode["inputs"].device) % count
             arrays = [None if array is None else array[rows] for array in arrays]
-        if chunks == 1:
-            return self._embed(*arrays)[:count]  # type: ignore[arg-type]
-        pieces = [[None] * chunks if array is None else array.tensor_split(chunks) for array in arrays]
+        *replayed, last = zip(*([None] * chunks if a is None else a.tensor_split(chunks) for a in arrays), strict=True)
         found = [
             checkpoint(self._embed, *piece, use_reentrant=False, context_fn=lambda: (nullcontext(), self._replay()))
-            for piece in zip(*pieces, strict=True)
+            for piece in replayed
         ]
-        return torch.cat(found)[:count]
+        # The backward pass begins with the last chunk, so keeping its activations does not raise the peak.
+        return torch.cat([*found, self._embed(*last)])[:count]
 
     def _embed(self, images: Tensor, geometry: Tensor | None, colour: Tensor | None) -> Tensor:
         return self.model.features(warp(images, geometry, colour, self.train_size), self.compute)
