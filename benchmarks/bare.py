@@ -18,28 +18,24 @@ from pipeline.training.objectives import Lifelong
 from pipeline.training.settings import LoopSettings
 from pipeline.training.step import Stepper, choose_parameters
 
-SHAPES = {720: TaskShape(40, 12, 5, 5, 10), 900: TaskShape(40, 10, 10, 10, 10)}
 
-
-def measure(
-    steps: int, images: int = 720, backbone: str = "conv4", chunk_size: int | None = None, **settings: Any
-) -> dict[str, float]:
+def measure(steps: int, warm_up: int, **settings: Any) -> dict[str, float]:
     compute = Compute.start(ComputeSettings(**settings))
-    learner = Learner(create_model(EncoderSettings(backbone=backbone)), Lifelong(40, 0.1), compute, chunk_size)
+    learner = Learner(create_model(EncoderSettings()), Lifelong(40, 0.1), compute)
     compute.place(learner)
     choose_parameters(learner)
     stepper = Stepper(learner, LoopSettings(), 1e-3, 1, workers=1)
     classes = ClassRows.packed([str(k) for k in range(64)], np.full(64, 20))
     pixels = np.random.default_rng(0).integers(256, size=(64 * 20, 84, 84, 3), dtype=np.uint8)
-    drawn = Tasks(classes, pixels.__getitem__, 0, "photos", False, SHAPES[images])(0)
+    drawn = Tasks(classes, pixels.__getitem__, 0, "photos", False, TaskShape(40, 12, 5, 5, 10))(0)
     episode = {name: torch.from_numpy(array).to(compute.device) for name, array in drawn.items()}
 
     def train() -> Iterator[int]:
         for _ in range(steps):
             stepper([episode], 0.5)["loss"].item()
-            yield images
+            yield len(episode["inputs"])
 
-    return {"rate": rate(train(), warm_up=min(steps - 1, max(1, steps // 3)))}
+    return {"rate": rate(train(), warm_up)}
 
 
 if __name__ == "__main__":

@@ -1,21 +1,29 @@
-"""A worker's peak memory and speed on the paper's largest task, with and without chunks. It needs 20 GiB."""
+"""A Ray worker's peak memory and speed on the paper's largest task, with and without chunks. It needs 22 GiB."""
 
-from benchmarks.harness import in_process
-from pipeline.console import table
+import statistics
+
+from benchmarks.job import LARGEST_TASK, scratch_store, through_the_job
+from pipeline.console import say, table
+
+# Backbone, chunk size, rounds, steps, and how many of them warm up.
+CASES = (("conv4", 32, 3, 7, 2), ("resnet12", 16, 1, 2, 1))
 
 
 def main() -> None:
     rows = []
-    for backbone, steps in (("conv4", 4), ("resnet12", 1)):
-        runs = {
-            size: in_process("bare", steps=steps, images=900, backbone=backbone, chunk_size=size) for size in (None, 32)
-        }
-        for size, found in runs.items():
-            slower = runs[None]["rate"] / found["rate"]
-            rows.append(
-                [backbone, str(size), f"{found['peak_gib']:.2f}", f"{900 / found['rate']:.1f}", f"{slower:.2f}"]
-            )
-    table(["backbone", "chunk_size", "peak GiB", "s a step", "time ratio"], rows)
+    with scratch_store() as store:
+        for backbone, size, rounds, steps, warm_up in CASES:
+            flags = f"{LARGEST_TASK} --backbone {backbone} --val-images 20 --fit-images 1"
+            runs: dict[str, list[dict[str, float]]] = {f"--chunk-size {size}": [], "": []}
+            for _ in range(rounds):
+                for chunks, found in runs.items():
+                    found.append(through_the_job(store, f"{flags} {chunks}", steps, warm_up))
+                    say(f"{backbone} {chunks}: {900 / found[-1]['rate']:.1f} s, {found[-1]['peak_gib']:.2f} GiB")
+            times = {chunks: statistics.median(900 / run["rate"] for run in found) for chunks, found in runs.items()}
+            for chunks, found in runs.items():
+                peak, time = max(run["peak_gib"] for run in found), times[chunks]
+                rows.append([f"{backbone} {chunks}", f"{peak:.2f}", f"{time:.1f}", f"{time / times['']:.2f}"])
+    table(["", "peak GiB", "s a step", "time ratio"], rows)
 
 
 if __name__ == "__main__":

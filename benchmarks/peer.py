@@ -43,7 +43,7 @@ class Photos(Dataset[Any]):
         return self.labels
 
 
-def measure(store: str, steps: int, loaders: int, device: str) -> dict[str, float]:
+def measure(store: str, steps: int, warm_up: int, loaders: int, device: str) -> dict[str, float]:
     photos = Photos(Store.open(Location.of(store)))
     # It has no novel classes, so 48 ways make up the 720 images of our 40 + 12. Loaders stay busy to the end.
     sampler = TaskSampler(photos, n_way=48, n_shot=5, n_query=10, n_tasks=steps + 100)
@@ -67,7 +67,7 @@ def measure(store: str, steps: int, loaders: int, device: str) -> dict[str, floa
             loss.item()
             yield len(support) + len(query)
 
-    return {"rate": rate(train(), warm_up=max(1, steps // 3))}
+    return {"rate": rate(train(), warm_up)}
 
 
 if __name__ == "__main__":

@@ -1,0 +1,63 @@
+"""Runs `pcoc meta-train` as a user would, and reads its own metrics."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+from benchmarks.harness import write_source
+from pipeline import cli
+from pipeline.storage import Location, home
+from pipeline.training.checkpoint import CHECKPOINT, Checkpoint
+
+TASK = "--n-way 40 --n-novel 12 --min-shot 5 --max-shot 5 --n-query 10"  # 720 images.
+LARGEST_TASK = "--n-way 40 --n-novel 10 --min-shot 10 --max-shot 10 --n-query 10"  # The paper's, of 900.
+
+
+@contextmanager
+def scratch_store() -> Iterator[Path]:
+    """A new PCOC_HOME, with a store of 100 classes of generated images."""
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["PCOC_HOME"] = scratch
+        write_source(Path(scratch, "source"), 15_000, 100)
+        cli.run(["ingest", f"{scratch}/source", f"{scratch}/store", "--no-ray"])
+        yield Path(scratch, "store")
+
+
+def _worker_peak(driver: psutil.Process) -> float:
+    workers = [child for child in driver.children(recursive=True) if child.name().startswith("ray::RayTrain")]
+    status = Path(f"/proc/{(workers or [driver])[0].pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 2**20
+
+
+def through_the_job(data: Path | str, flags: str, steps: int, warm_up: int = 0, every: int = 1) -> dict[str, float]:
+    """Stops a long run after `steps` steps. With none, it only times the start."""
+    name = f"bench-{time.time_ns()}"
+    command = [sys.executable, "-m", "pipeline", "meta-train", "--data", str(data), "--run-name", name]
+    command += f"--steps 100000 --log-every {every} --checkpoint-seconds 0 {flags}".split()
+    began, file = time.perf_counter(), Location.of(home() / "runs" / name / CHECKPOINT)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout
+            found = {}
+            for step, key in enumerate(("first_step_begins", "first_step_ends")):
+                next(line for line in process.stdout if f" {step}/" in line)
+                found[key] = time.perf_counter() - began
+            while (progress := Checkpoint.load(file).progress).step < steps and process.poll() is None:
+                time.sleep(1)
+            found["peak_gib"] = _worker_peak(psutil.Process(process.pid))
+        finally:
+            process.terminate()
+            process.communicate()
+    if steps:
+        logs = [metrics for step, metrics in progress.history if step > warm_up]
+        found["rate"] = statistics.median(metrics["images_per_second"] for metrics in logs)
+        found["wait"] = statistics.mean(metrics["data_wait_share"] for metrics in logs)
+    return found
