@@ -10,7 +10,7 @@ from pipeline.console import table
 from pipeline.evaluation import curves
 from pipeline.model.network import create_model
 from pipeline.model.settings import EncoderSettings
-from pipeline.recognition.recognizer import _Example
+from pipeline.recognition.memory import Example, Memory
 from pipeline.stages.embedding import features
 from pipeline.stages.inputs import open_data, storage_root
 from pipeline.stages.settings import Evaluate
@@ -31,12 +31,10 @@ def main() -> None:
     for _ in range(200):
         chosen = rng.choice(len(classes), 15, replace=False)
         picks = np.array([classes.starts[k] + rng.choice(classes.counts[k], 15, replace=False) for k in chosen])
-        recognizer = Recognizer(model)
-        recognizer._learn(
-            {(str(k), str(row)): _Example(embedded[row], None) for k in range(10) for row in picks[k, :5]}
-        )
-        recognizer.calibrate(false_alarms=0.05, novel_rate=1 / 3)
-        probabilities, said = map(torch.Tensor.numpy, recognizer._classify(embedded[picks[:, 5:].ravel()]))
+        memory = Memory(model)
+        memory.learn({(str(k), str(row)): Example(embedded[row], None) for k in range(10) for row in picks[k, :5]})
+        Recognizer(memory).calibrate(false_alarms=0.05, novel_rate=1 / 3)
+        probabilities, said = map(torch.Tensor.numpy, memory.classify(embedded[picks[:, 5:].ravel()]))
         truth = np.arange(15).repeat(10)
         novel, right = truth >= 10, probabilities[:, :10].argmax(1) == truth
         auroc = curves.auroc(*curves.weights(probabilities[:, 10], novel))

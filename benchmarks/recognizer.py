@@ -6,23 +6,24 @@ from PIL import Image
 from benchmarks.harness import seconds
 from pipeline import Recognizer
 from pipeline.console import say
-from pipeline.recognition.recognizer import _Example
+from pipeline.recognition.memory import Example, Memory
 
 
 def main() -> None:
-    recognizer, shades = Recognizer.load("hf:facebook/dinov2-small"), iter(range(256))
+    memory = Memory.load("hf:facebook/dinov2-small")
+    recognizer, shades = Recognizer(memory), iter(range(256))
 
     def image() -> Image.Image:
         return Image.new("RGB", (256, 256), (next(shades), 0, 0))
 
-    extract, spent = recognizer._extract, []
+    extract, spent = memory.extract, []
 
     def timed(images: list) -> torch.Tensor:
         found: list[torch.Tensor] = []
         spent.append(seconds(lambda: found.append(extract(images)), 1))
         return found[0]
 
-    recognizer._extract = timed  # type: ignore[method-assign]
+    memory.extract = timed  # type: ignore[method-assign]
 
     def beside_backbone(call: object) -> tuple[float, float]:
         """Median seconds in the backbone, and in everything else."""
@@ -33,7 +34,7 @@ def main() -> None:
     for classes in (10, 1000, 10_000):
         # Random features stand in for the thousands of images, which would only take long to embed.
         more = range(len(recognizer.labels), classes)
-        recognizer._learn({(f"class {k}", str(k)): _Example(torch.randn(384), None) for k in more})
+        memory.learn({(f"class {k}", str(k)): Example(torch.randn(384), None) for k in more})
         _, teaching = beside_backbone(lambda: recognizer.teach([image()], ["class 0"]))
         backbone, rest = beside_backbone(lambda: recognizer.predict([image()]))
         say(

@@ -11,15 +11,15 @@ from torch import Tensor, nn
 
 from pipeline.errors import PcocError
 from pipeline.model.compute import Compute
-from pipeline.recognition.recognizer import Recognizer
+from pipeline.recognition.memory import Memory
 from pipeline.storage import Location
 
 
 class _Graph(nn.Module):
-    def __init__(self, recognizer: Recognizer) -> None:
+    def __init__(self, memory: Memory) -> None:
         super().__init__()
-        self.model, self.output, self.head = recognizer._model.cpu(), recognizer._output, recognizer._head
-        self.classify = recognizer._classify
+        self.model, self.output, self.head = memory.model.cpu(), memory.output, memory.head
+        self.classify = memory.classify
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         features = self.model.features(images, Compute(torch.device("cpu"), channels_last=False))
@@ -27,15 +27,15 @@ class _Graph(nn.Module):
         return label, probabilities[:, -1].float(), probabilities[:, :-1].float()
 
 
-def export_onnx(recognizer: Recognizer, file: Path) -> None:
+def export_onnx(memory: Memory, file: Path) -> None:
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise PcocError("ONNX export needs pcoc's extra: pip install '.[onnx]'")
-    framing = recognizer._model.config.framing
+    framing = memory.model.config.framing
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
-            _Graph(recognizer).eval(),
+            _Graph(memory).eval(),
             (torch.zeros(2, framing.size, framing.size, 3, dtype=torch.uint8),),
             input_names=["images"],
             output_names=["label", "p_novel", "probabilities"],
@@ -45,5 +45,5 @@ def export_onnx(recognizer: Recognizer, file: Path) -> None:
     assert program is not None
     for node in program.model.graph:
         node.metadata_props.clear()  # Stack traces, with this machine's paths.
-    program.model.metadata_props.update(labels=json.dumps(recognizer.labels), framing=framing.model_dump_json())
+    program.model.metadata_props.update(labels=json.dumps(memory.labels), framing=framing.model_dump_json())
     Location.of(file).write(program.model_proto.SerializeToString())

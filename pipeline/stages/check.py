@@ -7,17 +7,17 @@ import numpy as np
 
 from pipeline.console import say, table, warn
 from pipeline.evaluation import curves
+from pipeline.recognition.memory import Memory
 from pipeline.recognition.reading import labelled_folder
-from pipeline.recognition.recognizer import Recognizer
 from pipeline.stages.predict import predict_files
 from pipeline.stages.settings import Check
 
 
 def run(config: Check) -> None:
     images = labelled_folder(Path(config.folder).expanduser())
-    recognizer = Recognizer.load(config.recognizer)
-    rows, taught = predict_files(recognizer, list(images))
-    known = set(recognizer.labels)
+    memory = Memory.load(config.recognizer)
+    rows, taught = predict_files(memory, list(images))
+    known = set(memory.labels)
     truth = np.array([images[row.path][0] for row in rows], dtype=object)
     novel = np.array([label not in known for label in truth])
     called_new = np.array([row.label is None for row in rows])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pipeline.console import say
 from pipeline.errors import PcocError
-from pipeline.recognition.recognizer import Recognizer
+from pipeline.recognition.memory import Memory
 from pipeline.stages.settings import Export
 
 _NEEDS = (
@@ -28,24 +28,24 @@ def run(config: Export) -> None:
     out = Path(config.out).expanduser()
     if out.exists():
         raise PcocError(f"{out} is there already. Remove it, or choose another --out.")
-    recognizer = Recognizer.load(config.recognizer)
-    if not recognizer.labels:
+    memory = Memory.load(config.recognizer)
+    if not memory.labels:
         raise PcocError(f"{config.recognizer} knows no classes yet. Run `pcoc teach` first.")
     if (config.format or ("onnx" if out.suffix.lower() == ".onnx" else "mlflow")) == "onnx":
         from pipeline.recognition.onnx_export import export_onnx
 
-        export_onnx(recognizer, out)
-        size = recognizer._model.config.framing.size
+        export_onnx(memory, out)
+        size = memory.model.config.framing.size
         return say(f"Wrote {out}. Its input is uint8 RGB of shape (batch, {size}, {size}, 3).")
     from pipeline import tracking
 
-    hub = recognizer._model.config.architecture
+    hub = memory.model.config.architecture
     requirements = [
         f"{name}=={version(name).partition('+')[0]}" for name in (*_NEEDS, *([hub["library"]] if hub else []))
     ]
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export") as draft:
-        recognizer.save(Path(draft, "recognizer"))
+        memory.save(Path(draft, "recognizer"))
         tracking.save_served_model(
             Path(__file__).with_name("served.py"),
             Path(draft, "recognizer"),

@@ -6,17 +6,18 @@ from pathlib import Path
 from pipeline.console import say, some, warn
 from pipeline.errors import PcocError
 from pipeline.recognition import files
+from pipeline.recognition.memory import Memory
 from pipeline.recognition.reading import batched, labelled_folder, readable
 from pipeline.recognition.recognizer import Recognizer
 from pipeline.stages.settings import Teach
 
 
-def _start(name: str) -> Recognizer:
+def _start(name: str) -> Memory:
     if name.startswith("hf:") or Path(name).expanduser().exists() or files.is_recognizer(Path(name)):
-        return Recognizer.load(name)
+        return Memory.load(name)
     from pipeline.stages.inputs import open_model  # Only a run's name needs MLflow.
 
-    return Recognizer(open_model(name))
+    return Memory(open_model(name))
 
 
 def run(config: Teach) -> None:
@@ -31,15 +32,16 @@ def run(config: Teach) -> None:
             "or choose another --out."
         )
     images = labelled_folder(Path(config.folder).expanduser())
-    recognizer = _start(config.model)
+    memory = _start(config.model)
+    recognizer = Recognizer(memory)
     read = learned = 0
-    for batch in batched(readable(list(images), recognizer._model.config.framing)):
+    for batch in batched(readable(list(images), memory.model.config.framing)):
         labels, groups = zip(*(images[path] for path, _ in batch), strict=True)
         learned += recognizer.teach([image for _, image in batch], labels, groups)
         read += len(batch)
     say(f"Taught {learned:,} images" + (f"; {read - learned:,} were known already." if read > learned else "."))
     classes = defaultdict(list)
-    for label, content in recognizer._examples:
+    for label, content in memory.examples:
         classes[content].append(label)
     if twins := [" and ".join(labels) for labels in classes.values() if len(labels) > 1]:
         warn(f"The same image is in more than one class: {some(twins)}.")
