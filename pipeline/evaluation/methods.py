@@ -24,13 +24,13 @@ def head_outcomes(head: PosteriorHead, batch: Batch) -> Outcomes:
     return Outcomes.of(batch, *head.log_joint(batch.evidence))
 
 
-def cosine(evidence: Evidence) -> Tensor:
-    lengths = (evidence.z_sq * evidence.sum_sq).clamp(min=1e-24).sqrt()
-    return (evidence.dot / lengths).masked_fill(evidence.counts == 0, -torch.inf)
-
-
 def _unseen_masked(values: Tensor, evidence: Evidence) -> Tensor:
     return values.masked_fill(evidence.counts == 0, -torch.inf)
+
+
+def cosine(evidence: Evidence) -> Tensor:
+    lengths = (evidence.z_sq * evidence.sum_sq).clamp(min=1e-24).sqrt()
+    return _unseen_masked(evidence.dot / lengths, evidence)
 
 
 def similarities(head: PosteriorHead, validation: Batch) -> dict[str, Similarity]:
