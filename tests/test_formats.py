@@ -44,9 +44,9 @@ def test_the_recogniser_gives_the_same_answers_and_knows_what_it_was_taught():
     assert recognizer.teach([picture(100, 0)], ["café"]) == 0
 
 
-def test_the_interrupted_run_resumes_from_its_checkpoint(tmp_path):
-    run = shutil.copytree(V1 / "run", tmp_path / "run")
-    (run / "run.json").write_text(json.dumps({**json.loads((run / "run.json").read_text()), "folder": str(run)}))
+def test_the_interrupted_run_resumes_from_its_checkpoint(home):
+    name = json.loads((V1 / "run" / "run.json").read_text())["name"]
+    run = shutil.copytree(V1 / "run", home / "runs" / name)  # Not where its record says that it was made.
     before = Checkpoint.load(Location.of(run / "checkpoint.safetensors")).progress
     pcoc("meta-train", "--config", run / "config.yaml", "--data", V1 / "store", "--out", run)
     after = Checkpoint.load(Location.of(run / "checkpoint.safetensors")).progress

@@ -127,7 +127,9 @@ def job_run(
         out.mkdir(parents=True, exist_ok=True)
         tracker = record and tracking.Run.resume(record.run_id)
         if record:
-            name, folder = record.name, Location(record.folder)
+            name, folder = record.name, storage_root(config.storage) / "runs" / record.name
+            if not (folder / RECORD).exists():  # If it is, the run may have moved there with its home.
+                folder = Location(record.folder)
             say(f"Resuming the run {name}.")
         if not tracker:
             link = {"pcoc.source_run": source.run_id} if source else {}
