@@ -14,7 +14,7 @@ from pipeline.model.compute import Compute
 from pipeline.model.network import create_model
 from pipeline.model.settings import ComputeSettings, EncoderSettings
 from pipeline.training.learner import Learner, batch_norms
-from pipeline.training.objectives import Lifelong
+from pipeline.training.objectives import ClosedSet, Lifelong
 from pipeline.training.settings import LoopSettings
 from pipeline.training.step import Stepper, choose_parameters
 
@@ -76,10 +76,10 @@ def test_the_replay_sees_the_same_images_and_dropout_and_statistics_update_once(
     learner.model.backbone.register_forward_pre_hook(lambda _, given: inputs.append(given[0].clone()))
     learner.model.backbone[3].register_forward_pre_hook(lambda *_: dropped.append(torch.get_rng_state()))
     backward(learner, 0)
-    chunks = len(inputs) // 2
-    assert chunks == -(-len(episode(0)["inputs"]) // 10) > 1
+    chunks = -(-len(episode(0)["inputs"]) // 10)
+    assert len(inputs) == 2 * chunks - 1 > 1  # The last chunk is kept, not replayed.
     for seen in (inputs, dropped):
-        assert all(map(torch.equal, seen[:chunks], reversed(seen[chunks:])))
+        assert all(map(torch.equal, seen[: chunks - 1], reversed(seen[chunks:])))
     with torch.no_grad():
         once(episode(0))
     torch.testing.assert_close(batch_norms(learner)[0].state_dict(), batch_norms(once)[0].state_dict(), atol=0, rtol=0)
@@ -119,6 +119,17 @@ def test_every_trained_parameter_of_a_backbone_gets_a_gradient(backbone):
     found = backward(make_learner(backbone=backbone), 0)
     assert all(gradient.isfinite().all() for gradient in found.values())
     assert any("backbone" in name for name in found) and not any("unused" in name for name in found)
+
+
+@pytest.mark.parametrize("chunk_size", [None, 16])
+@pytest.mark.parametrize("objective", [Lifelong(4, 0.1), ClosedSet(4, True), ClosedSet(4, False)])
+def test_a_step_reads_no_value_and_stays_on_its_device(objective, chunk_size):
+    """Tensors on torch's meta device have no values, so whatever would make a GPU wait raises."""
+    learner = make_learner(chunk_size)
+    learner.objective, learner.multiple = objective, 8
+    stepper = Stepper(learner.to("meta"), LoopSettings(), 1e-3, 1, workers=1)
+    losses = stepper([{name: array.to("meta") for name, array in episode(0).items()}], 0.5)
+    assert losses["loss"].is_meta and learner.model.output.weight.grad.is_meta
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
