@@ -233,6 +233,7 @@ def serve_ui(port: int) -> None:
     connect()
     command = ["-m", "mlflow", "server", "--backend-store-uri", tracking_uri(), "--host", "127.0.0.1"]
     command += ["--port", str(port), "--workers", "1", "--artifacts-destination", str(home() / "artifacts")]
+    command += ["--uvicorn-opts", "--log-level warning"]
     os.execve(
         sys.executable,
         [sys.executable, *command],
