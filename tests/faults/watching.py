@@ -1,0 +1,57 @@
+"""Ways to watch a job that is running."""
+
+import re
+from contextlib import suppress
+
+import psutil
+from samples import (
+    logged_steps,
+    query,
+    same_weights,
+    status,
+    wait_for,
+)
+
+from pipeline.stages.runs import RECORD, Record
+from pipeline.storage import Location
+from pipeline.training.checkpoint import CHECKPOINT, Checkpoint
+
+STEPS = 80
+EVERY = list(range(10, STEPS + 1, 10))
+
+
+def saved(out):
+    if (out / RECORD).exists():
+        file = Location(Record.model_validate_json((out / RECORD).read_bytes()).folder) / CHECKPOINT
+        return Checkpoint.load(file).progress if file.exists() else None
+
+
+def under_way(out, step=10):
+    wait_for(lambda: (progress := saved(out)) and progress.step >= step)
+    assert saved(out).step < STEPS
+
+
+def family(process):
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def titled(process, pattern):
+    found = []
+    for child in family(process):
+        with suppress(psutil.Error):
+            found += [child] if re.match(pattern, " ".join(child.cmdline())) else []
+    return found
+
+
+def all_gone(processes):
+    def running(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    return wait_for(lambda: not any(map(running, processes)), 90)
+
+
+def assert_as_undisturbed(out, reference):
+    assert saved(out).best.step > 0 and same_weights(out, reference)
+    assert (status(out), logged_steps(out)) == ("FINISHED", [1, *EVERY])
+    assert query("select count(*) from runs where name = ?", out.name) == [(1,)]
