@@ -18,8 +18,10 @@ STEPS = 100
 VARIANTS = {
     "L-PCOC": ("", ["lpcoc", "lpcoc_finetuned", "ncm_cosine"]),
     "no adaptation loss": ("--adaptation-weight 0", ["lpcoc"]),
-    "half the images in pre-training": (f"--steps {STEPS // 2} --lr 0.001", ["lpcoc"]),
+    "half the images in pre-training": (f"--steps {STEPS // 2}", ["lpcoc"]),
     "prototypical network": ("--objective protonet", ["protonet", "ncm_euclidean", "ncm_cosine"]),
+    "bf16, channels-last": ("--precision bf16", ["lpcoc"]),
+    "float32, NCHW": ("--precision float32 --no-channels-last", ["lpcoc"]),
 }
 
 
@@ -48,7 +50,7 @@ def scores(data: str, out: Path, name: str, seed: int) -> dict[str, dict[str, di
         out / "meta",
         *start,
     )
-    extra = "--finetune" if "lpcoc_finetuned" in methods else ""
+    extra = "--finetune" if "lpcoc_finetuned" in methods else flags if "--precision" in flags else ""
     _run(
         f"evaluate --threads 1 --protocols open_set --tasks 150 {extra}", "--model", out / "meta", "--out", out / "test"
     )

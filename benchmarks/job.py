@@ -18,7 +18,6 @@ from pipeline.storage import Location, home
 from pipeline.training.checkpoint import CHECKPOINT, Checkpoint
 
 TASK = "--n-way 40 --n-novel 12 --min-shot 5 --max-shot 5 --n-query 10"  # 720 images.
-LARGEST_TASK = "--n-way 40 --n-novel 10 --min-shot 10 --max-shot 10 --n-query 10"  # The paper's, of 900.
 
 
 @contextmanager

@@ -2,20 +2,15 @@
 
 import argparse
 import os
+import re
 import statistics
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import KEEP_FREED_MEMORY, in_process, rate
+from benchmarks.harness import KEEP_FREED_MEMORY, in_process
 from benchmarks.job import TASK, scratch_store, through_the_job
 from pipeline.console import say, table
-from pipeline.data.episodes import Tasks
-from pipeline.data.pixels import Pixels
-from pipeline.data.store import Store
-from pipeline.data.task_shape import TaskShape
-from pipeline.schema import Framing
-from pipeline.storage import Location
 
 RATIOS = [
     ("ours / stock easyfsl", "ours", "easyfsl"),
@@ -31,27 +26,27 @@ RATIOS = [
 
 
 def _cpu_runs(store: Path, loaders: int) -> dict[str, Callable[[], dict[str, float]]]:
-    """Runs that are compared stand next to each other. A heap that keeps freed memory grows for two steps."""
+    """Runs that are compared stand next to each other. A heap that keeps freed memory grows for some steps."""
 
-    def job(flags: str, steps: int) -> dict[str, float]:
-        return through_the_job(store, f"{TASK} --device cpu --val-images 20 --fit-images 1 {flags}", steps, warm_up=2)
+    def job(flags: str, steps: int = 14, warm_up: int = 6) -> dict[str, float]:
+        return through_the_job(store, f"{TASK} --device cpu --val-images 20 --fit-images 1 {flags}", steps, warm_up)
 
     peer = partial(in_process, "peer", store=str(store), loaders=loaders, device="cpu")
     bare = partial(in_process, "bare", device="cpu", warm_up=2)
     plain = partial(bare, steps=4, precision="float32")
     return {
-        "easyfsl, allocator": partial(peer, KEEP_FREED_MEMORY, steps=5, warm_up=2),
-        "ours": partial(job, "", 12),
-        "bare": partial(bare, steps=10),
+        "easyfsl, allocator": partial(peer, KEEP_FREED_MEMORY, steps=9, warm_up=5),
+        "ours": partial(job, ""),
+        "bare": partial(bare, steps=14, warm_up=6),
         "bare, float32": plain,
         "bare, float32, NCHW": partial(plain, channels_last=False),
         "bare, float32, NCHW, stock allocator": partial(
             plain, channels_last=False, keep_freed_memory=False, steps=2, warm_up=1
         ),
         "easyfsl": partial(peer, steps=3, warm_up=1),
-        "ours, float32": partial(job, "--precision float32", 5),
-        "one worker": partial(job, "--threads 1", 6),
-        "two workers": partial(job, "--threads 1 --workers 2", 6),
+        "ours, float32": partial(job, "--precision float32", 5, 2),
+        "one worker": partial(job, "--threads 1", 11, 5),
+        "two workers": partial(job, "--threads 1 --workers 2", 11, 5),
     }
 
 
@@ -61,15 +56,6 @@ def _gpu_runs(store: Path, loaders: int) -> dict[str, Callable[[], dict[str, flo
         "ours": partial(through_the_job, store, f"{TASK} --device cuda --no-ray", 500, warm_up=100, every=50),
         "bare": partial(in_process, "bare", steps=90, warm_up=30, device="cuda"),
     }
-
-
-def _data_worker(store: Path) -> None:
-    opened = Store.open(Location.of(store))
-    for name, budget in (("the decoded cache", 20), ("row groups", 0)):
-        pixels = Pixels(opened, "train", Framing(size=84), budget)
-        tasks = Tasks(opened.classes("train"), pixels, 0, "photos", False, TaskShape())
-        speed = rate((len([tasks(index)]) for index in range(12)), 2)
-        say(f"One data worker makes {speed:.1f} episodes a second from {name}.")
 
 
 def _best_loaders(store: Path, device: str) -> int:
@@ -84,10 +70,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--loaders", type=int, help="easyfsl's DataLoader workers. Default: the fastest number.")
+    parser.add_argument("--skip", default="^$", help="Leave out the runs whose names match this, such as float32.")
     options = parser.parse_args()
     with scratch_store() as store:
-        _data_worker(store)
-        runs = (_gpu_runs if options.device == "cuda" else _cpu_runs)(store, _best_loaders(store, options.device))
+        loaders = _best_loaders(store, options.device) if options.loaders is None else options.loaders
+        runs = (_gpu_runs if options.device == "cuda" else _cpu_runs)(store, loaders)
+        runs = {name: run for name, run in runs.items() if name == "ours" or not re.search(options.skip, name)}
         rounds = []
         for number in range(1, options.rounds + 1):
             rounds.append({name: run() for name, run in runs.items()})
