@@ -18,7 +18,7 @@ STEPS = 100
 VARIANTS = {
     "L-PCOC": ("", ["lpcoc", "lpcoc_finetuned", "ncm_cosine"]),
     "no adaptation loss": ("--adaptation-weight 0", ["lpcoc"]),
-    "half the images in pre-training": (f"--steps {STEPS // 2}", ["lpcoc"]),
+    "half the images in pre-training": (f"--steps {STEPS // 2} --lr 0.003", ["lpcoc"]),  # As from scratch.
     "prototypical network": ("--objective protonet", ["protonet", "ncm_euclidean", "ncm_cosine"]),
     "bf16, channels-last": ("--precision bf16", ["lpcoc"]),
     "float32, NCHW": ("--precision float32 --no-channels-last", ["lpcoc"]),
