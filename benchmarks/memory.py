@@ -7,7 +7,7 @@ from pipeline.console import say, table
 
 # Backbone, chunk size, ways without chunks, rounds, steps, and how many of them warm up. Without chunks ResNet-12
 # would keep 24 GiB of float32 activations, so its time an image is taken on a smaller task.
-CASES = (("conv4", 32, 40, 2, 8, 4), ("resnet12", 16, 10, 1, 2, 1))
+CASES = (("conv4", 32, 40, 2, 8, 4), ("resnet12", 16, 2, 1, 3, 1))
 
 
 def main() -> None:
