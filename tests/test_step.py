@@ -13,8 +13,9 @@ from pipeline.data.task_shape import TaskShape
 from pipeline.model.compute import Compute
 from pipeline.model.network import create_model
 from pipeline.model.settings import ComputeSettings, EncoderSettings
-from pipeline.training.learner import Learner, batch_norms
+from pipeline.training.learner import Learner
 from pipeline.training.objectives import ClosedSet, Lifelong
+from pipeline.training.replay import batch_norms
 from pipeline.training.settings import LoopSettings
 from pipeline.training.step import Stepper, choose_parameters
 
@@ -70,6 +71,16 @@ def test_chunks_and_padding_give_the_whole_gradient_when_normalisation_is_frozen
     assert all(size % multiple == 0 and size <= (chunk_size or 64) for size in sizes)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("backbone", ["conv4", "networks:Small"])
+def test_the_replay_gives_the_gradient_of_chunks_that_keep_their_graphs(backbone, dtype, monkeypatch):
+    compute = Compute(CPU.device, dtype)
+    found = backward(make_learner(10, backbone, compute), 0), torch.get_rng_state()
+    monkeypatch.setattr("pipeline.training.learner.replayed", lambda chunks, *_: torch.cat([c() for c in chunks]))
+    kept = backward(make_learner(10, backbone, compute), 0), torch.get_rng_state()
+    torch.testing.assert_close(found, kept, atol=1e-5, rtol=1e-4)
+
+
 def test_the_replay_sees_the_same_images_and_dropout_and_statistics_update_once():
     learner, inputs, dropped = make_learner(10, "networks:Small"), [], []
     once = deepcopy(learner)
@@ -79,11 +90,19 @@ def test_the_replay_sees_the_same_images_and_dropout_and_statistics_update_once(
     chunks = -(-len(episode(0)["inputs"]) // 10)
     assert len(inputs) == 2 * chunks - 1 > 1  # The last chunk is kept, not replayed.
     for seen in (inputs, dropped):
-        assert all(map(torch.equal, seen[: chunks - 1], reversed(seen[chunks:])))
+        assert all(map(torch.equal, seen[: chunks - 1], seen[chunks:]))
     with torch.no_grad():
         once(episode(0))
     torch.testing.assert_close(batch_norms(learner)[0].state_dict(), batch_norms(once)[0].state_dict(), atol=0, rtol=0)
     assert batch_norms(learner)[0].num_batches_tracked == chunks
+
+
+def test_only_the_last_chunk_keeps_a_graph_until_the_backward_pass():
+    """Graphs that outlive their chunk split the heap, and memory then grows with the number of chunks."""
+    learner, kept = make_learner(8), []
+    learner.model.backbone.register_forward_hook(lambda _, given, output: kept.append(output.grad_fn is not None))
+    learner(episode(0))
+    assert len(kept) > 2 and kept == [False] * (len(kept) - 1) + [True]
 
 
 def _worker(rank, folder):
@@ -114,9 +133,10 @@ def test_two_workers_give_the_mean_gradient_and_synchronise_once_a_step(tmp_path
         assert buckets and len(buckets) == len(set(buckets))
 
 
+@pytest.mark.parametrize("chunk_size", [None, 16])
 @pytest.mark.parametrize("backbone", ["resnet12", "resnet18", "networks:WithUnusedLayer"])
-def test_every_trained_parameter_of_a_backbone_gets_a_gradient(backbone):
-    found = backward(make_learner(backbone=backbone), 0)
+def test_every_trained_parameter_of_a_backbone_gets_a_gradient(backbone, chunk_size):
+    found = backward(make_learner(chunk_size, backbone), 0)
     assert all(gradient.isfinite().all() for gradient in found.values())
     assert any("backbone" in name for name in found) and not any("unused" in name for name in found)
 

@@ -1,16 +1,15 @@
 """An episode's forward pass as one module, which DistributedDataParallel can wrap."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from pipeline.data.warp import warp
 from pipeline.model.compute import Compute
 from pipeline.model.network import Model
 from pipeline.training.objectives import Arrays, Objective
+from pipeline.training.replay import replayed
 
 GPU_MULTIPLE = 32
 
@@ -46,29 +45,11 @@ class Learner(nn.Module):
             size = min(size, self.chunk_size or size)
             rows = torch.arange(chunks * size, device=episode["inputs"].device) % count
             arrays = [None if array is None else array[rows] for array in arrays]
-        *replayed, last = zip(*([None] * chunks if a is None else a.tensor_split(chunks) for a in arrays), strict=True)
-        found = [
-            checkpoint(self._embed, *piece, use_reentrant=False, context_fn=lambda: (nullcontext(), self._replay()))
-            for piece in replayed
-        ]
+        pieces = zip(*([None] * chunks if a is None else a.tensor_split(chunks) for a in arrays), strict=True)
+        *first, last = (partial(self._embed, *piece) for piece in pieces)
+        found = [replayed(first, self.model.backbone, self.compute.device)] if first else []
         # The backward pass begins with the last chunk, so keeping its activations does not raise the peak.
-        return torch.cat([*found, self._embed(*last)])[:count]
+        return torch.cat([*found, last()])[:count]
 
     def _embed(self, images: Tensor, geometry: Tensor | None, colour: Tensor | None) -> Tensor:
         return self.model.features(warp(images, geometry, colour, self.train_size), self.compute)
-
-    @contextmanager
-    def _replay(self) -> Iterator[None]:
-        """The first pass has already counted these images in BatchNorm's running statistics."""
-        norms = [(m, m.momentum, m.num_batches_tracked) for m in batch_norms(self.model)]
-        for norm, _, _ in norms:
-            norm.momentum, norm.num_batches_tracked = 0.0, None
-        try:
-            yield
-        finally:
-            for norm, momentum, count in norms:
-                norm.momentum, norm.num_batches_tracked = momentum, count
-
-
-def batch_norms(module: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
-    return [m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]

@@ -14,8 +14,8 @@ from pipeline.model.files import snapshot
 from pipeline.model.fitting import class_means, fit_head, fit_output, learnable_ranges, variances
 from pipeline.model.head import PosteriorHead
 from pipeline.model.network import Model
-from pipeline.training.learner import batch_norms
 from pipeline.training.plan import Start
+from pipeline.training.replay import batch_norms
 
 FIT_TASKS = 12
 
