@@ -150,9 +150,11 @@ def test_pretraining_then_ipcoc_then_the_incremental_protocol(train, tmp_path):
 
 @pytest.mark.parametrize("objective", ["protonet", "pcoc"])
 def test_closed_set_objectives_learn(train, tmp_path, objective):
+    # In a much shorter run, the gain is no larger than what rounding changes from one CPU to another.
     history = checkpoint(
-        train(tmp_path, "--objective", objective, *SHORT, "--steps", 30, "--log-every", 10)
+        train(tmp_path, "--objective", objective, *SHORT, "--steps", 120, "--log-every", 20)
     ).progress.history
+    assert history[-1][1]["loss"] < 0.25 * history[1][1]["loss"]
     assert history[-1][1]["val_known_accuracy"] > history[0][1]["val_known_accuracy"]
 
 
