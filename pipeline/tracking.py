@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -229,16 +230,23 @@ def download_model(run_id: str, folder: Path) -> Path:
 
 
 def serve_ui(port: int) -> None:
-    """Becomes the MLflow server, on loopback only."""
+    """Runs the MLflow server, on loopback only, until it is interrupted."""
     connect()
     command = ["-m", "mlflow", "server", "--backend-store-uri", tracking_uri(), "--host", "127.0.0.1"]
     command += ["--port", str(port), "--workers", "1", "--artifacts-destination", str(home() / "artifacts")]
     command += ["--uvicorn-opts", "--log-level warning"]
-    os.execve(
-        sys.executable,
-        [sys.executable, *command],
-        {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ},
-    )
+    env = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
+    # MLflow passes signals on to uvicorn, which would get a terminal's Ctrl-C twice and end in a traceback.
+    # So the server leaves the terminal's group, and ends when this process is told to.
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # Not under nohup.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    server = subprocess.Popen([sys.executable, *command], env=env, start_new_session=True)
+    try:
+        if server.wait():
+            raise PcocError("The MLflow server stopped with an error.")
+    finally:
+        server.terminate()
+        server.wait()
 
 
 def save_served_model(code: Path, recognizer: Path, out: Path, requirements: list[str]) -> None:
