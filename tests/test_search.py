@@ -19,6 +19,7 @@ from pipeline.model.files import load_model, save_model
 from pipeline.model.finetune import stream_targets
 from pipeline.model.statistics import Classes
 from pipeline.stages.trials import Rescore
+from pipeline.stages.tune_crp import first_guess
 from pipeline.storage import Location
 
 CURRENT = PosteriorHead(noise_var=2, prior_var=0.4).values()
@@ -74,7 +75,8 @@ def joined(cluster, monkeypatch):
 
 @pytest.mark.processes
 def test_the_search_recovers_the_true_values_despite_failing_trials(joined, tmp_path):
-    rescore, trials = Rescore(streams_from_the_model(0), ("nll", "known_accuracy")), []
+    streams = streams_from_the_model(0)
+    rescore, trials = Rescore(streams, ("nll", "known_accuracy")), []
 
     def unreliable(values, checkpoint, report):
         if values["alpha"] > 0.9:
@@ -83,6 +85,7 @@ def test_the_search_recovers_the_true_values_despite_failing_trials(joined, tmp_
 
     space, judge = space_of("--temperature", "1", "--count-exponent", "1"), Judge("nll", 0)
     first = [space.nearest({**CURRENT, "alpha": alpha}) for alpha in (0.95, 0.85)]
+    first.append(first_guess(space, CURRENT, (2, 0.4), streams))
     options = {"earlier": [], "seed": 0, "rungs": 1, "use_gpus": False, "folder": Location.of(tmp_path)}
     search(unreliable, space, judge, count=200, first=first, on_trial=lambda t, _: trials.append(t), **options)
     assert len(trials) == 200 and sum(not trial.metrics for trial in trials) >= 2
@@ -91,6 +94,8 @@ def test_the_search_recovers_the_true_values_despite_failing_trials(joined, tmp_
         measure(head_outcomes(PosteriorHead(**v), fresh))["nll"] for v in (CURRENT, best.values, TRUE)
     )
     assert found < 1.01 * true < 0.8 * start
+    late = [judge.cost(trial.metrics) for trial in trials[100:]]
+    assert np.median(late) < 1.25 * judge.cost(best.metrics)  # The sampler closes in; random points do not.
 
 
 @pytest.mark.processes

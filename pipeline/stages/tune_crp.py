@@ -88,7 +88,7 @@ def _retraining(config: TuneCrp, model: Model, store: Store, validation: Validat
     return Retrain(replace(plan, validation=replace(validation, **images)))  # type: ignore[arg-type]
 
 
-def _guess(space: Space, current: Values, measured: tuple[float, float], batch: Batch) -> Values:
+def first_guess(space: Space, current: Values, measured: tuple[float, float], batch: Batch) -> Values:
     """A good place to start from: the measured Σε, with the learnable values fitted by gradient."""
     start = {**current, "noise_var": measured[0], "prior_var": measured[1], "count_exponent": 0}
     head = PosteriorHead(**{**start, **space.values(space.nearest(start))})
@@ -154,7 +154,7 @@ def _search(
         function: TrialFunction = (
             _retraining(config, model, store, validation, folder) if retrain else Rescore(batch, validation.watched)
         )
-        guesses = [_guess(space, current, measured, batch), space.nearest(current)]
+        guesses = [first_guess(space, current, measured, batch), space.nearest(current)]
         search(
             function,
             space,
