@@ -11,8 +11,8 @@ from pipeline.evaluation import curves
 from pipeline.model.network import create_model
 from pipeline.model.settings import EncoderSettings
 from pipeline.recognition.memory import Example, Memory
-from pipeline.stages.embedding import features
-from pipeline.stages.inputs import open_data, storage_root
+from pipeline.runs.embedding import features
+from pipeline.runs.inputs import open_data, storage_root
 from pipeline.stages.settings import Evaluate
 
 

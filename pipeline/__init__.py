@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from pipeline.errors import PcocError
 
 if TYPE_CHECKING:
-    from pipeline.model.head import PosteriorHead
+    from pipeline.heads.posterior import PosteriorHead
     from pipeline.recognition.recognizer import Prediction, Recognizer
 
 __all__ = ["PcocError", "PosteriorHead", "Prediction", "Recognizer"]
 
 # Loaded on first use, so that `--help` and the data workers do not wait for torch.
 _HOMES = {
-    "PosteriorHead": "pipeline.model.head",
+    "PosteriorHead": "pipeline.heads.posterior",
     "Prediction": "pipeline.recognition.recognizer",
     "Recognizer": "pipeline.recognition.recognizer",
 }

@@ -12,7 +12,9 @@ from typing import Any
 from pipeline.console import warn
 from pipeline.errors import PcocError
 from pipeline.options import Parser, add_flags, preset_names, read_config, read_preset, validate
-from pipeline.stages.settings import COMMANDS, Command, Job, Training
+from pipeline.runs.settings import Job, Training
+from pipeline.schema import Command
+from pipeline.stages.settings import COMMANDS
 
 
 def parse(name: str, arguments: Sequence[str]) -> Command:

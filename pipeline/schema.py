@@ -1,7 +1,7 @@
 """The base of all settings and stored records, and the version check on what users have stored."""
 
 import json
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -22,16 +22,30 @@ class Settings(BaseModel):
     )
 
 
+class Command(Settings):
+    """A command's settings. The fields named in `positional` are its arguments, and the rest its flags."""
+
+    positional: ClassVar[tuple[str, ...]] = ()
+
+
 class Stored(Settings):
     """A record that later versions must open. Its `format_version` default is the version written."""
 
     format_version: int = 1
 
 
+FramingMode = Literal["crop", "whole", "squash"]
+
+
 class Framing(Settings):
-    """How a picture becomes a square: the central `crop_fraction` of its shorter side, at `size` pixels."""
+    """How a picture becomes a square of `size` pixels.
+
+    crop keeps the central `crop_fraction` of its shorter side, whole pads it with the colour of its edge, and
+    squash stretches it. Format 1 had no `mode`, and always cropped.
+    """
 
     size: int
+    mode: FramingMode = "crop"
     crop_fraction: float = 1.0
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
 

@@ -9,8 +9,8 @@ from scipy.special import log_softmax
 from scipy.stats import multivariate_normal
 
 from pipeline import PcocError, PosteriorHead
-from pipeline.model.closed_set import pcoc_logits, prototype_logits
-from pipeline.model.statistics import STREAM_CHUNK, Classes
+from pipeline.heads.closed_set import pcoc_logits, prototype_logits
+from pipeline.heads.statistics import STREAM_CHUNK, Classes
 
 VALUES = {"alpha": 0.3, "beta": 2.0, "noise_var": 0.6, "prior_var": 1.4}
 

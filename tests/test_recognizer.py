@@ -11,8 +11,9 @@ from PIL import Image
 from samples import picture
 
 from pipeline import PcocError, Prediction, Recognizer
-from pipeline.data.images import decode, frame
-from pipeline.model.statistics import Classes
+from pipeline.data.framing import frame
+from pipeline.data.images import decode
+from pipeline.heads.statistics import Classes
 from pipeline.recognition import calibration
 
 

@@ -14,13 +14,13 @@ from pipeline.distributed.search import search
 from pipeline.evaluation.methods import head_outcomes
 from pipeline.evaluation.metrics import measure
 from pipeline.evaluation.protocols import Batch
-from pipeline.evaluation.search import Judge, Space
+from pipeline.heads.statistics import Classes
 from pipeline.model.files import load_model, save_model
 from pipeline.model.finetune import stream_targets
-from pipeline.model.statistics import Classes
-from pipeline.stages.trials import Rescore
 from pipeline.stages.tune_crp import first_guess
 from pipeline.storage import Location
+from pipeline.tuning.space import Judge, Space
+from pipeline.tuning.trials import Rescore
 
 CURRENT = PosteriorHead(noise_var=2, prior_var=0.4).values()
 TRUE = {"alpha": 0.3, "beta": 2.0, "noise_var": 0.6, "prior_var": 1.5}

@@ -11,7 +11,7 @@ from pipeline.data.images import decode
 from pipeline.data.settings import SPLITS, SourceSettings
 from pipeline.data.sources.detect import find_source
 from pipeline.data.store import Store
-from pipeline.stages.inputs import open_data
+from pipeline.runs.inputs import open_data
 from pipeline.storage import Location
 
 CLASSES = {f"c{k}": k for k in range(12)}

@@ -8,9 +8,9 @@ import torch
 from samples import logged_steps, pcoc, query, run_id, same_weights, status
 
 from pipeline import PcocError, Recognizer
+from pipeline.heads.fitting import fit_output, variances
 from pipeline.model.files import load_model
-from pipeline.model.fitting import fit_output, variances
-from pipeline.stages.inputs import open_model
+from pipeline.runs.models import open_model
 from pipeline.storage import Location
 from pipeline.training.checkpoint import Checkpoint
 from pipeline.training.step import Stepper

@@ -9,7 +9,6 @@ import pillow_heif
 from PIL import Image, ImageCms, ImageOps
 
 from pipeline.errors import PcocError
-from pipeline.schema import Framing
 
 MAX_PIXELS = 250_000_000  # Above the 200 megapixels of the largest phone cameras.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF", "AVIF", "PPM", "JPEG2000")
@@ -72,14 +71,6 @@ def _as_shown(image: Image.Image) -> Image.Image:
     shown = image if image.mode == "RGB" else image.convert("RGB")
     shown.info = {}
     return shown
-
-
-def frame(image: Image.Image, framing: Framing) -> np.ndarray:
-    """The encoder's input: (size, size, 3) in uint8."""
-    side = min(image.size) * framing.crop_fraction
-    left, top = (image.width - side) / 2, (image.height - side) / 2
-    box = (left, top, min(left + side, image.width), min(top + side, image.height))
-    return np.asarray(image.resize((framing.size,) * 2, Image.Resampling[framing.interpolation.upper()], box))
 
 
 def encode(image: Image.Image, lossy: bool = False) -> bytes:

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from pipeline.data.images import decode, frame
+from pipeline.data.framing import frame
+from pipeline.data.images import decode
 from pipeline.data.store import Store
 from pipeline.schema import Framing
 from pipeline.storage import digest, home, replacing

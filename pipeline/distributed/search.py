@@ -13,11 +13,9 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from pipeline.distributed.runtime import cluster_resources
-from pipeline.evaluation.search import Judge, Space, Trial, Values
 from pipeline.storage import Location
+from pipeline.tuning.space import Judge, Space, Trial, TrialFunction, Values
 
-Report = Callable[[int, Values], None]  # A training step, and its validation metrics.
-TrialFunction = Callable[[Values, Location, Report], None]  # The head's values, and a place for a checkpoint.
 FAILED_COST = 1e9
 MAX_AT_ONCE = 8  # The sampler learns little from trials that have not ended.
 

@@ -18,10 +18,10 @@ from pipeline.evaluation.methods import (
 from pipeline.evaluation.metrics import METRICS, NOVELTY, Estimate, estimate
 from pipeline.evaluation.outcomes import Outcomes
 from pipeline.evaluation.protocols import Batch, TaskSet
+from pipeline.heads.statistics import Classes
 from pipeline.model.finetune import finetuned_output
 from pipeline.model.network import Model
 from pipeline.model.settings import FinetuneSettings
-from pipeline.model.statistics import Classes
 
 # These have no fitted probabilities, so they are judged on what they do have.
 _RANKING_ONLY = {

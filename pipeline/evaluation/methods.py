@@ -10,10 +10,10 @@ from torch import Tensor
 from pipeline.evaluation.metrics import measure
 from pipeline.evaluation.outcomes import Outcomes
 from pipeline.evaluation.protocols import Batch
-from pipeline.model.closed_set import pcoc_logits, prototype_logits
-from pipeline.model.fitting import fit_head, learnable_ranges
-from pipeline.model.head import PosteriorHead
-from pipeline.model.statistics import Evidence
+from pipeline.heads.closed_set import pcoc_logits, prototype_logits
+from pipeline.heads.fitting import fit_head, learnable_ranges
+from pipeline.heads.posterior import PosteriorHead
+from pipeline.heads.statistics import Evidence
 
 Method = Callable[[Batch], Outcomes]
 Similarity = Callable[[Evidence], Tensor]  # (..., Q, K), -inf for unseen classes.

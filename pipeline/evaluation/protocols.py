@@ -10,8 +10,8 @@ from torch import Tensor
 from pipeline.data.store import ClassRows
 from pipeline.data.task_shape import TaskShape, fit_task
 from pipeline.errors import PcocError
+from pipeline.heads.statistics import Classes, Evidence
 from pipeline.model.finetune import stream_targets
-from pipeline.model.statistics import Classes, Evidence
 
 BATCH_VALUES = 2**20  # Bounds the arrays of one batch of tasks.
 

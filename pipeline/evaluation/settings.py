@@ -1,10 +1,6 @@
-"""What users choose about protocols and the search for the head's values."""
+"""What users choose about protocols."""
 
-from typing import Annotated, Any, Literal, Self
-
-from pydantic import BeforeValidator, Field, model_validator
-
-from pipeline.schema import Settings
+from typing import Literal
 
 ProtocolName = Literal[
     "open_set",
@@ -15,58 +11,3 @@ ProtocolName = Literal[
     "incremental",
     "incremental_frozen",
 ]
-MetricName = Literal["nll", "ece", "accuracy", "known_accuracy", "auroc", "h_measure", "aupr", "fpr95"]
-HEAD_VALUES = ("alpha", "beta", "noise_var", "prior_var", "temperature", "count_exponent")
-
-
-def _as_range(value: Any) -> Any:
-    ends = value.split(":") if isinstance(value, str) else value if isinstance(value, list | tuple) else [value]
-    return ends * 2 if len(ends) == 1 else ends
-
-
-Range = Annotated[tuple[float, float], BeforeValidator(_as_range)]
-
-
-class SearchSettings(Settings):
-    """A head value is pinned by a number, as in --alpha 0.5, and given a range as in --alpha 0.1:0.9."""
-
-    trials: int | None = Field(default=None, ge=1, le=10_000)
-    """Default: 200, or 8 with --mode retrain."""
-    mode: Literal["rescore", "retrain"] = "rescore"
-    """rescore keeps the encoder. retrain meta-trains the model further in each trial."""
-    search: Literal["all", "paper"] = "all"
-    """paper searches only α, β and Σε."""
-    objective: MetricName = "nll"
-    """The validation metric to improve."""
-    protocol: Literal["varied", "open_set", "long_tail", "incremental_frozen"] = "varied"
-    """varied is frozen tasks of varied ways and shots."""
-    max_accuracy_loss: float = Field(default=0.005, ge=0, le=1)
-    """How much known_accuracy a winner may cost."""
-    steps: int = Field(default=60, ge=1)
-    """With --mode retrain, the most steps a trial."""
-    alpha: Range | None = None
-    """A value or LOW:HIGH, within [0, 1). Default: 0:0.99."""
-    beta: Range | None = None
-    """A value or LOW:HIGH. Default: β + α from 0.01 to 1000."""
-    noise_var: Range | None = None
-    """A value or LOW:HIGH. Default: within a factor of 32 of the measured Σε."""
-    prior_var: Range | None = None
-    """A value or LOW:HIGH. Default: within a factor of 32 of the measured variance."""
-    temperature: Range | None = None
-    """A value or LOW:HIGH. Default: from 0.5 to four times the embedding size."""
-    count_exponent: Range | None = None
-    """A value or LOW:HIGH, within [0, 1]. Default: 0:1."""
-
-    @model_validator(mode="after")
-    def _ranges(self) -> Self:
-        valid = {
-            "alpha": (lambda low, high: low >= 0 and high < 1, "at least 0 and below 1"),
-            "beta": (lambda low, high: high > -(self.alpha or (0, 0.99))[1], "above -alpha"),
-            "count_exponent": (lambda low, high: low >= 0 and high <= 1, "between 0 and 1"),
-        }
-        for name in HEAD_VALUES:
-            if (ends := getattr(self, name)) is not None:
-                holds, rule = valid.get(name, (lambda low, high: low > 0, "positive"))
-                if ends[0] > ends[1] or not holds(*ends):
-                    raise ValueError(f"{name} must be {rule}, and a range must run from low to high")
-        return self

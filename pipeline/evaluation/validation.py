@@ -12,11 +12,11 @@ from pipeline.data.store import ClassRows
 from pipeline.evaluation.methods import Thresholded, cosine, head_outcomes
 from pipeline.evaluation.metrics import LOWER_IS_BETTER, measure
 from pipeline.evaluation.protocols import PROTOCOLS, Batch, Protocol, TaskSet, fitted, sample_tasks
-from pipeline.model.closed_set import prototype_logits
+from pipeline.heads.closed_set import prototype_logits
+from pipeline.heads.posterior import PosteriorHead
+from pipeline.heads.statistics import Classes
 from pipeline.model.compute import Compute
-from pipeline.model.head import PosteriorHead
 from pipeline.model.network import Model
-from pipeline.model.statistics import Classes
 
 WATCHED = ("known_accuracy", "auroc", "nll", "ece")
 SCORE_QUANTILES = 999

@@ -1,4 +1,1 @@
-"""The Bayesian head, the encoders and model files.
-
-Axes: S support, Q queries, T stream, K classes, D dimensions. Leading axes are a batch of tasks.
-"""
+"""Encoders, hub backbones and model files."""

@@ -5,10 +5,10 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
-from pipeline.model.head import PosteriorHead
+from pipeline.heads.posterior import PosteriorHead
+from pipeline.heads.statistics import Classes, Evidence
 from pipeline.model.network import Model
 from pipeline.model.settings import FinetuneSettings
-from pipeline.model.statistics import Classes, Evidence
 
 
 def stream_targets(evidence: Evidence, labels: Tensor) -> Tensor:

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.errors import PcocError
+from pipeline.heads.posterior import PosteriorHead
+from pipeline.heads.statistics import Classes
 from pipeline.model import backbones, hub
 from pipeline.model.compute import Compute
-from pipeline.model.head import PosteriorHead
 from pipeline.model.settings import EncoderSettings
-from pipeline.model.statistics import Classes
 from pipeline.schema import Framing, Settings, Stored
 
 MAX_DEFAULT_DIM = 512

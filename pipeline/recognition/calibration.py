@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.model.head import PosteriorHead
-from pipeline.model.statistics import Classes, Evidence
+from pipeline.heads.posterior import PosteriorHead
+from pipeline.heads.statistics import Classes, Evidence
 
 MAX_LEFT_OUT = 2000
 

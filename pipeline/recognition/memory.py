@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pipeline.heads.posterior import PosteriorHead
 from pipeline.model.compute import Compute
 from pipeline.model.files import load_model
-from pipeline.model.head import PosteriorHead
 from pipeline.model.network import Model, create_model
 from pipeline.model.settings import EncoderSettings
 from pipeline.options import validate

@@ -12,7 +12,8 @@ import numpy as np
 from PIL import Image
 
 from pipeline.console import warn
-from pipeline.data.images import UnreadableImage, decode, frame
+from pipeline.data.framing import frame
+from pipeline.data.images import UnreadableImage, decode
 from pipeline.data.sources.parts import class_name, is_image, walk
 from pipeline.errors import PcocError
 from pipeline.schema import Framing

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pipeline.model.statistics import Classes, Evidence
+from pipeline.heads.statistics import Classes, Evidence
 
 
 class ClassTable:

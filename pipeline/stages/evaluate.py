@@ -16,13 +16,14 @@ from pipeline.evaluation.metrics import METRICS, Estimate
 from pipeline.evaluation.outcomes import Outcomes
 from pipeline.evaluation.protocols import PROTOCOLS, TaskSet
 from pipeline.evaluation.validation import embed, make_tasks
+from pipeline.heads.fitting import class_means
+from pipeline.heads.statistics import Classes
 from pipeline.model.files import weights_digest
-from pipeline.model.fitting import class_means
 from pipeline.model.network import Model
-from pipeline.model.statistics import Classes
-from pipeline.stages.embedding import features
-from pipeline.stages.inputs import held_out_images, model_data, open_data, open_model, storage_root
-from pipeline.stages.runs import earlier_model, job_run
+from pipeline.runs.embedding import features
+from pipeline.runs.folders import earlier_model, job_run
+from pipeline.runs.inputs import open_data, storage_root
+from pipeline.runs.models import held_out_images, model_data, open_model
 from pipeline.stages.settings import Evaluate
 from pipeline.storage import Location
 

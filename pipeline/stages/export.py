@@ -32,12 +32,12 @@ def run(config: Export) -> None:
     if not memory.labels:
         raise PcocError(f"{config.recognizer} knows no classes yet. Run `pcoc teach` first.")
     if (config.format or ("onnx" if out.suffix.lower() == ".onnx" else "mlflow")) == "onnx":
-        from pipeline.recognition.onnx_export import export_onnx
+        from pipeline.recognition.export.onnx import export_onnx
 
         export_onnx(memory, out)
         size = memory.model.config.framing.size
         return say(f"Wrote {out}. Its input is uint8 RGB of shape (batch, {size}, {size}, 3).")
-    from pipeline import tracking
+    from pipeline.runs import tracking
 
     hub = memory.model.config.architecture
     requirements = [
@@ -47,7 +47,6 @@ def run(config: Export) -> None:
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export") as draft:
         memory.save(Path(draft, "recognizer"))
         tracking.save_served_model(
-            Path(__file__).with_name("served.py"),
             Path(draft, "recognizer"),
             Path(draft, "model"),
             requirements,

@@ -7,7 +7,7 @@ from pipeline.data.settings import SPLITS
 from pipeline.data.sources.detect import find_source
 from pipeline.data.store import MANIFEST, UNFINISHED, Store
 from pipeline.errors import PcocError
-from pipeline.stages.inputs import is_store, summary, write_store
+from pipeline.runs.inputs import is_store, summary, write_store
 from pipeline.stages.settings import Ingest
 from pipeline.storage import Location
 

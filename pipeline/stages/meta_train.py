@@ -9,10 +9,10 @@ from pipeline.data.store import ClassRows
 from pipeline.data.task_shape import Fit, TaskShape, fit_task
 from pipeline.evaluation.validation import Labelled, Validation
 from pipeline.model.files import snapshot
-from pipeline.stages.embedding import cached_features
-from pipeline.stages.inputs import mapper
+from pipeline.runs.embedding import cached_features
+from pipeline.runs.inputs import mapper
+from pipeline.runs.training import Setup, carry_out
 from pipeline.stages.settings import MetaTrain
-from pipeline.stages.training import Setup, carry_out
 from pipeline.storage import Location
 from pipeline.training.objectives import ClosedSet, Incremental, Lifelong, Objective
 from pipeline.training.plan import Plan, Start

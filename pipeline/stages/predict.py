@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pipeline.console import table, warn
 from pipeline.errors import PcocError
+from pipeline.recognition.export.report import Row, as_csv, write_page
 from pipeline.recognition.memory import Memory
 from pipeline.recognition.reading import batched, images_under, readable
 from pipeline.recognition.recognizer import Recognizer
-from pipeline.recognition.report import Row, as_csv, write_page
 from pipeline.stages.settings import Predict
 
 

@@ -5,8 +5,8 @@ from pipeline.data.episodes import Batches
 from pipeline.data.task_shape import TaskShape, fit_task
 from pipeline.evaluation.validation import Labelled, Validation
 from pipeline.model.files import snapshot
+from pipeline.runs.training import Setup, carry_out
 from pipeline.stages.settings import Pretrain
-from pipeline.stages.training import Setup, carry_out
 from pipeline.storage import Location
 from pipeline.training.objectives import Discriminant
 from pipeline.training.plan import Plan, Start

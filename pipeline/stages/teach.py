@@ -15,7 +15,7 @@ from pipeline.stages.settings import Teach
 def _start(name: str) -> Memory:
     if name.startswith("hf:") or Path(name).expanduser().exists() or files.is_recognizer(Path(name)):
         return Memory.load(name)
-    from pipeline.stages.inputs import open_model  # Only a run's name needs MLflow.
+    from pipeline.runs.models import open_model  # Only a run's name needs MLflow.
 
     return Memory(open_model(name))
 

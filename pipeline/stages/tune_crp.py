@@ -8,33 +8,35 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline import tracking
 from pipeline.console import say, table
 from pipeline.data.pixels import Pixels
 from pipeline.data.store import Store
-from pipeline.distributed.search import TrialFunction, search
+from pipeline.distributed.search import search
 from pipeline.errors import PcocError
 from pipeline.evaluation.methods import head_outcomes
 from pipeline.evaluation.metrics import METRICS, measure
 from pipeline.evaluation.plots import plot_search
 from pipeline.evaluation.protocols import PROTOCOLS, Batch, fitted
-from pipeline.evaluation.search import Judge, Space, Trial, Values
-from pipeline.evaluation.settings import HEAD_VALUES
 from pipeline.evaluation.validation import Labelled, Validation, embed, known_score_quantiles
+from pipeline.heads.fitting import fit_head, variances
+from pipeline.heads.posterior import PosteriorHead
 from pipeline.model.files import CONFIG, save_model, weights_digest
-from pipeline.model.fitting import fit_head, variances
-from pipeline.model.head import PosteriorHead
 from pipeline.model.network import Model, Origin
 from pipeline.model.settings import ComputeSettings
 from pipeline.options import read_preset, validate
+from pipeline.runs import tracking
+from pipeline.runs.embedding import features
+from pipeline.runs.folders import Running, earlier_model, job_run
+from pipeline.runs.inputs import open_data, storage_root
+from pipeline.runs.ledger import Ledger
+from pipeline.runs.models import held_out_images, model_data, open_model
+from pipeline.runs.training import Setup, best_model
 from pipeline.stages import meta_train
-from pipeline.stages.embedding import features
-from pipeline.stages.inputs import held_out_images, model_data, open_data, open_model, storage_root
-from pipeline.stages.runs import Running, earlier_model, job_run
 from pipeline.stages.settings import MetaTrain, TuneCrp
-from pipeline.stages.training import Setup, best_model
-from pipeline.stages.trials import INHERITED, Ledger, Rescore, Retrain
 from pipeline.storage import Location
+from pipeline.tuning.settings import HEAD_VALUES
+from pipeline.tuning.space import Judge, Space, Trial, TrialFunction, Values
+from pipeline.tuning.trials import INHERITED, Rescore, Retrain
 
 RUNGS = 4  # Validations in a retraining trial, after the one at its start.
 

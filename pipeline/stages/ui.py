@@ -2,9 +2,9 @@
 
 import socket
 
-from pipeline import tracking
 from pipeline.console import say
 from pipeline.errors import PcocError
+from pipeline.runs import tracking
 from pipeline.stages.settings import Ui
 
 

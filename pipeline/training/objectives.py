@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, nll_loss
 
-from pipeline.model.closed_set import pcoc_logits, prototype_logits
+from pipeline.heads.closed_set import pcoc_logits, prototype_logits
+from pipeline.heads.statistics import Classes
 from pipeline.model.finetune import stream_targets
 from pipeline.model.network import Model
-from pipeline.model.statistics import Classes
 
 Arrays = dict[str, Tensor]
 

@@ -9,10 +9,10 @@ from torch import Tensor
 from pipeline.data.pixels import Pixels
 from pipeline.evaluation.protocols import Batch, Protocol
 from pipeline.evaluation.validation import Labelled, Validation, embed, make_tasks
+from pipeline.heads.fitting import class_means, fit_head, fit_output, learnable_ranges, variances
+from pipeline.heads.posterior import PosteriorHead
 from pipeline.model.compute import Compute
 from pipeline.model.files import snapshot
-from pipeline.model.fitting import class_means, fit_head, fit_output, learnable_ranges, variances
-from pipeline.model.head import PosteriorHead
 from pipeline.model.network import Model
 from pipeline.training.plan import Start
 from pipeline.training.replay import batch_norms

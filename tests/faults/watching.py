@@ -12,7 +12,7 @@ from samples import (
     wait_for,
 )
 
-from pipeline.stages.runs import RECORD, Record
+from pipeline.runs.folders import RECORD, Record
 from pipeline.storage import Location
 from pipeline.training.checkpoint import CHECKPOINT, Checkpoint
 

@@ -5,9 +5,9 @@ import binascii
 from collections.abc import Callable
 from typing import Any
 
-from pipeline import tracking
 from pipeline.errors import PcocError
 from pipeline.recognition.recognizer import Recognizer
+from pipeline.runs import tracking
 
 
 def load(folder: str) -> Callable[[Any], Any]:

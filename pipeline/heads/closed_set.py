@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from pipeline.model.head import PosteriorHead
-from pipeline.model.priors import dirichlet_log_prior
-from pipeline.model.statistics import Evidence
+from pipeline.heads.posterior import PosteriorHead
+from pipeline.heads.priors import dirichlet_log_prior
+from pipeline.heads.statistics import Evidence
 
 
 def prototype_logits(evidence: Evidence) -> Tensor:

@@ -1,17 +1,21 @@
 """The space that the head's values are searched in, and the rule that picks a winner."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from pipeline.evaluation.metrics import LOWER_IS_BETTER
-from pipeline.evaluation.settings import HEAD_VALUES, SearchSettings
-from pipeline.model.fitting import VARIANCE_FACTOR
+from pipeline.heads.fitting import VARIANCE_FACTOR
 from pipeline.schema import Settings
+from pipeline.storage import Location
+from pipeline.tuning.settings import HEAD_VALUES, SearchSettings
 
 PAPER_VALUES = ("alpha", "beta", "noise_var")
 MIN_STRENGTH = 1e-2
 ACCURACY_PENALTY = 20  # Steers the sampler back to trials that may win.
 Values = dict[str, float]
+Report = Callable[[int, Values], None]  # A training step, and its validation metrics.
+TrialFunction = Callable[[Values, Location, Report], None]  # The head's values, and a place for a checkpoint.
 
 
 class Trial(Settings):

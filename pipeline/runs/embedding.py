@@ -11,8 +11,8 @@ from pipeline.data.pixels import Pixels
 from pipeline.data.store import ClassRows, Store
 from pipeline.evaluation.features import FeatureFile, extract_features
 from pipeline.model.network import Model
-from pipeline.stages.inputs import storage_root
-from pipeline.stages.settings import OnModel, Training
+from pipeline.runs.inputs import storage_root
+from pipeline.runs.settings import OnModel, Training
 
 
 def _extract(model: Model, pixels: Pixels, rows: np.ndarray, config: OnModel | Training, mapper: Mapper) -> np.ndarray:

@@ -88,7 +88,7 @@ def _patiently(call: Callable[[], T]) -> T:
 
 
 def git_commit() -> str:
-    checkout = Path(__file__).parents[1]
+    checkout = Path(__file__).parents[2]
     if (checkout / ".git").exists():
         found = subprocess.run(["git", "rev-parse", "--verify", "HEAD"], cwd=checkout, capture_output=True, text=True)
         return found.stdout.strip() or "unknown"
@@ -249,7 +249,7 @@ def serve_ui(port: int) -> None:
         server.wait()
 
 
-def save_served_model(code: Path, recognizer: Path, out: Path, requirements: list[str]) -> None:
+def save_served_model(recognizer: Path, out: Path, requirements: list[str]) -> None:
     """An MLflow model that takes image files in base64, and answers with a label and a probability each."""
     from mlflow.types import ColSpec, Schema
 
@@ -260,9 +260,9 @@ def save_served_model(code: Path, recognizer: Path, out: Path, requirements: lis
     ]
     mlflow.pyfunc.save_model(
         str(out),
-        python_model=str(code),
+        python_model=str(Path(__file__).with_name("served.py")),
         artifacts={"recognizer": str(recognizer)},
-        code_paths=[str(Path(__file__).parent)],
+        code_paths=[str(Path(__file__).parents[1])],
         signature=mlflow.models.ModelSignature(Schema([ColSpec("string", "image")]), Schema(outputs)),
         pip_requirements=requirements,
     )

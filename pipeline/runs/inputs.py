@@ -1,23 +1,18 @@
-"""Turns --data into a store, and MODEL into a model."""
+"""Turns --data into a store."""
 
 import re
-import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from filelock import FileLock
 
-from pipeline.console import say, warn
+from pipeline.console import say
 from pipeline.data.ingest import SHARD_NAME, Mapper, ingest
 from pipeline.data.settings import SPLITS, SourceSettings
 from pipeline.data.sources.detect import find_source
 from pipeline.data.sources.parts import Source
 from pipeline.data.store import MANIFEST, UNFINISHED, Store
-from pipeline.errors import PcocError
 from pipeline.storage import Location, home
-
-if TYPE_CHECKING:
-    from pipeline.model.network import Model
 
 
 def mapper(no_ray: bool, use_gpus: bool = False) -> Mapper:
@@ -65,40 +60,3 @@ def open_data(data: str, settings: SourceSettings, root: Location, no_ray: bool)
     (home() / "locks").mkdir(parents=True, exist_ok=True)
     with FileLock(home() / "locks" / name):
         return Store.open(target) if (target / MANIFEST).exists() else write_store(source, target, settings, no_ray)
-
-
-def open_model(name: str | None) -> "Model":
-    """A folder, a hub backbone, an MLflow run, or with no name the newest finished model."""
-    from pipeline.model.files import load_model, model_folder
-    from pipeline.model.network import create_model
-    from pipeline.model.settings import EncoderSettings
-
-    if name is not None:
-        path = Path(name).expanduser()
-        if name.startswith("hf:"):
-            return create_model(EncoderSettings(backbone=name))
-        if model_folder(path) or path.exists() or ("/" in name and not name.startswith("runs:/")):
-            return load_model(path)
-    from pipeline import tracking
-
-    run_id = tracking.find_model(name and name.removeprefix("runs:/").removesuffix("/model"))
-    if run_id is None:
-        if name is None:
-            raise PcocError("There is no finished model yet. Train one with `pcoc meta-train`, or pass --model.")
-        raise PcocError(f"{name} is neither a model folder nor an MLflow run with a model in {tracking.where()}.")
-    if name is None:
-        warn(f"Using the newest finished model, from the run {run_id}.")
-    with tempfile.TemporaryDirectory() as folder:
-        return load_model(tracking.download_model(run_id, Path(folder)))
-
-
-def model_data(model: "Model", data: str | None) -> str:
-    if data is None and model.config.origin is None:
-        raise PcocError("This model was not trained on a store. Name the images with --data.")
-    return data or model.config.origin.store  # type: ignore[union-attr]
-
-
-def held_out_images(model: "Model", store: Store) -> int:
-    """How many images of each of this store's training classes the model has never seen."""
-    origin = model.config.origin
-    return origin.hold_out if origin and origin.fingerprint == store.manifest.fingerprint else 0

@@ -12,13 +12,13 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from pipeline import tracking
 from pipeline.console import say
 from pipeline.errors import PcocError
 from pipeline.model.network import Origin
+from pipeline.runs import tracking
+from pipeline.runs.inputs import storage_root
+from pipeline.runs.settings import Job
 from pipeline.schema import Stored, parse_stored
-from pipeline.stages.inputs import storage_root
-from pipeline.stages.settings import Job
 from pipeline.storage import Location, digest, home
 
 RECORD = "run.json"

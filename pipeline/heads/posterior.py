@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.errors import PcocError
-from pipeline.model.priors import crp_log_prior
-from pipeline.model.statistics import Classes, Evidence
+from pipeline.heads.priors import crp_log_prior
+from pipeline.heads.statistics import Classes, Evidence
 
 
 class PosteriorHead(nn.Module):

@@ -8,7 +8,6 @@ from datetime import timedelta
 import numpy as np
 import torch
 
-from pipeline import tracking
 from pipeline.console import say, table
 from pipeline.data.pixels import Pixels
 from pipeline.data.store import MANIFEST, ClassRows, Store
@@ -19,9 +18,11 @@ from pipeline.evaluation.validation import Labelled
 from pipeline.model.compute import Compute
 from pipeline.model.files import CONFIG, save_model, weights_digest
 from pipeline.model.network import Model, Origin, create_model
-from pipeline.stages.inputs import held_out_images, open_data, open_model, storage_root, summary
-from pipeline.stages.runs import RECORD, Running, job_run
-from pipeline.stages.settings import Training
+from pipeline.runs import tracking
+from pipeline.runs.folders import RECORD, Running, job_run
+from pipeline.runs.inputs import open_data, storage_root, summary
+from pipeline.runs.models import held_out_images, open_model
+from pipeline.runs.settings import Training
 from pipeline.storage import Location
 from pipeline.training.checkpoint import CHECKPOINT, Best, Checkpoint, History
 from pipeline.training.loop import train

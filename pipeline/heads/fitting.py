@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.model.head import PosteriorHead
-from pipeline.model.statistics import Evidence
+from pipeline.heads.posterior import PosteriorHead
+from pipeline.heads.statistics import Evidence
 
 SHRINKAGE = 0.5  # How far the within-class covariance moves towards isotropic before whitening.
 VARIANCE_FACTOR = 32  # How far a fit or a search may move a variance.

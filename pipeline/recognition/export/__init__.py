@@ -1,0 +1,1 @@
+"""A recogniser or its answers in forms that other programs read."""

@@ -1,0 +1,1 @@
+"""What jobs share: their inputs, their folders and their MLflow runs."""

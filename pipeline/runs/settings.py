@@ -1,0 +1,61 @@
+"""The settings that several jobs share."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from pipeline.data.settings import AugmentSettings, CacheSettings, SourceSettings
+from pipeline.distributed.settings import WorkerSettings
+from pipeline.model.settings import ComputeSettings, EncoderSettings
+from pipeline.schema import Command
+from pipeline.training.settings import LoopSettings
+
+_MODEL = "A model folder, or the id or name of an MLflow run."
+
+
+class Job(Command):
+    """A command that MLflow records."""
+
+    out: str | None = None
+    """Folder for the results. The same command resumes it. Default: a new one under $PCOC_HOME/runs."""
+    run_name: str | None = Field(default=None, pattern=r"^\w[\w .+=-]{0,99}$")
+    """The run's name. The same command resumes it."""
+    storage: str | None = None
+    """A folder or URI that all nodes share, for checkpoints and stores. Default: $PCOC_HOME."""
+
+
+class Training(
+    SourceSettings,
+    CacheSettings,
+    WorkerSettings,
+    ComputeSettings,
+    AugmentSettings,
+    EncoderSettings,
+    LoopSettings,
+    Job,
+):
+    data: str = "glyphs"
+    """A store, or any source that ingest reads. The default, glyphs, is rendered from fonts."""
+    init: str | None = Field(default=None, description=f"The model to train further. {_MODEL}")
+    hold_out: int | None = Field(default=None, ge=0)
+    """Images of each training class that are kept for the incremental protocol. Default: as for --init, or 0."""
+
+    @model_validator(mode="after")
+    def _team(self) -> Self:
+        if self.no_ray and (self.workers or 1) > 1:
+            raise ValueError("no_ray trains on one worker; drop it or workers")
+        if self.hold_out == 1:
+            raise ValueError("hold_out must be 0 or at least 2, since half validates and half tests")
+        return self
+
+
+class OnModel(SourceSettings, CacheSettings, ComputeSettings, Job):
+    model: str | None = Field(default=None, description=f"{_MODEL} Default: the newest finished one.")
+    data: str | None = None
+    """A store, or any source that ingest reads. Default: the model's own."""
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    """Fixes the tasks."""
+    tasks: int | None = Field(default=None, ge=1, le=100_000)
+    """Tasks a protocol. Default: 300, and 600 for the five-way ones."""
+    val_images: int = Field(default=100, ge=2)
+    """Most images of a validation class that are embedded."""

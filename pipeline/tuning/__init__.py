@@ -1,0 +1,1 @@
+"""The search space and its trials."""
