@@ -2,8 +2,12 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+from typing import TypeVar
 
+T = TypeVar("T")
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -35,3 +39,23 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         grid.add_row(*(Text(printable(cell)) for cell in row))
     # Never narrower than the table: a cut-off path or figure is worse than a long line.
     Console(width=10_000).print(grid)
+
+
+def progress(items: Iterable[T], total: int, verb: str) -> Iterator[T]:
+    """Yields the items, with a count and an ETA on standard error once they have taken a few seconds."""
+    live = sys.stderr.isatty()
+    began = time.monotonic()
+    due, shown = began + (2 if live else 15), False
+    for done, item in enumerate(items, 1):
+        yield item
+        if (now := time.monotonic()) >= due and done < total:
+            left = timedelta(seconds=round((now - began) / done * (total - done)))
+            print(
+                f"{verb} {done:,} of {total:,}, ETA {left}",
+                end="\x1b[K\r" if live else "\n",
+                file=sys.stderr,
+                flush=True,
+            )
+            due, shown = now + (0.5 if live else 15), True
+    if live and shown:
+        print(end="\x1b[K", file=sys.stderr, flush=True)

@@ -53,6 +53,12 @@ class Framing(Settings):
 S = TypeVar("S", bound=Stored)
 
 
+def stored_json(record: Stored) -> bytes:
+    """The record in the newest version of its format, whichever it was read from."""
+    newest = type(record).model_fields["format_version"].default
+    return record.model_copy(update={"format_version": newest}).model_dump_json(indent=1).encode()
+
+
 def parse_stored(kind: type[S], text: str | bytes, where: Any) -> S:
     try:
         fields = json.loads(text)

@@ -14,13 +14,11 @@ from pipeline.distributed.search import search
 from pipeline.evaluation.methods import head_outcomes
 from pipeline.evaluation.metrics import measure
 from pipeline.evaluation.protocols import Batch
-from pipeline.heads.statistics import Classes
+from pipeline.heads.statistics import Classes, stream_targets
 from pipeline.model.files import load_model, save_model
-from pipeline.model.finetune import stream_targets
-from pipeline.stages.tune_crp import first_guess
 from pipeline.storage import Location
 from pipeline.tuning.space import Judge, Space
-from pipeline.tuning.trials import Rescore
+from pipeline.tuning.trials import Rescore, first_guess
 
 CURRENT = PosteriorHead(noise_var=2, prior_var=0.4).values()
 TRUE = {"alpha": 0.3, "beta": 2.0, "noise_var": 0.6, "prior_var": 1.5}
@@ -76,7 +74,7 @@ def joined(cluster, monkeypatch):
 @pytest.mark.processes
 def test_the_search_recovers_the_true_values_despite_failing_trials(joined, tmp_path):
     streams = streams_from_the_model(0)
-    rescore, trials = Rescore(streams, ("nll", "known_accuracy")), []
+    rescore, trials = Rescore([streams], ("nll", "known_accuracy")), []
 
     def unreliable(values, checkpoint, report):
         if values["alpha"] > 0.9:
@@ -85,7 +83,7 @@ def test_the_search_recovers_the_true_values_despite_failing_trials(joined, tmp_
 
     space, judge = space_of("--temperature", "1", "--count-exponent", "1"), Judge("nll", 0)
     first = [space.nearest({**CURRENT, "alpha": alpha}) for alpha in (0.95, 0.85)]
-    first.append(first_guess(space, CURRENT, (2, 0.4), streams))
+    first.append(first_guess(space, CURRENT, streams))
     options = {"earlier": [], "seed": 0, "rungs": 1, "use_gpus": False, "folder": Location.of(tmp_path)}
     search(unreliable, space, judge, count=200, first=first, on_trial=lambda t, _: trials.append(t), **options)
     assert len(trials) == 200 and sum(not trial.metrics for trial in trials) >= 2

@@ -8,8 +8,9 @@ import torch
 from samples import logged_steps, pcoc, query, run_id, same_weights, status
 
 from pipeline import PcocError, Recognizer
-from pipeline.heads.fitting import fit_output, variances
+from pipeline.heads.fitting import variances
 from pipeline.model.files import load_model
+from pipeline.model.output import fit_output
 from pipeline.runs.models import open_model
 from pipeline.storage import Location
 from pipeline.training.checkpoint import Checkpoint

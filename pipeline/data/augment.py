@@ -38,6 +38,10 @@ def draw_augmentation(
     elif kind == "glyphs":
         linear = _rotations(rng.uniform(-0.15, 0.15, count)) @ (linear + rng.uniform(-0.12, 0.12, (count, 2, 2)))
         shift = rng.uniform(-0.12, 0.12, (count, 2))
+    elif kind == "rotations":
+        linear = _rotations(rng.uniform(-np.pi, np.pi, count)) * np.exp(rng.uniform(-0.1, 0.1, (count, 1, 1)))
+        linear[:, :, 0] *= rng.choice([-1, 1], (count, 1))
+        shift = rng.uniform(-0.06, 0.06, (count, 2))
     if turns is not None:
         linear = linear @ _rotations(turns % 4 * np.pi / 2).round()
         linear[turns >= 4, :, 0] *= -1

@@ -47,14 +47,15 @@ class Tasks(Episodes):
     def sample(self, rng: np.random.Generator, index: int) -> Episode:
         shape = self.shape
         chosen = rng.choice(len(self.classes), shape.n_way + shape.n_novel, replace=False)
-        shots = rng.integers(shape.min_shot, shape.max_shot + 1, len(chosen))
+        most_shots, queries = shape.limits(self.classes.counts[chosen])
+        shots = rng.integers(shape.min_shot, most_shots + 1)
         shots[shape.n_way :] = 0
-        sizes = shots + shape.n_query
+        sizes = shots + queries
         picks = [rng.choice(self.classes.counts[k], size, replace=False) for k, size in zip(chosen, sizes, strict=True)]
         # Random order makes any chunk of the episode a fair sample for BatchNorm.
         order = rng.permutation(sizes.sum())
         labels = np.repeat(np.arange(len(chosen)), sizes)[order]
-        nth_query = np.concatenate([np.arange(-shot, shape.n_query) for shot in shots])[order]
+        nth_query = np.concatenate([np.arange(-shot, n) for shot, n in zip(shots, queries, strict=True)])[order]
         novel = labels >= shape.n_way
         return {
             "rows": self.classes.starts[chosen][labels] + np.concatenate(picks)[order],
@@ -76,7 +77,8 @@ class Streams(Episodes):
 
     def sample(self, rng: np.random.Generator, index: int) -> Episode:
         picks = rng.choice(self.classes.counts.sum(), self.length, replace=False)
-        rows, labels = _locate(self.classes, picks)
+        labels, places = _locate(self.classes.counts, picks)
+        rows = self.classes.starts[labels] + places
         base = rng.choice(len(self.classes), self.n_base, replace=False)
         # Numbered within the episode, base classes first, so that K stays small on large data sets.
         present = np.concatenate([base, np.setdiff1d(labels, base)])
@@ -87,14 +89,20 @@ class Streams(Episodes):
 
 @dataclass(frozen=True)
 class Batches(Episodes):
-    """Pre-training batches, which pass over all images in a new order each epoch."""
+    """Pre-training batches. An epoch takes from each class in proportion to the square root of its size.
+
+    A rare class's images are thus repeated, and a common class's are used in turn over several epochs.
+    """
 
     size: int
 
     def sample(self, rng: np.random.Generator, index: int) -> Episode:
-        total = int(self.classes.counts.sum())
+        counts = self.classes.counts
+        quotas = np.ceil(counts.sum() * np.sqrt(counts) / np.sqrt(counts).sum() - 1e-6).astype(np.int64)
+        total = int(quotas.sum())
         epoch, nth = divmod(index, total // self.size)
-        rows, labels = _locate(self.classes, _order(self.seed, epoch, total)[nth * self.size :][: self.size])
+        labels, places = _locate(quotas, _order(self.seed, epoch, total)[nth * self.size :][: self.size])
+        rows = self.classes.starts[labels] + (places + epoch * quotas[labels]) % counts[labels]
         turns = rng.integers(TURNS if self.turn_classes else 1, size=self.size)
         return {"rows": rows, "labels": labels + turns * len(self.classes), "turns": turns}
 
@@ -104,8 +112,8 @@ def _order(seed: int, epoch: int, total: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch, 2]).permutation(total)
 
 
-def _locate(classes: ClassRows, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The row and the label of the n-th images of all classes together."""
-    firsts = classes.compact().starts
+def _locate(counts: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For the n-th images of all classes together, their classes and their places in them."""
+    firsts = np.cumsum(counts) - counts
     labels = np.searchsorted(firsts, picks, side="right") - 1
-    return classes.starts[labels] + picks - firsts[labels], labels
+    return labels, picks - firsts[labels]

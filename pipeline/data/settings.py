@@ -8,7 +8,7 @@ from pipeline.schema import Settings
 
 SPLITS = ("train", "val", "test")
 Split = Literal["train", "val", "test"]
-Augmentation = Literal["photos", "glyphs", "none"]
+Augmentation = Literal["photos", "glyphs", "rotations", "none"]
 
 
 class SourceSettings(Settings):
@@ -42,7 +42,7 @@ class CacheSettings(Settings):
 
 
 class TaskSettings(Settings):
-    """A size left unset is the appendix's, shrunk to fit the data."""
+    """A size left unset is the appendix's, shrunk to fit the data. A rare class gives the images that it has."""
 
     n_way: int | None = Field(default=None, ge=1)
     """Support classes a task; for I-PCOC, base classes. Default: 40."""
@@ -64,8 +64,14 @@ class TaskSettings(Settings):
 
 class AugmentSettings(Settings):
     augment: Augmentation = "photos"
-    """photos: crops, mirrors and colour. glyphs: small affine distortions."""
+    """photos: crops, mirrors and colour. glyphs: small distortions. rotations: any angle, and mirrors."""
     train_size: int | None = Field(default=None, ge=16, le=1024)
     """Side of the augmented training crops, if smaller and so faster than the encoder's input."""
     turn_classes: bool = False
     """Treat each quarter turn and mirror image of a class as a class of its own."""
+
+    @model_validator(mode="after")
+    def _upright(self) -> Self:
+        if self.turn_classes and self.augment == "rotations":
+            raise ValueError("turn_classes tells turned images apart, so it cannot go with augment rotations")
+        return self

@@ -24,6 +24,13 @@ class TaskShape:
         shots = f"{self.min_shot} to {self.max_shot}" if self.min_shot < self.max_shot else self.max_shot
         return f"{self.n_way} known + {self.n_novel} novel classes, {shots} shots, {self.n_query} queries a class"
 
+    def limits(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The most shots, and the queries, of classes of these sizes. A rare class divides what it has."""
+        full = self.max_shot + self.n_query
+        queries = np.minimum(self.n_query, np.maximum(1, counts * self.n_query // full))
+        shots = np.clip(counts - queries, self.min_shot, self.max_shot)
+        return shots, np.minimum(self.n_query, counts - shots)
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -52,21 +59,21 @@ def fit_task(classes: ClassRows, split: str, default: TaskShape, given: TaskSett
             f"The {split} split has {(classes.counts >= 2).sum()} classes with two images or more, and a task "
             f"needs two such classes. {TOO_FEW}"
         )
-    # A few small classes are left out, so that they do not shrink every task.
-    sizes = np.sort(classes.counts[classes.counts >= 2])
-    typical = int(sizes[len(sizes) // 10])
+    # Sizes need only fit two classes. Rarer ones take part with fewer images, and so shrink no other's share.
+    k = np.argsort(classes.counts, kind="stable")[-2]
+    typical = int(classes.counts[k])
     wanted_shots = max(default.max_shot, given.min_shot)
     shots, queries = _share(typical, (wanted_shots, default.n_query), (given.max_shot, given.n_query))
     if shots < given.min_shot:
         shots, queries = _share(typical, (shots, default.n_query), (given.min_shot, given.n_query))
-    small = classes.counts < shots + queries
-    explicit = (given.max_shot or given.min_shot) + (given.n_query or 1)
-    if explicit > 2 and classes.counts.min() < explicit:
-        k = classes.counts.argmin()
+    if typical < shots + queries:
         raise PcocError(
-            f"Class {classes.names[k]!r} in the {split} split has {classes.counts[k]} images, but {shots} shots "
-            f"and {queries} queries need {shots + queries}. Lower --max-shot or --n-query, or leave them unset."
+            f"Class {classes.names[k]!r} is the second largest in the {split} split with {typical} images, but "
+            f"{shots} shots and {queries} queries need {shots + queries}. "
+            "Lower --max-shot or --n-query, or leave them unset."
         )
+    min_shot = min(max(given.min_shot, default.min_shot), shots)
+    small = classes.counts <= min_shot
     usable = np.flatnonzero(~small)
     ways, novel = _share(len(usable), (default.n_way, default.n_novel), (given.n_way, given.n_novel))
     if ways + novel > len(usable):
@@ -74,7 +81,7 @@ def fit_task(classes: ClassRows, split: str, default: TaskShape, given: TaskSett
             f"The {split} split has {len(usable)} classes with enough images, but {ways} known and {novel} novel "
             f"classes need {ways + novel}. Lower --n-way or --n-novel, or leave them unset."
         )
-    shape = TaskShape(ways, novel, min(max(given.min_shot, default.min_shot), shots), shots, queries)
+    shape = TaskShape(ways, novel, min_shot, shots, queries)
     notes = []
     asked = (given.n_way or default.n_way, given.n_novel or default.n_novel)
     if (ways, novel, shots, queries) != (
@@ -85,5 +92,7 @@ def fit_task(classes: ClassRows, split: str, default: TaskShape, given: TaskSett
         notes.append(f"Tasks shrink to fit the {split} split: {shape}.")
     if small.any():
         names = [classes.names[k] for k in np.flatnonzero(small)]
-        notes.append(f"Left out of {split} tasks, with fewer than {shots + queries} images: {some(names)}.")
+        notes.append(f"Left out of {split} tasks, with fewer than {min_shot + 1} images: {some(names)}.")
+    if rare := int((classes.counts[usable] < shots + queries).sum()):
+        notes.append(f"Rare {split} classes take part with fewer than {shots + queries} images a task: {rare} of them.")
     return Fit(shape, usable, notes)

@@ -6,4 +6,5 @@ import os
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 os.environ.setdefault("RAY_USAGE_STATS_REPORT_URL", "http://127.0.0.1:9/")  # It still posts "disabled".
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+os.environ.setdefault("RAY_worker_niceness", "0")  # At Ray's own 15, any busy program starves training.
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")

@@ -49,7 +49,7 @@ def _finetuned(model: Model, test: Embedded, settings: FinetuneSettings) -> Iter
         real = task.support_labels >= 0
         output = finetuned_output(model, test.features[task.support[real]], task.support_labels[real], settings)
         support, query = (model.project(test.features[rows], output) for rows in (task.support, task.query))
-        yield task.meet(support, query, None, classes)
+        yield task.to_batch(support, query, None, classes)
 
 
 @torch.no_grad()

@@ -2,16 +2,18 @@
 
 import hashlib
 import io
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import numpy as np
 
+from pipeline.data.images import UnreadableImage
 from pipeline.data.ingest import Mapper
-from pipeline.data.pixels import Pixels
+from pipeline.data.store import Store
+from pipeline.errors import PcocError
 from pipeline.model.compute import Compute
-from pipeline.model.files import weights_digest
+from pipeline.model.embedder import Embedder, signature
 from pipeline.model.network import Model
 from pipeline.model.settings import ComputeSettings
 from pipeline.storage import Location, digest
@@ -19,29 +21,25 @@ from pipeline.storage import Location, digest
 ROWS_A_TASK = 512
 
 
-def _extract(model: Model, pixels: Pixels, settings: ComputeSettings, rows: np.ndarray) -> np.ndarray:
+def _extract(model: Model, store: Store, split: str, settings: ComputeSettings, rows: np.ndarray) -> np.ndarray:
     compute = Compute.start(settings)
     compute.place(model)
-    features = model.extract(pixels.batches(rows), compute).numpy()
+    files = dict(store.read(split, rows))
+    embedder, features = Embedder(model, compute, cache=bool(model.config.architecture)), []
+    for found in embedder.pictures(files[i] for i in range(len(rows))):
+        if isinstance(found, UnreadableImage):
+            raise PcocError(f"An image in the store {store.location} cannot be read: {found}. Ingest it again.")
+        features.append(found.features)
     model.cpu()
-    return features
+    return np.stack(features)
 
 
 def extract_features(
-    model: Model,
-    pixels: Pixels,
-    rows: np.ndarray,
-    settings: ComputeSettings,
-    mapper: Mapper = map,
-    progress: Callable[[int, int], None] = lambda done, total: None,
-) -> np.ndarray:
-    """(N,) rows to (N, width)."""
+    model: Model, store: Store, split: str, rows: np.ndarray, settings: ComputeSettings, mapper: Mapper = map
+) -> Iterable[np.ndarray]:
+    """Rows (N,) to features (N, width), piece by piece."""
     pieces = [rows[start : start + ROWS_A_TASK] for start in range(0, len(rows), ROWS_A_TASK)]
-    found = []
-    for features in mapper(partial(_extract, model, pixels, settings), pieces):
-        found.append(features)
-        progress(sum(map(len, found)), len(rows))
-    return np.concatenate(found)
+    return mapper(partial(_extract, model, store, split, settings), pieces)
 
 
 @dataclass(frozen=True)
@@ -51,10 +49,11 @@ class FeatureFile:
     location: Location
 
     @classmethod
-    def of(cls, root: Location, model: Model, pixels: Pixels, rows: np.ndarray, precision: str) -> "FeatureFile":
-        view = model.config.model_dump(include={"backbone", "framing", "mean", "std"})
-        images = (pixels.store.manifest.fingerprint, pixels.split, hashlib.sha256(rows.tobytes()).hexdigest())
-        return cls(root / "cache" / f"features-{digest(weights_digest(model.backbone), view, images, precision)}.npy")
+    def of(
+        cls, root: Location, model: Model, store: Store, split: str, rows: np.ndarray, precision: str
+    ) -> "FeatureFile":
+        images = (store.manifest.fingerprint, split, hashlib.sha256(rows.tobytes()).hexdigest())
+        return cls(root / "cache" / f"features-{digest(signature(model, precision), images)}.npy")
 
     def write(self, features: np.ndarray) -> None:
         file = io.BytesIO()

@@ -11,7 +11,7 @@ from pipeline.evaluation.metrics import measure
 from pipeline.evaluation.outcomes import Outcomes
 from pipeline.evaluation.protocols import Batch
 from pipeline.heads.closed_set import pcoc_logits, prototype_logits
-from pipeline.heads.fitting import fit_head, learnable_ranges
+from pipeline.heads.fitting import fit_head
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Evidence
 
@@ -37,7 +37,7 @@ def similarities(head: PosteriorHead, validation: Batch) -> dict[str, Similarity
     """The methods that have no novel class of their own."""
     # The head's variances were fitted beside the CRP's weights, so they are fitted again without them.
     even = PosteriorHead(**{**head.values(), "count_exponent": 0})
-    fit_head(even, validation.evidence, validation.targets, learnable_ranges(even, validation.evidence.dim))
+    fit_head(even, validation.evidence, validation.targets, ("noise_var", "prior_var", "strength", "temperature"))
 
     def likelihood_ratio(evidence: Evidence) -> Tensor:
         known, novel = even.log_likelihood(evidence)

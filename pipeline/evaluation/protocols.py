@@ -1,6 +1,6 @@
 """Evaluation tasks: which images, in which order, and whether the learner keeps learning."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,8 +10,7 @@ from torch import Tensor
 from pipeline.data.store import ClassRows
 from pipeline.data.task_shape import TaskShape, fit_task
 from pipeline.errors import PcocError
-from pipeline.heads.statistics import Classes, Evidence
-from pipeline.model.finetune import stream_targets
+from pipeline.heads.statistics import Classes, Evidence, stream_targets
 
 BATCH_VALUES = 2**20  # Bounds the arrays of one batch of tasks.
 
@@ -71,8 +70,8 @@ class TaskSet:
     def classes(self) -> int:
         return int(self.labels.max()) + 1 if self.protocol.online else int(self.known.max())
 
-    def meet(self, support: Tensor, query: Tensor, base: Classes | None, classes: int) -> Batch:
-        """The tasks, given their embeddings (B, S, D) and (B, Q, D)."""
+    def to_batch(self, support: Tensor, query: Tensor, base: Classes | None, classes: int) -> Batch:
+        """Computes each query's statistics against each class, from embeddings (B, S, D) and (B, Q, D)."""
         state = Classes.of(support, self.support_labels, classes)
         if self.protocol.base:
             assert base is not None
@@ -88,11 +87,28 @@ class TaskSet:
         step = max(1, BATCH_VALUES // (self.query.shape[1] * max(classes, z.shape[1])))
         for start in range(0, len(self), step):
             part = self[start : start + step]
-            yield part.meet(z[part.support], z[part.query], base, classes)
+            yield part.to_batch(z[part.support], z[part.query], base, classes)
+
+    def _fitting(self, values: int) -> int:
+        return max(1, values // (self.query.shape[1] * self.classes))
 
     def whole(self, z: Tensor, base: Classes | None = None, values: int = 4 * BATCH_VALUES) -> Batch:
-        """As many of the tasks as fit in `values`, as one batch to score again and again."""
-        return join(list(self[: max(1, values // (self.query.shape[1] * self.classes))].batches(z, base)))
+        """The first tasks, as many as fit in `values`, as one batch to fit something on."""
+        return join(list(self[: self._fitting(values)].batches(z, base)))
+
+    def kept(self, z: Tensor, base: Classes | None = None) -> Iterable[Batch]:
+        """All tasks, to be scored again and again: as one batch if that is small, and else made afresh each time."""
+        return [self.whole(z, base)] if len(self) <= self._fitting(4 * BATCH_VALUES) else _Pieces(self, z, base)
+
+
+@dataclass(frozen=True)
+class _Pieces:
+    tasks: TaskSet
+    z: Tensor
+    base: Classes | None
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.tasks.batches(self.z, self.base)
 
 
 def join(batches: list[Batch]) -> Batch:
@@ -143,6 +159,8 @@ def sample_tasks(protocol: Protocol, classes: ClassRows, seed: int, base: ClassR
         if protocol.base and base is not None:
             starts, counts, known = np.r_[base.starts, starts], np.r_[base.counts, counts], len(base)
             shots, queries = np.zeros(len(starts), int), np.full(len(starts), protocol.shape.n_query)
+        if shots.any():
+            shots = np.minimum(shots, protocol.shape.limits(counts)[0])
         sizes = np.minimum(shots + queries, counts)
         labels = np.repeat(np.arange(len(sizes)), sizes)
         picks = [

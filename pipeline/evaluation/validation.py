@@ -1,7 +1,8 @@
 """Scores a model on validation classes while it trains."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,13 +10,15 @@ from torch import Tensor
 
 from pipeline.data.pixels import Pixels
 from pipeline.data.store import ClassRows
-from pipeline.evaluation.methods import Thresholded, cosine, head_outcomes
+from pipeline.evaluation.methods import Method, Thresholded, cosine, head_outcomes
 from pipeline.evaluation.metrics import LOWER_IS_BETTER, measure
+from pipeline.evaluation.outcomes import Outcomes
 from pipeline.evaluation.protocols import PROTOCOLS, Batch, Protocol, TaskSet, fitted, sample_tasks
 from pipeline.heads.closed_set import prototype_logits
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Classes
 from pipeline.model.compute import Compute
+from pipeline.model.embedder import Embedder
 from pipeline.model.network import Model
 
 WATCHED = ("known_accuracy", "auroc", "nll", "ece")
@@ -32,7 +35,7 @@ class Labelled:
     def features(self, model: Model, compute: Compute) -> Tensor:
         rows = self.classes.rows()
         if isinstance(self.read, Pixels):
-            return model.extract(self.read.batches(rows), compute)
+            return Embedder(model, compute).pixels(self.read.batches(rows))
         return torch.from_numpy(self.read(rows))
 
 
@@ -58,12 +61,13 @@ def make_tasks(
 
 
 @torch.no_grad()
-def known_score_quantiles(head: PosteriorHead, batch: Batch) -> list[float]:
-    """The recogniser's novelty score on queries of known classes, from which it can take a threshold."""
-    scores = head.log_bayes_factor(batch.evidence)[
-        (batch.targets >= 0) & (batch.targets < batch.evidence.dot.shape[-1])
+def known_score_quantiles(head: PosteriorHead, batches: Iterable[Batch]) -> list[float]:
+    """The head's novelty score on queries of known classes, from which a recogniser can take a threshold."""
+    scores = [
+        head.log_bayes_factor(b.evidence)[(b.targets >= 0) & (b.targets < b.evidence.dot.shape[-1])] for b in batches
     ]
-    return np.quantile(scores.numpy(), np.arange(1, SCORE_QUANTILES + 1) / (SCORE_QUANTILES + 1)).round(5).tolist()
+    levels = np.arange(1, SCORE_QUANTILES + 1) / (SCORE_QUANTILES + 1)
+    return np.quantile(torch.cat(scores).numpy(), levels).round(5).tolist()
 
 
 @dataclass(frozen=True)
@@ -85,22 +89,34 @@ class Validation:
     def features(self, model: Model, compute: Compute) -> Tensor:
         return torch.cat([part.features(model, compute) for part in (self.images, self.held_out) if part])
 
-    def batch(self, model: Model, features: Tensor, values: int = 2**22) -> Batch:
+    def _tasks(self, model: Model, features: Tensor) -> tuple[TaskSet, Tensor, Classes]:
         protocol = replace(PROTOCOLS[self.protocol], tasks=self.tasks)
-        tasks, _ = make_tasks(
-            protocol, self.images.classes, self.held_out.classes if self.held_out else None, "val", self.seed
-        )
-        base = model.base()
-        return tasks.whole(
-            embed(model, features), Classes(base.counts.detach().cpu(), base.sums.detach().cpu()), values
-        )
+        held_out, base = self.held_out.classes if self.held_out else None, model.base()
+        tasks, _ = make_tasks(protocol, self.images.classes, held_out, "val", self.seed)
+        return tasks, embed(model, features), Classes(base.counts.detach().cpu(), base.sums.detach().cpu())
 
-    def score(self, head: PosteriorHead, batch: Batch) -> dict[str, float]:
+    def batches(self, model: Model, features: Tensor) -> Iterable[Batch]:
+        """All of the tasks, to be scored any number of times."""
+        return TaskSet.kept(*self._tasks(model, features))
+
+    def sample(self, model: Model, features: Tensor, values: int = 2**19) -> Batch:
+        """Enough of the tasks to fit a head on."""
+        return TaskSet.whole(*self._tasks(model, features), values)
+
+    def score(self, head: PosteriorHead, batches: Iterable[Batch]) -> dict[str, float]:
         """Metrics, and under `score` the one figure that checkpoints compete on."""
-        outcomes = Thresholded(prototype_logits)(batch) if self.closed_set else head_outcomes(head, batch)
-        found = measure(outcomes, self.watched)
-        baseline = measure(Thresholded(cosine)(batch), WATCHED[:2])
+        method: Method = Thresholded(prototype_logits) if self.closed_set else partial(head_outcomes, head)
+        found = measure(Outcomes.join(list(map(method, batches))), self.watched)
+        baseline = class_means_metrics(batches)
         score = (found.get("known_accuracy", 0) + found.get("auroc", 0)) / 2
         if self.objective:
             score = (-1 if self.objective in LOWER_IS_BETTER else 1) * found[self.objective]
         return {**found, **{f"ncm_cosine_{name}": value for name, value in baseline.items()}, "score": score}
+
+
+def head_metrics(head: PosteriorHead, batches: Iterable[Batch], names: Iterable[str]) -> dict[str, float]:
+    return measure(Outcomes.join([head_outcomes(head, batch) for batch in batches]), tuple(names))
+
+
+def class_means_metrics(batches: Iterable[Batch]) -> dict[str, float]:
+    return measure(Outcomes.join(list(map(Thresholded(cosine), batches))), WATCHED[:2])

@@ -81,3 +81,15 @@ class Classes:
         extra = classes - self.counts.shape[-1]
         pad = torch.nn.functional.pad
         return Classes(pad(self.counts, (0, extra)), pad(self.sums, (0, 0, 0, extra)))
+
+
+def class_means(z: Tensor, labels: Tensor) -> Tensor:
+    """(N, D) and (N,) in 0..K-1, each label present, to (K, D)."""
+    counts = labels.bincount()
+    return z.new_zeros(len(counts), z.shape[1]).index_add(0, labels, z) / counts[:, None]
+
+
+def stream_targets(evidence: Evidence, labels: Tensor) -> Tensor:
+    """The right outcome for each row: its label, or K (novel) while its class has not been seen."""
+    seen = evidence.counts.expand_as(evidence.dot).gather(-1, labels.clamp(min=0).unsqueeze(-1)).squeeze(-1) > 0
+    return torch.where(seen | (labels < 0), labels, evidence.dot.shape[-1])

@@ -1,6 +1,7 @@
 """Model folders: `config.json` and `weights.safetensors`."""
 
 import hashlib
+from importlib.metadata import version
 from pathlib import Path
 
 import safetensors.torch
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from pipeline.errors import PcocError
 from pipeline.model.network import Model, ModelConfig, blank_model
-from pipeline.schema import parse_stored
+from pipeline.schema import parse_stored, stored_json
 from pipeline.storage import save_files, saved_file
 
 CONFIG, WEIGHTS = "config.json", "weights.safetensors"
@@ -30,7 +31,7 @@ def weights_digest(module: nn.Module) -> str:
 
 def model_files(model: Model) -> dict[str, bytes]:
     return {
-        CONFIG: model.config.model_dump_json(indent=1).encode(),
+        CONFIG: stored_json(model.config),
         WEIGHTS: safetensors.torch.save(snapshot(model)),
     }
 
@@ -65,3 +66,11 @@ def load_model(path: Path) -> Model:
     except RuntimeError:
         raise PcocError(f"{folder / WEIGHTS} does not fit the {config.backbone} in {CONFIG}.") from None
     return model
+
+
+def requirements(model: Model) -> list[str]:
+    """The packages, as installed here, with which MLflow can load this model elsewhere."""
+    names = ["mlflow", "torch", "torchvision", "numpy", "scipy", "pandas", "pyarrow", "pillow", "pillow-heif"]
+    names += ["pydantic", "pyyaml", "safetensors", "filelock"]
+    names += [model.config.architecture["library"]] if model.config.architecture else []
+    return [f"{name}=={version(name).partition('+')[0]}" for name in names]

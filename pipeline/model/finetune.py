@@ -6,15 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.heads.posterior import PosteriorHead
-from pipeline.heads.statistics import Classes, Evidence
+from pipeline.heads.statistics import Classes, stream_targets
 from pipeline.model.network import Model
 from pipeline.model.settings import FinetuneSettings
-
-
-def stream_targets(evidence: Evidence, labels: Tensor) -> Tensor:
-    """The right outcome for each row: its label, or K (novel) while its class has not been seen."""
-    seen = evidence.counts.expand_as(evidence.dot).gather(-1, labels.clamp(min=0).unsqueeze(-1)).squeeze(-1) > 0
-    return torch.where(seen | (labels < 0), labels, evidence.dot.shape[-1])
 
 
 @torch.enable_grad()

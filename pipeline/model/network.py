@@ -1,9 +1,7 @@
 """A whole model: backbone, output layer, head and, for I-PCOC, the base classes."""
 
-from collections.abc import Iterable
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,10 +10,11 @@ from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Classes
 from pipeline.model import backbones, hub
 from pipeline.model.compute import Compute
-from pipeline.model.settings import EncoderSettings
-from pipeline.schema import Framing, Settings, Stored
+from pipeline.model.settings import EncoderSettings, FramingSettings
+from pipeline.schema import Framing, FramingMode, Settings, Stored
 
 MAX_DEFAULT_DIM = 512
+DEFAULT_FRAMING: FramingMode = "whole"
 
 
 class Origin(Settings):
@@ -27,14 +26,17 @@ class Origin(Settings):
     fingerprint: str
     hold_out: int = 0
     settings: dict[str, Any] = {}
+    classes: list[str] = []  # That it was trained on, in this run or an earlier one.
 
 
 class ModelConfig(Stored):
     """`config.json`."""
 
+    format_version: int = 2  # Adds `framing.mode`, `average_turns` and `origin.classes`. Their defaults read 1.
     backbone: str
     architecture: dict[str, Any] | None = None
     framing: Framing
+    average_turns: bool = False
     mean: list[float] = [0.5, 0.5, 0.5]
     std: list[float] = [0.25, 0.25, 0.25]
     width: int
@@ -73,6 +75,14 @@ class Model(nn.Module):
         with compute.autocast():
             return self.backbone(scaled.contiguous(memory_format=compute.memory_format)).flatten(1).float()
 
+    def encode(self, images: Tensor, compute: Compute) -> Tensor:
+        """The features that the model is used with: if it averages turns, their mean over four quarter turns."""
+        if not self.config.average_turns:
+            return self.features(images, compute)
+        turned = [images, images.flip(1, 2)]
+        turned += [view.transpose(1, 2).flip(1) for view in turned]
+        return torch.stack([self.features(view, compute) for view in turned]).mean(0)
+
     def project(self, features: Tensor, output: nn.Linear | None = None) -> Tensor:
         """Features (..., width) to embeddings (..., D). On the sphere, a dimension has variance 1."""
         z = (output or self.output)(features)
@@ -87,21 +97,6 @@ class Model(nn.Module):
         self.revise(base_classes=names)
         self.base_means = nn.Parameter(means.detach().to(self.output.weight).clone())
 
-    @torch.no_grad()
-    def extract(self, batches: Iterable[np.ndarray], compute: Compute) -> Tensor:
-        """Features of uint8 images, on the CPU. BatchNorm uses its running statistics, never the batch."""
-        was_training = self.training
-        self.eval()
-        # Small pieces stay in a CPU's cache.
-        piece = 512 if compute.device.type == "cuda" else max(4, 2**17 // self.config.framing.size**2)
-        found = [
-            self.features(images.to(compute.device), compute).cpu()
-            for batch in batches
-            for images in torch.from_numpy(batch).split(piece)
-        ]
-        self.train(was_training)
-        return torch.cat(found) if found else torch.empty(0, self.config.width)
-
 
 def create_model(settings: EncoderSettings, default_size: int = 84) -> Model:
     name = settings.backbone or "conv4"
@@ -112,12 +107,10 @@ def create_model(settings: EncoderSettings, default_size: int = 84) -> Model:
         fields = {"architecture": found.architecture, "mean": found.mean, "std": found.std}
     else:
         backbone, framing = backbones.build(name), Framing(size=default_size)
-    framing = framing.model_copy(
-        update={
-            "size": settings.image_size or framing.size,
-            "crop_fraction": settings.crop_fraction or framing.crop_fraction,
-        }
-    )
+    mode = settings.framing or ("crop" if settings.crop_fraction else DEFAULT_FRAMING)
+    fraction = (settings.crop_fraction or framing.crop_fraction) if mode == "crop" else 1.0
+    size = settings.image_size or framing.size
+    framing = Framing(size=size, mode=mode, crop_fraction=fraction, interpolation=framing.interpolation)
     try:
         with torch.no_grad():
             width = backbone.eval()(torch.zeros(2, 3, framing.size, framing.size)).flatten(1).shape[1]
@@ -132,6 +125,7 @@ def create_model(settings: EncoderSettings, default_size: int = 84) -> Model:
     config = ModelConfig(
         backbone=name,
         framing=framing,
+        average_turns=bool(settings.average_turns),
         width=width,
         dim=dim,
         normalize=settings.normalize is not False,
@@ -145,3 +139,17 @@ def blank_model(config: ModelConfig) -> Model:
     with torch.random.fork_rng(devices=[]):
         backbone = hub.rebuild(config.architecture) if config.architecture else backbones.build(config.backbone)
         return Model(config, backbone)
+
+
+def refuse_other_encoder(model: Model, settings: FramingSettings, name: str) -> None:
+    """A model that has been trained or taught keeps the way in which it sees images."""
+    own = model.config
+    fixed = {
+        **own.model_dump(include={"backbone", "dim", "normalize", "average_turns"}),
+        "image_size": own.framing.size,
+        "framing": own.framing.mode,
+        "crop_fraction": own.framing.crop_fraction,
+    }
+    for key, value in fixed.items():
+        if (asked := getattr(settings, key, None)) not in (None, value):
+            raise PcocError(f"{name} has {key} {value}, but the flags or the preset ask for {asked}. Make them agree.")

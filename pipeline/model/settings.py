@@ -5,18 +5,25 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from pipeline.schema import Settings
+from pipeline.schema import FramingMode, Settings
 
 BUILT_IN = ("conv4", "resnet12", "resnet18")
 
 
-class EncoderSettings(Settings):
+class FramingSettings(Settings):
+    framing: FramingMode | None = None
+    """How a picture becomes a square: crop its centre, pad the whole of it, or squash it. Default: whole."""
+    average_turns: bool | None = None
+    """Average an image's features over four quarter turns, for things with no upright. Takes four times as long."""
+
+
+class EncoderSettings(FramingSettings):
     backbone: str | None = None
     """conv4 (the default), resnet12, resnet18, hf:NAME from the Hugging Face hub, or your own module:Class."""
     image_size: int | None = Field(default=None, ge=16, le=1024)
     """Side of the encoder's input in pixels. Default: a hub backbone's own, else the data's, up to 84."""
     crop_fraction: float | None = Field(default=None, gt=0, le=1)
-    """Central share of the shorter side that is kept. Default: a hub backbone's own, else 1."""
+    """Central share of the shorter side that is kept. Implies --framing crop. Default: a hub backbone's, else 1."""
     dim: int | None = Field(default=None, ge=1, le=8192)
     """Embedding size. Default: the backbone's width, up to 512."""
     normalize: bool | None = None
@@ -44,7 +51,7 @@ class HeadSettings(Settings):
     temperature: float | None = Field(default=None, gt=0)
     """Fixes the log-likelihood's divisor; the paper's is 1. Default: learned."""
     count_exponent: float | None = Field(default=None, ge=0, le=1)
-    """0 weighs known classes equally; 1, the default, by their counts."""
+    """0 weighs known classes equally; 1 by their counts. Default: 1 in training, then fitted on validation."""
 
     @model_validator(mode="after")
     def _valid_crp(self) -> Self:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.model.compute import Compute
+from pipeline.model.embedder import Embedder
 from pipeline.model.files import load_model
 from pipeline.model.network import Model, create_model
 from pipeline.model.settings import EncoderSettings
@@ -125,7 +126,9 @@ class Memory:
         return probabilities, torch.where(new, -1, known.argmax(-1))
 
     def extract(self, images: list[Framed]) -> Tensor:
-        return self.model.extract([np.stack([image.pixels for image in images])] if images else [], self.compute)
+        return Embedder(self.model, self.compute).pixels(
+            [np.stack([image.pixels for image in images])] if images else []
+        )
 
     def embed(self, features: Tensor) -> Tensor:
         return self.model.project(features, self.output).double() - self.centre

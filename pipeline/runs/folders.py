@@ -13,10 +13,11 @@ import yaml
 from filelock import FileLock, Timeout
 
 from pipeline.console import say
+from pipeline.data.store import Store
 from pipeline.errors import PcocError
 from pipeline.model.network import Origin
 from pipeline.runs import tracking
-from pipeline.runs.inputs import storage_root
+from pipeline.runs.inputs import storage_root, store_name, summary
 from pipeline.runs.settings import Job
 from pipeline.schema import Stored, parse_stored
 from pipeline.storage import Location, digest, home
@@ -97,6 +98,7 @@ def earlier_model(config: Job) -> str | None:
 def job_run(
     job: str,
     config: Job,
+    store: Store,
     inputs: dict[str, str],
     result: str,
     source: Origin | None,
@@ -104,8 +106,9 @@ def job_run(
 ) -> Iterator[Running | None]:
     """Yields None if this run has finished before and its `result` file is still there.
 
-    `inputs` are fingerprints of the data and of the model that the job starts from, and `source` that model's origin.
+    `inputs` has the fingerprint of the model that the job starts from, and `source` is that model's origin.
     """
+    inputs = {"data_fingerprint": store.manifest.fingerprint, **inputs}
     name = config.run_name or f"{job}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
     folder = storage_root(config.storage) / "runs" / name
     out = output_folder(config.out) if config.out else home() / "runs" / name
@@ -133,8 +136,10 @@ def job_run(
             say(f"Resuming the run {name}.")
         if not tracker:
             link = {"pcoc.source_run": source.run_id} if source else {}
-            shown = config.run_name or (out.name if config.out else name)
-            tracker = tracking.Run.start(shown, {**everything, **inputs}, {"pcoc.job": job, **link, **(tags or {})})
+            shown = config.run_name or f"{job} on {store_name(store)}" + (f": {out.name}" if config.out else "")
+            own = {"pcoc.job": job, "pcoc.name": config.run_name or out.name, **link, **(tags or {})}
+            tracker = tracking.Run.start(shown, {**everything, **inputs}, own)
+            tracker.log_dataset(store_name(store), store.manifest.fingerprint, store.location.uri, summary(store), job)
         record = Record(
             job=job,
             name=name,

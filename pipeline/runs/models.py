@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 
 from pipeline.console import warn
-from pipeline.data.store import Store
 from pipeline.errors import PcocError
 from pipeline.model.files import load_model, model_folder
 from pipeline.model.network import Model, create_model
@@ -37,9 +36,3 @@ def model_data(model: Model, data: str | None) -> str:
     if data is None and model.config.origin is None:
         raise PcocError("This model was not trained on a store. Name the images with --data.")
     return data or model.config.origin.store  # type: ignore[union-attr]
-
-
-def held_out_images(model: Model, store: Store) -> int:
-    """How many images of each of this store's training classes the model has never seen."""
-    origin = model.config.origin
-    return origin.hold_out if origin and origin.fingerprint == store.manifest.fingerprint else 0

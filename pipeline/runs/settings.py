@@ -4,11 +4,11 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from pipeline.data.settings import AugmentSettings, CacheSettings, SourceSettings
+from pipeline.data.settings import CacheSettings, SourceSettings
 from pipeline.distributed.settings import WorkerSettings
-from pipeline.model.settings import ComputeSettings, EncoderSettings
+from pipeline.model.settings import ComputeSettings
 from pipeline.schema import Command
-from pipeline.training.settings import LoopSettings
+from pipeline.training.settings import TrainingSettings
 
 _MODEL = "A model folder, or the id or name of an MLflow run."
 
@@ -24,28 +24,15 @@ class Job(Command):
     """A folder or URI that all nodes share, for checkpoints and stores. Default: $PCOC_HOME."""
 
 
-class Training(
-    SourceSettings,
-    CacheSettings,
-    WorkerSettings,
-    ComputeSettings,
-    AugmentSettings,
-    EncoderSettings,
-    LoopSettings,
-    Job,
-):
+class Training(SourceSettings, WorkerSettings, TrainingSettings, Job):
     data: str = "glyphs"
     """A store, or any source that ingest reads. The default, glyphs, is rendered from fonts."""
     init: str | None = Field(default=None, description=f"The model to train further. {_MODEL}")
-    hold_out: int | None = Field(default=None, ge=0)
-    """Images of each training class that are kept for the incremental protocol. Default: as for --init, or 0."""
 
     @model_validator(mode="after")
     def _team(self) -> Self:
         if self.no_ray and (self.workers or 1) > 1:
             raise ValueError("no_ray trains on one worker; drop it or workers")
-        if self.hold_out == 1:
-            raise ValueError("hold_out must be 0 or at least 2, since half validates and half tests")
         return self
 
 

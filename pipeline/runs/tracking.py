@@ -3,9 +3,12 @@
 import json
 import logging
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import warnings
@@ -29,7 +32,7 @@ os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 import mlflow
-from mlflow.entities import Metric, Param
+from mlflow.entities import Dataset, DatasetInput, InputTag, LoggedModelOutput, Metric, Param
 from mlflow.exceptions import MlflowException
 
 logging.getLogger("mlflow").setLevel(logging.ERROR)
@@ -37,6 +40,7 @@ logging.getLogger("alembic").setLevel(logging.ERROR)
 warnings.filterwarnings("ignore", module="mlflow")
 
 EXPERIMENT = "pcoc"
+_KIND, _CLASSICAL = "mlflow.experimentKind", "custom_model_development"  # Else the UI is that for language models.
 PATIENCE = 600  # Seconds that a finished job waits for a server to come back.
 T = TypeVar("T")
 
@@ -54,15 +58,18 @@ def where() -> str:
 @cache
 def _connect(uri: str, folder: Path) -> tuple[Any, str]:
     folder.mkdir(parents=True, exist_ok=True)
+    mlflow.set_tracking_uri(uri)  # Artifacts behind a server are looked up through this.
     try:
         with FileLock(folder / "mlflow.lock"):  # Processes that create the database together crash.
             client = mlflow.MlflowClient(uri)
             if found := client.get_experiment_by_name(EXPERIMENT):
                 if found.lifecycle_stage == "deleted":
                     raise PcocError(f"The MLflow experiment {EXPERIMENT!r} was deleted. Restore it or run `mlflow gc`.")
+                if _KIND not in found.tags:
+                    client.set_experiment_tag(found.experiment_id, _KIND, _CLASSICAL)
                 return client, found.experiment_id
             artifacts = None if uri.startswith("http") else (folder / "artifacts").as_uri()
-            return client, client.create_experiment(EXPERIMENT, artifacts)
+            return client, client.create_experiment(EXPERIMENT, artifacts, {_KIND: _CLASSICAL})
     except MlflowException as error:
         cause = error.message.splitlines()[0][:120].replace(uri, where())
         raise PcocError(
@@ -171,8 +178,25 @@ class Run:
         for file in files:
             _patiently(lambda file=file: self._client.log_artifact(self.id, str(file), folder))  # type: ignore[misc]
 
-    def log_model(self, folder: Path) -> None:
-        self.log_files(sorted(folder.iterdir()), "model")
+    def log_dataset(self, name: str, fingerprint: str, uri: str, summary: str, use: str) -> None:
+        kind = uri.partition("://")[0] if "://" in uri else "local"
+        dataset = Dataset(name, fingerprint, kind, json.dumps({"uri": uri}), profile=json.dumps({"splits": summary}))
+        used = DatasetInput(dataset, [InputTag("mlflow.data.context", use)])
+        _patiently(lambda: self._client.log_inputs(self.id, [used]))
+
+    def log_model(self, folder: Path, requirements: list[str]) -> None:
+        """As the run's `model` folder, which pcoc reads, and as a model that MLflow can list, register and load."""
+        client = self._client
+        with tempfile.TemporaryDirectory() as scratch:
+            draft = Path(scratch, "model")
+            mlflow.pyfunc.save_model(str(draft), loader_module="pipeline.runs.flavour", pip_requirements=requirements)
+            shutil.copytree(folder, draft, dirs_exist_ok=True)
+            self.log_files(sorted(draft.iterdir()), "model")
+            name = re.sub(r"[^\w-]+", "-", _patiently(lambda: client.get_run(self.id)).info.run_name)
+            model_id = _patiently(lambda: client.create_logged_model(self._experiment, name, self.id)).model_id
+            _patiently(lambda: client.log_model_artifacts(model_id, str(draft)))
+        _patiently(lambda: client.finalize_logged_model(model_id, "READY"))
+        _patiently(lambda: client.log_outputs(self.id, [LoggedModelOutput(model_id, 0)]))
         self.tag("pcoc.model", "yes")
 
     def children(self) -> dict[str, Any]:
@@ -218,11 +242,11 @@ def find_model(name: str | None) -> str | None:
     client, experiment = connect()
     query = "tags.pcoc.model = 'yes'" + ("" if name else " and attributes.status = 'FINISHED'")
     runs = client.search_runs([experiment], query, max_results=10_000 if name else 1, order_by=["end_time DESC"])
-    return next((run.info.run_id for run in runs if name in (None, run.info.run_id, run.info.run_name)), None)
+    names = {run.info.run_id: (run.info.run_name, run.data.tags.get("pcoc.name")) for run in runs}
+    return next((run_id for run_id, own in names.items() if name in (None, run_id, *own)), None)
 
 
 def download_model(run_id: str, folder: Path) -> Path:
-    mlflow.set_tracking_uri(tracking_uri())  # Artifacts behind a server are looked up through this.
     try:
         return Path(connect()[0].download_artifacts(run_id, "model", str(folder)))
     except (MlflowException, OSError) as error:

@@ -16,16 +16,16 @@ from pipeline.evaluation.metrics import METRICS, Estimate
 from pipeline.evaluation.outcomes import Outcomes
 from pipeline.evaluation.protocols import PROTOCOLS, TaskSet
 from pipeline.evaluation.validation import embed, make_tasks
-from pipeline.heads.fitting import class_means
-from pipeline.heads.statistics import Classes
+from pipeline.heads.statistics import Classes, class_means
 from pipeline.model.files import weights_digest
 from pipeline.model.network import Model
 from pipeline.runs.embedding import features
 from pipeline.runs.folders import earlier_model, job_run
 from pipeline.runs.inputs import open_data, storage_root
-from pipeline.runs.models import held_out_images, model_data, open_model
+from pipeline.runs.models import model_data, open_model
 from pipeline.stages.settings import Evaluate
 from pipeline.storage import Location
+from pipeline.training.setup import held_out_images
 
 BASE_IMAGES = 100  # Of each base class, for the baselines' class means.
 SHEET = (3, 8)
@@ -66,7 +66,7 @@ def _protocols(config: Evaluate, model: Model, hold_out: int) -> list[str]:
 
 def _measured_base(model: Model, store: Store, hold_out: int, config: Evaluate) -> Classes:
     classes = store.classes("train").without_last(hold_out).first(BASE_IMAGES)
-    z = embed(model, features(model, store, "train", classes, config)).double()
+    z = embed(model, features(model, store, [("train", classes)], config)).double()
     count = model.config.pseudo_count
     return Classes(z.new_full((len(classes),), count), count * class_means(z, torch.from_numpy(classes.labels())))
 
@@ -152,13 +152,11 @@ def run(config: Evaluate) -> None:
         name: (tasks_of(name, config.split, config.seed), tasks_of(name, "val", config.seed + 1)[0])
         for name in protocols
     }
-    inputs = {"data_fingerprint": store.manifest.fingerprint, "model_weights": weights_digest(model)}
-    with job_run("evaluate", config, inputs, "metrics.json", model.config.origin) as job:
+    inputs = {"model_weights": weights_digest(model)}
+    with job_run("evaluate", config, store, inputs, "metrics.json", model.config.origin) as job:
         if job is None:
             return
-        embedded = {
-            s: torch.cat([features(model, store, *part, config) for part in i.parts()]) for s, i in images.items()
-        }
+        embedded = {split: features(model, store, found.parts(), config) for split, found in images.items()}
         base = _measured_base(model, store, hold_out, config) if with_base else None
         results: Results = {}
         for name, ((test, notes), validation) in tasks.items():

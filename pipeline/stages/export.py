@@ -1,27 +1,13 @@
 """Writes a recogniser for other programs to run."""
 
 import tempfile
-from importlib.metadata import version
 from pathlib import Path
 
 from pipeline.console import say
 from pipeline.errors import PcocError
+from pipeline.model.files import requirements
 from pipeline.recognition.memory import Memory
 from pipeline.stages.settings import Export
-
-_NEEDS = (
-    "mlflow",
-    "torch",
-    "torchvision",
-    "numpy",
-    "pandas",
-    "pillow",
-    "pillow-heif",
-    "pydantic",
-    "pyyaml",
-    "safetensors",
-    "filelock",
-)
 
 
 def run(config: Export) -> None:
@@ -39,17 +25,13 @@ def run(config: Export) -> None:
         return say(f"Wrote {out}. Its input is uint8 RGB of shape (batch, {size}, {size}, 3).")
     from pipeline.runs import tracking
 
-    hub = memory.model.config.architecture
-    requirements = [
-        f"{name}=={version(name).partition('+')[0]}" for name in (*_NEEDS, *([hub["library"]] if hub else []))
-    ]
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export") as draft:
         memory.save(Path(draft, "recognizer"))
         tracking.save_served_model(
             Path(draft, "recognizer"),
             Path(draft, "model"),
-            requirements,
+            requirements(memory.model),
         )
         Path(draft, "model").rename(out)
     say(f"Wrote {out}. Serve it with: mlflow models serve -m {out} --env-manager local")

@@ -1,17 +1,17 @@
 """Each command's settings, composed from those of the parts that it uses. A field is a flag and a YAML key."""
 
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from pipeline.data.settings import SourceSettings, Split, TaskSettings
+from pipeline.data.settings import SourceSettings, Split
 from pipeline.distributed.settings import RaySettings
 from pipeline.evaluation.settings import ProtocolName
-from pipeline.model.settings import FinetuneSettings, HeadSettings
+from pipeline.model.settings import FinetuneSettings
 from pipeline.recognition.settings import CalibrationSettings
 from pipeline.runs.settings import OnModel, Training
 from pipeline.schema import Command
-from pipeline.training.settings import ObjectiveSettings
+from pipeline.training.settings import MetaTrainingSettings, PretrainingSettings
 from pipeline.tuning.settings import SearchSettings
 
 
@@ -39,26 +39,12 @@ class Inspect(Command):
     """List every class, however many there are."""
 
 
-class Pretrain(Training):
-    """Pre-train an encoder by Gaussian discriminant analysis on the training classes."""
-
-    batch_size: int = Field(default=64, ge=2)
-    """Images a batch."""
+class Pretrain(Training, PretrainingSettings):
+    """Pre-train an encoder as a classifier of the training classes."""
 
 
-class MetaTrain(Training, HeadSettings, TaskSettings, ObjectiveSettings):
+class MetaTrain(Training, MetaTrainingSettings):
     """Meta-train L-PCOC or I-PCOC."""
-
-    frozen: bool | None = None
-    """Embed the store once, and train only the output layer and the head. Default: for hub backbones."""
-    frozen_images: int | None = Field(default=None, ge=2)
-    """With a frozen backbone, the most images of a training class that are embedded. Default: all."""
-
-    @model_validator(mode="after")
-    def _objective(self) -> Self:
-        if self.setting == "incremental" and (self.objective != "lpcoc" or self.turn_classes):
-            raise ValueError("setting incremental works with neither a closed-set objective nor turn_classes")
-        return self
 
 
 class Evaluate(RaySettings, FinetuneSettings, OnModel):

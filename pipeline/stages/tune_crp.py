@@ -3,9 +3,9 @@
 import json
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from pipeline.console import say, table
@@ -13,30 +13,36 @@ from pipeline.data.pixels import Pixels
 from pipeline.data.store import Store
 from pipeline.distributed.search import search
 from pipeline.errors import PcocError
-from pipeline.evaluation.methods import head_outcomes
-from pipeline.evaluation.metrics import METRICS, measure
+from pipeline.evaluation.metrics import METRICS
 from pipeline.evaluation.plots import plot_search
-from pipeline.evaluation.protocols import PROTOCOLS, Batch, fitted
-from pipeline.evaluation.validation import Labelled, Validation, embed, known_score_quantiles
-from pipeline.heads.fitting import fit_head, variances
-from pipeline.heads.posterior import PosteriorHead
-from pipeline.model.files import CONFIG, save_model, weights_digest
+from pipeline.evaluation.protocols import PROTOCOLS, fitted
+from pipeline.evaluation.validation import (
+    Labelled,
+    Validation,
+    class_means_metrics,
+    head_metrics,
+    known_score_quantiles,
+)
+from pipeline.heads.fitting import measured_variances
+from pipeline.model.files import CONFIG, requirements, save_model, weights_digest
 from pipeline.model.network import Model, Origin
 from pipeline.model.settings import ComputeSettings
 from pipeline.options import read_preset, validate
-from pipeline.runs import tracking
-from pipeline.runs.embedding import features
+from pipeline.runs import tracking, verdict
+from pipeline.runs.embedding import features, frozen_features
 from pipeline.runs.folders import Running, earlier_model, job_run
 from pipeline.runs.inputs import open_data, storage_root
 from pipeline.runs.ledger import Ledger
-from pipeline.runs.models import held_out_images, model_data, open_model
-from pipeline.runs.training import Setup, best_model
+from pipeline.runs.models import model_data, open_model
+from pipeline.runs.training import best_model
 from pipeline.stages import meta_train
 from pipeline.stages.settings import MetaTrain, TuneCrp
 from pipeline.storage import Location
+from pipeline.training.planning import check_task, meta_training_plan
+from pipeline.training.setup import Setup, held_out_images
 from pipeline.tuning.settings import HEAD_VALUES
 from pipeline.tuning.space import Judge, Space, Trial, TrialFunction, Values
-from pipeline.tuning.trials import INHERITED, Rescore, Retrain
+from pipeline.tuning.trials import INHERITED, Rescore, Retrain, first_guess
 
 RUNGS = 4  # Validations in a retraining trial, after the one at its start.
 
@@ -63,7 +69,7 @@ def _validation(config: TuneCrp, model: Model, store: Store) -> Validation:
 
 def _features(config: TuneCrp, model: Model, store: Store, validation: Validation) -> Tensor:
     parts = {"val": validation.images, "train": validation.held_out}
-    return torch.cat([features(model, store, split, part.classes, config) for split, part in parts.items() if part])
+    return features(model, store, [(split, part.classes) for split, part in parts.items() if part], config)
 
 
 def _retraining(config: TuneCrp, model: Model, store: Store, validation: Validation, folder: Location) -> Retrain:
@@ -85,22 +91,11 @@ def _retraining(config: TuneCrp, model: Model, store: Store, validation: Validat
             "validate_every": every,
         },
     )
-    plan = meta_train.Planner.of(training, Setup.of(training, deepcopy(model)))(folder)
+    setup = Setup.of(training, store, deepcopy(model))
+    embed = partial(frozen_features, setup.model, store, training, False)
+    plan = meta_training_plan(training, check_task(training, setup), embed, setup, folder)
     images = {"images": plan.validation.images, "held_out": validation.held_out and plan.validation.held_out}
     return Retrain(replace(plan, validation=replace(validation, **images)))  # type: ignore[arg-type]
-
-
-def first_guess(space: Space, current: Values, measured: tuple[float, float], batch: Batch) -> Values:
-    """A good place to start from: the measured Σε, with the learnable values fitted by gradient."""
-    start = {**current, "noise_var": measured[0], "prior_var": measured[1], "count_exponent": 0}
-    head = PosteriorHead(**{**start, **space.values(space.nearest(start))})
-    fit_head(
-        head,
-        batch.evidence,
-        batch.targets,
-        {name: (r.low, r.high) for name, r in space.ranges.items() if name != "beta"},
-    )
-    return space.nearest(head.values())
 
 
 def _show(before: Model, after: Model, scores: list[Values], job: Running) -> None:
@@ -140,23 +135,22 @@ def _search(
     config: TuneCrp, model: Model, store: Store, validation: Validation, embedded: Tensor, job: Running
 ) -> Trial:
     """The winner on the search's own tasks."""
-    batch, current = validation.batch(model, embedded), model.head.values()
-    labels = torch.from_numpy(validation.images.classes.labels())
-    measured = variances(embed(model, embedded[: len(labels)]), labels)
-    space = Space.of(config, current, measured, model.config.dim)
+    batches, batch = validation.batches(model, embedded), validation.sample(model, embedded, 2**22)
+    current = model.head.values()
+    space = Space.of(config, current, measured_variances(batch.evidence, batch.targets), model.config.dim)
     if not space.ranges:
         raise PcocError("Every value is pinned, so there is nothing to search. Give one a range.")
     retrain = config.mode == "retrain"
     total, folder = config.trials or (8 if retrain else 200), job.folder / "trials"
-    standing = measure(head_outcomes(model.head, batch), validation.watched)
+    standing = head_metrics(model.head, batches, validation.watched)
     judge, ledger = Judge.against(standing, config), Ledger(job.folder / "trials.json", job.tracker, total)
     if not ledger.trials:
         ledger.add(Trial(point={}, values=current, history=[(0, standing)], metrics=standing), None, judge)
     if len(ledger.trials) < total:
         function: TrialFunction = (
-            _retraining(config, model, store, validation, folder) if retrain else Rescore(batch, validation.watched)
+            _retraining(config, model, store, validation, folder) if retrain else Rescore(batches, validation.watched)
         )
-        guesses = [first_guess(space, current, measured, batch), space.nearest(current)]
+        guesses = [first_guess(space, current, batch), space.nearest(current)]
         search(
             function,
             space,
@@ -178,8 +172,8 @@ def run(config: TuneCrp) -> None:
     model = _model(config)
     store = open_data(model_data(model, config.data), config, storage_root(config.storage), no_ray=False)
     validation, origin = _validation(config, model, store), model.config.origin
-    inputs = {"data_fingerprint": store.manifest.fingerprint, "model_weights": weights_digest(model)}
-    with job_run("tune-crp", config, inputs, f"model/{CONFIG}", origin) as job:
+    inputs = {"model_weights": weights_digest(model)}
+    with job_run("tune-crp", config, store, inputs, f"model/{CONFIG}", origin) as job:
         if job is None:
             return
         embedded = _features(config, model, store, validation)
@@ -189,13 +183,11 @@ def run(config: TuneCrp) -> None:
         else:
             tuned.head.assign(**winner.values)
         fresh = replace(validation, seed=config.seed + 1_000_003)
-        batches = [fresh.batch(model, embedded)]
+        batches = [fresh.batches(model, embedded)]
         batches.append(
-            fresh.batch(tuned, _features(config, tuned, store, validation)) if winner.checkpoint else batches[0]
+            fresh.batches(tuned, _features(config, tuned, store, validation)) if winner.checkpoint else batches[0]
         )
-        scores = [
-            measure(head_outcomes(m.head, batch), METRICS) for m, batch in zip((model, tuned), batches, strict=True)
-        ]
+        scores = [head_metrics(m.head, tasks, METRICS) for m, tasks in zip((model, tuned), batches, strict=True)]
         _show(model, tuned, scores, job)
         better = Judge.against(scores[0], config).winner(scores)
         say(
@@ -204,6 +196,7 @@ def run(config: TuneCrp) -> None:
             else "\nNo trial was confirmed as better, so the old values stay."
         )
         kept = tuned if better else model
+        verdict.judge(scores[better], {"cosine class means": class_means_metrics(batches[better])}, job.tracker)
         trained_on = origin or Origin(job="", run_id="", store=store.location.uri, fingerprint="")
         kept.revise(
             origin=trained_on.model_copy(update={"job": "tune-crp", "run_id": job.tracker.id}),
@@ -219,6 +212,6 @@ def run(config: TuneCrp) -> None:
         Location.of(job.out / "search.json").write(json.dumps(summary, indent=1).encode())
         job.tracker.log(0, kept.head.values())
         job.tracker.log_files([job.out / "search.json", job.out / "search.png"])
-        job.tracker.log_model(job.out / "model")
+        job.tracker.log_model(job.out / "model", requirements(kept))
     if "trials" in job.folder.names():
         (job.folder / "trials").delete()

@@ -45,7 +45,7 @@ class Checkpoint:
         tensors["progress:"] = torch.frombuffer(bytearray(self.progress.model_dump_json().encode()), dtype=torch.uint8)
         try:
             if file.local:
-                for left_by_a_kill in Path(file.path).parent.glob(f".{CHECKPOINT}.*"):
+                for left_by_a_kill in Path(file.path).parent.glob(f".{Path(file.path).name}.*"):
                     left_by_a_kill.unlink()
             file.write(safetensors.torch.save(tensors))
         except OSError as error:

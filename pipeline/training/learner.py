@@ -1,6 +1,7 @@
 """An episode's forward pass as one module, which DistributedDataParallel can wrap."""
 
 from functools import partial
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from pipeline.data.warp import warp
 from pipeline.model.compute import Compute
 from pipeline.model.network import Model
 from pipeline.training.objectives import Arrays, Objective
-from pipeline.training.replay import replayed
+from pipeline.training.replay import batch_norms, replayed
 
 GPU_MULTIPLE = 32
 
@@ -22,12 +23,40 @@ class Learner(nn.Module):
         compute: Compute,
         chunk_size: int | None = None,
         train_size: int | None = None,
+        keep_statistics: bool = False,
     ) -> None:
+        """With `keep_statistics`, BatchNorm normalises by its running statistics and never updates them."""
         super().__init__()
         self.model, self.objective, self.compute, self.chunk_size = model, objective, compute, chunk_size
         self.train_size = train_size or model.config.framing.size
+        self.keep_statistics = keep_statistics
         # cuDNN tunes itself anew for each batch size, so a GPU sees only a few of them.
         self.multiple = GPU_MULTIPLE if compute.device.type == "cuda" else 1
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for norm in batch_norms(self.model.backbone):
+            if self.keep_statistics or (norm.affine and not norm.weight.requires_grad):
+                norm.eval()
+        return self
+
+    def chunk_to_fit(self) -> int:
+        """The chunk size whose activations take 1 GiB, or a third of a GPU's memory."""
+        kept: list[int] = []
+
+        def count(saved: Tensor) -> Tensor:
+            kept.append(saved.nbytes)
+            return saved.detach()
+
+        def held(images: int) -> int:
+            kept.clear()
+            with torch.autograd.graph.saved_tensors_hooks(count, lambda saved: saved):
+                self.model.eval().features(torch.zeros(images, *shape, device=device), self.compute)
+            return sum(kept)
+
+        device, shape = self.compute.device, (self.train_size, self.train_size, 3)
+        budget = torch.cuda.get_device_properties(device).total_memory // 3 if device.type == "cuda" else 2**30
+        return max(4, budget // max(held(2) - held(1), 1))
 
     def forward(self, episode: Arrays) -> Arrays:
         inputs = episode["inputs"]

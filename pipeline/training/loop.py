@@ -30,7 +30,7 @@ def local_stream(episodes: Episodes, indices: range) -> Iterator[Episode]:
 
 
 def _validate(learner: Learner, plan: Plan, step: int, first: bool = False) -> tuple[Best, Tensors]:
-    """The model's standing, and the weights that earned it."""
+    """Refits the head and validates. Returns the metrics and the weights."""
     model, compute = learner.model, learner.compute
     if first and plan.start.batch_norm:
         measure_batch_norm(model, plan.start.sample, compute)
@@ -39,8 +39,8 @@ def _validate(learner: Learner, plan: Plan, step: int, first: bool = False) -> t
         raise PcocError(f"The backbone's output is not finite at step {step}. Lower --lr, or try --precision float32.")
     if first or plan.start.when == "each validation":
         start_from_data(model, plan.start, plan.validation, features, compute)
-    head, batch, metrics = judged(model, plan.start, plan.validation, features)
-    best = Best(step=step, metrics=metrics, validation_scores=known_score_quantiles(head, batch))
+    head, batches, metrics = judged(model, plan.start, plan.validation, features)
+    best = Best(step=step, metrics=metrics, validation_scores=known_score_quantiles(head, batches))
     return best, snapshot(model) | {f"head.{name}": value for name, value in snapshot(head).items()}
 
 
@@ -101,8 +101,12 @@ def train(plan: Plan, compute: Compute, report: Report, stream: Stream = local_s
     indices = range(cursor + rank, cursor + left * per_step, workers)
     # The data workers start up while the model does.
     with prefetch(stream(plan.episodes, indices) if indices else iter(()), compute.device) as episodes:
-        learner = Learner(plan.model(), deepcopy(plan.objective), compute, settings.chunk_size, plan.train_size)
+        learner = Learner(
+            plan.model(), deepcopy(plan.objective), compute, settings.chunk_size, plan.train_size, plan.keep_statistics
+        )
         compute.place(learner)
+        if plan.keep_statistics and not (plan.frozen or settings.chunk_size):  # Chunks then change no gradient.
+            learner.chunk_size = learner.chunk_to_fit()
         if rank == 0 and not saved:
             torch.manual_seed(settings.seed)
             _first_checkpoint(learner, plan).save(plan.checkpoint)
@@ -135,13 +139,17 @@ class _Worker:
             window.waited += time.perf_counter() - asked
             window.images += sum(len(episode["inputs"]) for episode in mine)
             _seed(self.learner.compute.device, settings.seed << 32 | cursor + self.rank)
-            window.losses.append(self.stepper(mine, (step - 0.5) / last))
+            # By episodes, so that resuming with another number of workers does not move the learning rate.
+            share = (cursor + per_step / 2) / (cursor + (last - step + 1) * per_step)
+            if settings.steps is not None:
+                share = (step - 0.5) / last
+            window.losses.append(self.stepper(mine, share))
             cursor += per_step
             validating = step % validate_every == 0 or step == last
             if validating or step % settings.log_every == 0 or step == 1:
                 metrics = window.close(self.learner, step, self.workers)
                 if self.rank == 0:
-                    metrics["lr"] = self.plan.lr * schedule((step - 0.5) / last)
+                    metrics["lr"] = self.plan.lr * schedule(share)
                     report([(step, self._record(step, cursor, metrics, validating))], last)
                 window = _Window()
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from pipeline.data.episodes import Episodes
 from pipeline.data.task_shape import TaskShape
 from pipeline.evaluation.validation import Labelled, Validation
+from pipeline.model.blocks import freeze_before
 from pipeline.model.network import Model, ModelConfig, blank_model
 from pipeline.model.settings import ComputeSettings
 from pipeline.storage import Location
@@ -44,8 +45,12 @@ class Plan:
     lr: float
     train_size: int | None
     checkpoint: Location
+    # A pre-trained backbone's BatchNorm would leave the statistics that the output layer was fitted to.
+    keep_statistics: bool = False
 
     def model(self) -> Model:
         model = Model(self.config, nn.Identity()) if self.frozen else blank_model(self.config)
         model.load_state_dict(self.weights)
+        if self.settings.train_blocks and not self.frozen:
+            freeze_before(model.backbone, self.settings.train_blocks)
         return model

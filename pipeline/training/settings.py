@@ -1,9 +1,11 @@
 """What users choose about objectives and the training loop."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from pipeline.data.settings import AugmentSettings, CacheSettings, TaskSettings
+from pipeline.model.settings import ComputeSettings, EncoderSettings, HeadSettings
 from pipeline.schema import Settings
 
 
@@ -17,13 +19,17 @@ class LoopSettings(Settings):
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Fixes the starting weights and every episode."""
     lr: float | None = Field(default=None, gt=0)
-    """AdamW's peak learning rate. Default: 0.003 from scratch, 0.0003 with --init, 0.00001 for a hub backbone."""
+    """AdamW's peak learning rate. Default: 0.003 from scratch, and 0.0003 with --init or a frozen backbone.
+    For a hub backbone 0.00001, or if it has BatchNorm 0.0001, and 0.001 in pre-training."""
     head_lr: float = Field(default=0.03, ge=0)
     """Peak learning rate of the head's values. Base classes' means get a tenth of it."""
     weight_decay: float = Field(default=0.05, ge=0)
     """AdamW's decay of the backbone's weights."""
+    train_blocks: int | None = Field(default=None, ge=1)
+    """Train only this many of the backbone's last blocks. A ResNet-18 has 8, and a small ViT 12. Default: all."""
     chunk_size: int | None = Field(default=None, ge=4)
-    """Embed an episode this many images at a time and replay them for the gradient. Bounds memory."""
+    """Embed an episode this many images at a time and replay them for the gradient.
+    Bounds memory. Default: none; for a hub backbone, what fits."""
     validate_every: int | None = Field(default=None, ge=1)
     """Steps between validations. Default: a tenth of the run, and at least 20."""
     validation_head: bool = True
@@ -51,3 +57,38 @@ class ObjectiveSettings(Settings):
     """Images an I-PCOC episode."""
     pseudo_count: float = Field(default=10, ge=1)
     """How many examples a base class's mean counts as."""
+
+
+class TrainingSettings(CacheSettings, ComputeSettings, AugmentSettings, EncoderSettings, LoopSettings):
+    hold_out: int | None = Field(default=None, ge=0)
+    """Images of each training class that are kept for the incremental protocol. Default: as for --init, or 0."""
+
+    @model_validator(mode="after")
+    def _halves(self) -> Self:
+        if self.hold_out == 1:
+            raise ValueError("hold_out must be 0 or at least 2, since half validates and half tests")
+        return self
+
+
+class PretrainingSettings(TrainingSettings):
+    batch_size: int = Field(default=64, ge=2)
+    """Images a batch of pre-training."""
+    classifier: Literal["gaussian", "cosine"] = "gaussian"
+    """What pre-training fits: the appendix's Gaussian discriminant analysis, or a cosine classifier."""
+
+
+class MetaTrainingSettings(PretrainingSettings, HeadSettings, TaskSettings, ObjectiveSettings):
+    pretrain_tasks: int = Field(default=0, ge=0)
+    """Pre-train the backbone on this many batches first, in the same run."""
+    pretrain_lr: float | None = Field(default=None, gt=0)
+    """The peak learning rate of that pre-training. Default: as for `pcoc pretrain`."""
+    frozen: bool | None = None
+    """Embed the store once, and train only what follows. Default: for hub backbones, without --train-blocks."""
+    frozen_images: int | None = Field(default=None, ge=2)
+    """With a frozen backbone, the most images of a training class that are embedded. Default: all."""
+
+    @model_validator(mode="after")
+    def _objective(self) -> Self:
+        if self.setting == "incremental" and (self.objective != "lpcoc" or self.turn_classes):
+            raise ValueError("setting incremental works with neither a closed-set objective nor turn_classes")
+        return self

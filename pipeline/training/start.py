@@ -1,5 +1,6 @@
 """Starts the output layer and the head from the data, so that the first gradients do not wreck the encoder."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -9,37 +10,39 @@ from torch import Tensor
 from pipeline.data.pixels import Pixels
 from pipeline.evaluation.protocols import Batch, Protocol
 from pipeline.evaluation.validation import Labelled, Validation, embed, make_tasks
-from pipeline.heads.fitting import class_means, fit_head, fit_output, learnable_ranges, variances
+from pipeline.heads.fitting import fit_head, variances
 from pipeline.heads.posterior import PosteriorHead
+from pipeline.heads.statistics import class_means
 from pipeline.model.compute import Compute
 from pipeline.model.files import snapshot
 from pipeline.model.network import Model
+from pipeline.model.output import fit_output
 from pipeline.training.plan import Start
 from pipeline.training.replay import batch_norms
 
 FIT_TASKS = 12
 
 
-def refit(head: PosteriorHead, batch: Batch, start: Start, on_sphere: bool) -> None:
-    """Fits the learnable values that the user did not give."""
-    fixed = {"strength" if name == "beta" else name for name in start.given} | (set() if on_sphere else {"noise_var"})
-    free = {name: ends for name, ends in learnable_ranges(head, batch.evidence.dim).items() if name not in fixed}
-    fit_head(head, batch.evidence, batch.targets, free)
+def refit(head: PosteriorHead, batch: Batch, start: Start, on_sphere: bool, counts_too: bool = False) -> None:
+    """Fits the learnable values that the user did not give, and with `counts_too` the count exponent."""
+    free = {"strength", "prior_var", "temperature", *["noise_var"] * on_sphere, *["count_exponent"] * counts_too}
+    fixed = {"strength" if name == "beta" else name for name in start.given}
+    fit_head(head, batch.evidence, batch.targets, free - fixed)
 
 
 def judged(
     model: Model, start: Start, validation: Validation, features: Tensor
-) -> tuple[PosteriorHead, Batch, dict[str, float]]:
-    """The head that the model would be saved with, the validation tasks, and its metrics on them.
+) -> tuple[PosteriorHead, Iterable[Batch], dict[str, float]]:
+    """Refits a copy of the head and validates it. Returns that head, the validation tasks and the metrics.
 
-    A head that has learned on the training classes is too sure of itself on new ones.
+    The refit is needed because a head that has learned on the training classes is overconfident on new ones.
     """
     head = PosteriorHead(**model.head.values())
     if start.validation_head:
         other_tasks = replace(validation, seed=validation.seed + 1, tasks=min(validation.tasks, 60))
-        refit(head, other_tasks.batch(model, features, values=2**19), start, model.config.normalize)
-    batch = validation.batch(model, features)
-    return head, batch, validation.score(head, batch)
+        refit(head, other_tasks.sample(model, features), start, model.config.normalize, True)
+    batches = validation.batches(model, features)
+    return head, batches, validation.score(head, batches)
 
 
 @torch.no_grad()

@@ -5,15 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pipeline.evaluation.metrics import LOWER_IS_BETTER
-from pipeline.heads.fitting import VARIANCE_FACTOR
+from pipeline.heads.fitting import LINEAR, Values, bounds
 from pipeline.schema import Settings
 from pipeline.storage import Location
 from pipeline.tuning.settings import HEAD_VALUES, SearchSettings
 
 PAPER_VALUES = ("alpha", "beta", "noise_var")
-MIN_STRENGTH = 1e-2
 ACCURACY_PENALTY = 20  # Steers the sampler back to trials that may win.
-Values = dict[str, float]
 Report = Callable[[int, Values], None]  # A training step, and its validation metrics.
 TrialFunction = Callable[[Values, Location, Report], None]  # The head's values, and a place for a checkpoint.
 
@@ -42,15 +40,7 @@ class Space:
 
     @classmethod
     def of(cls, settings: SearchSettings, current: Values, measured: tuple[float, float], dim: int) -> "Space":
-        noise_var, prior_var = measured
-        usual = {
-            "alpha": Range(0, 0.99),
-            "strength": Range(MIN_STRENGTH, 1000, log=True),
-            "noise_var": Range(noise_var / VARIANCE_FACTOR, noise_var * VARIANCE_FACTOR, log=True),
-            "prior_var": Range(prior_var / VARIANCE_FACTOR, prior_var * VARIANCE_FACTOR, log=True),
-            "temperature": Range(0.5, 4 * dim, log=True),
-            "count_exponent": Range(0, 1),
-        }
+        usual = {name: Range(*ends, log=name not in LINEAR) for name, ends in bounds(measured, dim).items()}
         everything = settings.search == "all" and settings.mode == "rescore"
         ranges, fixed = {}, {}
         for name in HEAD_VALUES:
@@ -58,7 +48,7 @@ class Space:
             if ends and ends[0] == ends[1]:
                 fixed[name] = ends[0]
             elif ends:
-                ranges[name] = Range(ends[0], ends[1], log=ends[0] > 0 and name not in ("alpha", "count_exponent"))
+                ranges[name] = Range(ends[0], ends[1], log=ends[0] > 0 and name not in LINEAR)
             elif everything or name in PAPER_VALUES:
                 key = "strength" if name == "beta" else name
                 ranges[key] = usual[key]

@@ -1,11 +1,13 @@
 """What one trial of a search does."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from pipeline.data.settings import AugmentSettings, TaskSettings
-from pipeline.evaluation.methods import head_outcomes
-from pipeline.evaluation.metrics import METRICS, measure
+from pipeline.evaluation.metrics import METRICS
 from pipeline.evaluation.protocols import Batch
+from pipeline.evaluation.validation import head_metrics
+from pipeline.heads.fitting import fit_head
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.model.compute import Compute
 from pipeline.storage import Location
@@ -13,20 +15,20 @@ from pipeline.training.checkpoint import History
 from pipeline.training.loop import train
 from pipeline.training.plan import Plan
 from pipeline.training.settings import ObjectiveSettings
-from pipeline.tuning.space import Report, Values
+from pipeline.tuning.space import Report, Space, Values
 
 # Retraining takes these from the run that made the model.
 INHERITED = {*AugmentSettings.model_fields, *TaskSettings.model_fields, *ObjectiveSettings.model_fields}
-INHERITED |= {"chunk_size", "frozen", "frozen_images", "fit_images"}
+INHERITED |= {"chunk_size", "frozen", "frozen_images", "fit_images", "train_blocks"}
 
 
 @dataclass(frozen=True)
 class Rescore:
-    batch: Batch
+    batches: Iterable[Batch]
     metrics: tuple[str, ...]
 
     def __call__(self, values: Values, checkpoint: Location, report: Report) -> None:
-        report(0, measure(head_outcomes(PosteriorHead(**values), self.batch), self.metrics))
+        report(0, head_metrics(PosteriorHead(**values), self.batches, self.metrics))
 
 
 @dataclass(frozen=True)
@@ -43,3 +45,11 @@ class Retrain:
 
         plan = replace(self.plan, start=replace(self.plan.start, given=values), checkpoint=checkpoint)
         train(plan, Compute.start(plan.compute), relay)
+
+
+def first_guess(space: Space, current: Values, batch: Batch) -> Values:
+    """The point of the space that a gradient fit of the NLL finds."""
+    head = PosteriorHead(**{**current, **space.values(space.nearest(current))})
+    free = {name: (ends.low, ends.high) for name, ends in space.ranges.items() if name != "beta"}
+    fit_head(head, batch.evidence, batch.targets, free, free)
+    return space.nearest(head.values())

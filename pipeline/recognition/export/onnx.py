@@ -22,7 +22,7 @@ class _Graph(nn.Module):
         self.classify = memory.classify
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        features = self.model.features(images, Compute(torch.device("cpu"), channels_last=False))
+        features = self.model.encode(images, Compute(torch.device("cpu"), channels_last=False))
         probabilities, label = self.classify(features)
         return label, probabilities[:, -1].float(), probabilities[:, :-1].float()
 

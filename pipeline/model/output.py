@@ -1,0 +1,28 @@
+"""Sets a model's output layer from the data, in closed form."""
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.heads.fitting import TINY
+from pipeline.heads.statistics import class_means
+
+SHRINKAGE = 0.5  # How far the within-class covariance moves towards isotropic before whitening.
+
+
+@torch.no_grad()
+def fit_output(output: nn.Linear, features: Tensor, labels: Tensor, whiten: bool) -> None:
+    """Sets the layer so that these features come out centred, with variance 1 a dimension on average."""
+    centre = features.double().mean(0)
+    centred = features.double() - centre
+    basis = torch.eye(len(centre), dtype=torch.float64)
+    if whiten:
+        residuals = centred - class_means(centred, labels)[labels]
+        spread, axes = torch.linalg.eigh(residuals.T @ residuals / len(residuals))
+        shrunk = (1 - SHRINKAGE) * spread + SHRINKAGE * spread.mean()
+        basis = axes / shrunk.clamp(min=TINY).sqrt() @ axes.T
+    if output.out_features < len(centre):
+        mapped = centred @ basis
+        basis = basis @ torch.linalg.eigh(mapped.T @ mapped)[1][:, -output.out_features :]
+    basis = basis / (centred @ basis).square().mean().clamp(min=TINY).sqrt()
+    output.weight.copy_(basis.T)
+    output.bias.copy_(-centre @ basis)

@@ -1,0 +1,142 @@
+"""Turns a job's settings into plans for pre-training and for meta-training."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from pipeline.console import say
+from pipeline.data.augment import TURNS
+from pipeline.data.episodes import Batches, Episodes, Streams, Tasks
+from pipeline.data.settings import Augmentation
+from pipeline.data.store import ClassRows
+from pipeline.data.task_shape import Fit, TaskShape, fit_task
+from pipeline.evaluation.features import FeatureFile
+from pipeline.evaluation.validation import Labelled, Validation
+from pipeline.model.files import snapshot
+from pipeline.storage import Location
+from pipeline.training.objectives import ClosedSet, Cosine, Discriminant, Incremental, Lifelong, Objective
+from pipeline.training.plan import Plan, Start
+from pipeline.training.settings import MetaTrainingSettings, PretrainingSettings
+from pipeline.training.setup import Setup
+
+FROZEN_LR = 3e-4
+Embed = Callable[[str, ClassRows], FeatureFile]  # A split's classes, embedded by the frozen backbone.
+
+
+def pretraining_plan(config: PretrainingSettings, setup: Setup, checkpoint: Location) -> Plan:
+    model, classes, pixels = setup.model, setup.train_classes(), setup.pixels("train")
+    shape, images = fit_task(classes, "train", TaskShape()).shape, int(classes.counts.sum())
+    model.revise(setting="lifelong")
+    model.set_base(classes.names, model.base_means.new_zeros(len(classes), model.config.dim))
+    outputs, width = len(classes) * (TURNS if config.turn_classes else 1), model.config.width
+    return Plan(
+        config=model.config,
+        weights=snapshot(model),
+        frozen=False,
+        objective=Cosine(outputs, width) if config.classifier == "cosine" else Discriminant(outputs, width, images),
+        episodes=Batches(
+            classes, pixels, config.seed, config.augment, config.turn_classes, min(config.batch_size, images)
+        ),
+        start=Start(
+            sample=setup.sample(Labelled(classes, pixels), shape, every_class=True),
+            shape=shape,
+            given={},
+            validation_head=config.validation_head,
+            whiten=config.whiten,
+            batch_norm=setup.from_scratch,
+            base_means=True,
+            when="each validation",
+        ),
+        validation=Validation(Labelled(setup.val_classes, setup.pixels("val")), config.val_tasks),
+        settings=config,
+        compute=config,
+        lr=config.lr or setup.default_lr(pretraining=True),
+        train_size=config.train_size,
+        checkpoint=checkpoint,
+    )
+
+
+def inner_pretraining_plan(config: MetaTrainingSettings, setup: Setup, checkpoint: Location) -> Plan:
+    """The pre-training that `--pretrain-tasks` puts before meta-training. It validates seldom, since that is slow."""
+    own = {"tasks": config.pretrain_tasks, "lr": config.pretrain_lr, "steps": None, "validate_every": 5000}
+    return pretraining_plan(config.model_copy(update={**own, "tasks_per_step": None}), setup, checkpoint)
+
+
+def is_frozen(config: MetaTrainingSettings, setup: Setup) -> bool:
+    if config.frozen is not None:
+        return config.frozen
+    return bool(setup.model.config.architecture) and not config.train_blocks
+
+
+def _training_classes(config: MetaTrainingSettings, setup: Setup) -> ClassRows:
+    return setup.train_classes().first(config.frozen_images if is_frozen(config, setup) else None)
+
+
+def check_task(config: MetaTrainingSettings, setup: Setup) -> Fit:
+    """The task's sizes for this data. It refuses sizes that do not fit, before any long work."""
+    fit = fit_task(_training_classes(config, setup), "train", TaskShape(), config)
+    for note in fit.notes:
+        say(note)
+    return fit
+
+
+def _task(config: MetaTrainingSettings, images: Labelled, fit: Fit, frozen: bool) -> tuple[Episodes, Objective]:
+    augment: Augmentation = "none" if frozen else config.augment
+    drawing = (config.seed, augment, config.turn_classes and not frozen)
+    if config.setting == "incremental":
+        length = min(config.stream_length, int(images.classes.counts.sum()))
+        return Streams(images.classes, images.read, *drawing, fit.shape.n_way, length), Incremental()
+    tasks = Tasks(images.classes.select(fit.usable), images.read, *drawing, fit.shape)
+    if config.objective == "lpcoc":
+        return tasks, Lifelong(fit.shape.n_way, config.adaptation_weight)
+    return tasks, ClosedSet(fit.shape.n_way, bayesian=config.objective == "pcoc")
+
+
+def meta_training_plan(
+    config: MetaTrainingSettings, fit: Fit, embed: Embed, setup: Setup, checkpoint: Location
+) -> Plan:
+    model, frozen, incremental = setup.model, is_frozen(config, setup), config.setting == "incremental"
+
+    def labelled(split: str, classes: ClassRows) -> Labelled:
+        return Labelled(classes.compact(), embed(split, classes)) if frozen else Labelled(classes, setup.pixels(split))
+
+    images, held_out = labelled("train", _training_classes(config, setup)), None
+    if incremental and setup.hold_out:
+        held_out = labelled("train", setup.store.classes("train").held_out(setup.hold_out, "val"))
+    refit = not setup.fitted_here or config.whiten is not None
+    base = images.classes.names if incremental else []
+    measure_base = incremental and (refit or model.config.base_classes != base)
+    if measure_base or not incremental:
+        model.set_base(base, model.base_means.new_zeros(len(base), model.config.dim))
+    model.revise(setting=config.setting, pseudo_count=config.pseudo_count)
+    usable = images if incremental else replace(images, classes=images.classes.select(fit.usable))
+    episodes, objective = _task(config, images, fit, frozen)
+    return Plan(
+        config=model.config,
+        weights={k: v for k, v in snapshot(model).items() if not (frozen and k.startswith("backbone."))},
+        frozen=frozen,
+        objective=objective,
+        episodes=episodes,
+        start=Start(
+            sample=usable if frozen else setup.sample(usable, fit.shape, every_class=incremental),
+            shape=fit.shape,
+            given=config.head_values(),
+            validation_head=config.validation_head,
+            whiten=config.whiten,
+            batch_norm=setup.from_scratch,
+            output=refit,
+            base_means=measure_base,
+        ),
+        validation=Validation(
+            images=labelled("val", setup.val_classes),
+            tasks=config.val_tasks,
+            held_out=held_out,
+            closed_set=config.objective != "lpcoc",
+            protocol="incremental_frozen" if held_out else "open_set",
+        ),
+        settings=config,
+        compute=config,
+        lr=config.lr or (FROZEN_LR if frozen else setup.default_lr(pretraining=False)),
+        train_size=config.train_size,
+        checkpoint=checkpoint,
+        keep_statistics=bool(model.config.architecture),
+    )
