@@ -18,6 +18,8 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from pipeline import cli
+from pipeline.storage import Location
+from pipeline.training.checkpoint import Checkpoint
 
 ROOT = Path(__file__).parents[1]
 QUICK = ("--val-tasks", 10, "--fit-images", 100, "--threads", 1, "--augment", "glyphs")
@@ -73,6 +75,14 @@ def run_id(out):
 def query(sql, *values):
     with closing(sqlite3.connect(Path(os.environ["PCOC_HOME"]) / "mlflow.db", timeout=30)) as database:
         return database.execute(sql, values).fetchall()
+
+
+def checkpoint(out):
+    return Checkpoint.load(Location(json.loads((out / "run.json").read_text())["folder"]) / "checkpoint.safetensors")
+
+
+def tags(out):
+    return dict(query("select key, value from tags where run_uuid = ?", run_id(out)))
 
 
 def status(out):

@@ -21,7 +21,7 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset(tmp_path):
 @pytest.mark.parametrize("preset", preset_names())
 @pytest.mark.parametrize("job", [["pretrain"], ["meta-train"], ["meta-train", "--setting", "incremental"]])
 def test_presets_are_valid(preset, job):
-    assert parse(job[0], ["--preset", preset, *job[1:]]).image_size in (28, 84)
+    assert parse(job[0], ["--preset", preset, *job[1:]]).image_size in (28, 84, 96)
 
 
 @pytest.mark.parametrize(

@@ -79,14 +79,44 @@ def test_defaults_shrink_to_fit_and_say_so(counts):
     classes = classes_of(counts)
     fit = fit_task(classes, "train", TaskShape())
     assert fit.shape.n_way + fit.shape.n_novel <= len(fit.usable)
-    assert fit.shape.max_shot + fit.shape.n_query <= classes.counts[fit.usable].min()
-    assert bool(fit.notes) == (fit.shape != TaskShape() or len(fit.usable) < len(counts))
+    assert len(fit.usable) == len(counts)
+    assert fit.shape.max_shot + fit.shape.n_query == min(20, sorted(counts)[-2])
+    assert bool(fit.notes) == (fit.shape != TaskShape() or min(counts) < 20)
+    episode = Tasks(classes, np.copy, 0, "none", False, fit.shape)(0)
+    assert len(set(episode["rows"])) == len(episode["rows"])
+    assert len(set(episode["labels"][episode["query"]])) == fit.shape.n_way + fit.shape.n_novel
 
 
 def test_explicit_sizes_are_kept_or_refused():
-    classes = classes_of([12] * 9 + [7])
+    classes = classes_of([12] * 9 + [1])
     assert fit_task(classes, "train", TaskShape(), TaskSettings(n_way=3, max_shot=2)).shape == TaskShape(3, 6, 1, 2, 10)
-    with pytest.raises(PcocError, match="'c9' in the train split has 7 images, but 5 shots and 5 queries need 10"):
-        fit_task(classes, "train", TaskShape(), TaskSettings(max_shot=5, n_query=5))
+    with pytest.raises(PcocError, match="with 12 images, but 8 shots and 5 queries need 13"):
+        fit_task(classes, "train", TaskShape(), TaskSettings(max_shot=8, n_query=5))
     with pytest.raises(PcocError, match="has 9 classes .* 20 known"):
         fit_task(classes, "train", TaskShape(), TaskSettings(n_way=20))
+
+
+LONG_TAIL = classes_of([9] * 20 + [40] * 30 + [1979])
+
+
+def test_rare_classes_take_part_in_tasks_and_common_ones_keep_their_share():
+    fit = fit_task(LONG_TAIL, "train", TaskShape())
+    assert fit.shape == TaskShape()
+    episode = Tasks(LONG_TAIL, np.copy, 0, "none", False, fit.shape)(0)
+    queries = np.bincount(LONG_TAIL.labels()[episode["rows"][episode["query"]]], minlength=51)
+    assert set(queries[:20]) - {0} == {4} and set(queries[20:]) - {0} == {10}
+    assert (queries > 0).sum() == 50
+
+
+def test_pretraining_draws_classes_by_the_root_of_their_size_and_reaches_every_image():
+    batches = Batches(LONG_TAIL, np.copy, 0, "none", False, 64)
+    rows = np.concatenate([batches(index)["rows"] for index in range(1200)])
+    drawn = np.bincount(LONG_TAIL.labels()[rows])
+    assert drawn[-1] / drawn[:20].mean() == pytest.approx((1979 / 9) ** 0.5, rel=0.05)
+    assert len(set(rows)) == LONG_TAIL.counts.sum()
+
+
+def test_rotations_take_every_angle_and_both_hands():
+    linear = draw_augmentation(np.random.default_rng(0), "rotations", 4000)["geometry"][:, :, :2]
+    angles = np.histogram(np.arctan2(linear[:, 1, 1], linear[:, 0, 1]), 8, (-np.pi, np.pi))[0]
+    assert angles.min() > 400 and (np.linalg.det(linear) < 0).mean() == pytest.approx(0.5, abs=0.03)

@@ -6,7 +6,9 @@ import pytest
 from PIL import Image, ImageCms
 from samples import encoded, picture
 
+from pipeline.data.framing import frame
 from pipeline.data.images import UnreadableImage, decode, for_store
+from pipeline.schema import Framing
 
 SHOWN = picture(1, 0, 64).crop((0, 0, 64, 32))
 GREY = SHOWN.convert("L")
@@ -69,3 +71,13 @@ def test_absurd_pixel_counts_are_refused_from_the_header(side):
 def test_damaged_files_are_unreadable(content):
     with pytest.raises(UnreadableImage):
         decode(content)
+
+
+@pytest.mark.parametrize(("mode", "ends", "top"), [("crop", False, 0), ("whole", True, 200), ("squash", True, 0)])
+def test_framing_keeps_the_ends_of_a_long_object_unless_it_crops(mode, ends, top):
+    pixels = np.full((20, 80, 3), 200, np.uint8)
+    pixels[2:-2, 2:-2], pixels[2:-2, 4:16] = 0, (255, 0, 0)
+    found = frame(Image.fromarray(pixels), Framing(size=40, mode=mode))
+    assert found.shape == (40, 40, 3)
+    assert (found == (255, 0, 0)).all(-1).any() == ends
+    assert found[8, 20].tolist() == [top] * 3

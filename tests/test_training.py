@@ -5,23 +5,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from samples import logged_steps, pcoc, query, run_id, same_weights, status
+from samples import checkpoint, logged_steps, pcoc, query, run_id, same_weights, status
 
 from pipeline import PcocError, Recognizer
 from pipeline.heads.fitting import variances
 from pipeline.model.files import load_model
 from pipeline.model.output import fit_output
 from pipeline.runs.models import open_model
-from pipeline.storage import Location
-from pipeline.training.checkpoint import Checkpoint
 from pipeline.training.step import Stepper
 
 SHORT = ("--steps", 12, "--n-way", 5, "--n-novel", 2, "--log-every", 2, "--checkpoint-seconds", 0)
 SMALL = ("--backbone", "networks:Small", *SHORT)
-
-
-def checkpoint(out):
-    return Checkpoint.load(Location(json.loads((out / "run.json").read_text())["folder"]) / "checkpoint.safetensors")
 
 
 def test_training_learns_and_is_recorded(trained):

@@ -40,7 +40,7 @@ class Inspect(Command):
 
 
 class Pretrain(Training, PretrainingSettings):
-    """Pre-train an encoder as a classifier of the training classes."""
+    """Pre-train an encoder by Gaussian discriminant analysis on the training classes."""
 
 
 class MetaTrain(Training, MetaTrainingSettings):

@@ -2,14 +2,13 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, nll_loss, normalize
+from torch.nn.functional import cross_entropy, nll_loss
 
 from pipeline.heads.closed_set import pcoc_logits, prototype_logits
 from pipeline.heads.statistics import Classes, stream_targets
 from pipeline.model.network import Model
 
 Arrays = dict[str, Tensor]
-COSINE_SCALE = 16
 
 
 class Objective(nn.Module):
@@ -83,23 +82,6 @@ class Incremental(Objective):
         start = Classes(base.counts[episode["base"]], base.sums[episode["base"]]).padded(len(episode["present"]))
         evidence = start.stream(model.project(features), labels)
         return {"loss": nll_loss(model.head(evidence), stream_targets(evidence, labels))}
-
-
-class Cosine(Objective):
-    """Pre-training: a classifier by the angle between an image's features and a learned direction a class."""
-
-    def __init__(self, classes: int, width: int) -> None:
-        super().__init__()
-        generator = torch.Generator().manual_seed(0)
-        self.directions = nn.Parameter(0.01 * torch.randn(classes, width, generator=generator))
-
-    def trains(self, model: Model) -> list[nn.Parameter]:
-        return []
-
-    def forward(self, model: Model, features: Tensor, episode: Arrays) -> Arrays:
-        logits = COSINE_SCALE * normalize(features - features.mean(0)) @ normalize(self.directions).T
-        loss = cross_entropy(logits, episode["labels"], label_smoothing=0.1)
-        return {"loss": loss, "train_accuracy": (logits.argmax(1) == episode["labels"]).float().mean()}
 
 
 class Discriminant(Objective):

@@ -13,7 +13,7 @@ from pipeline.evaluation.features import FeatureFile
 from pipeline.evaluation.validation import Labelled, Validation
 from pipeline.model.files import snapshot
 from pipeline.storage import Location
-from pipeline.training.objectives import ClosedSet, Cosine, Discriminant, Incremental, Lifelong, Objective
+from pipeline.training.objectives import ClosedSet, Discriminant, Incremental, Lifelong, Objective
 from pipeline.training.plan import Plan, Start
 from pipeline.training.settings import MetaTrainingSettings, PretrainingSettings
 from pipeline.training.setup import Setup
@@ -32,7 +32,7 @@ def pretraining_plan(config: PretrainingSettings, setup: Setup, checkpoint: Loca
         config=model.config,
         weights=snapshot(model),
         frozen=False,
-        objective=Cosine(outputs, width) if config.classifier == "cosine" else Discriminant(outputs, width, images),
+        objective=Discriminant(outputs, width, images),
         episodes=Batches(
             classes, pixels, config.seed, config.augment, config.turn_classes, min(config.batch_size, images)
         ),

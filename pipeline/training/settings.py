@@ -73,8 +73,6 @@ class TrainingSettings(CacheSettings, ComputeSettings, AugmentSettings, EncoderS
 class PretrainingSettings(TrainingSettings):
     batch_size: int = Field(default=64, ge=2)
     """Images a batch of pre-training."""
-    classifier: Literal["gaussian", "cosine"] = "gaussian"
-    """What pre-training fits: the appendix's Gaussian discriminant analysis, or a cosine classifier."""
 
 
 class MetaTrainingSettings(PretrainingSettings, HeadSettings, TaskSettings, ObjectiveSettings):

@@ -61,7 +61,7 @@ class Stepper:
                 {"params": [p for p in parameters if p.requires_grad], "peak": peak, "weight_decay": decay}
                 for parameters, peak, decay in groups
             ],
-            fused=compute.device.type == "cuda",
+            fused=not model.output.weight.is_meta,
         )
         self.scaler = torch.amp.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
         self.learner = learner
