@@ -3,7 +3,7 @@
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import TypeVar
 
@@ -41,14 +41,16 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(width=10_000).print(grid)
 
 
-def progress(items: Iterable[T], total: int, verb: str) -> Iterator[T]:
+def progress(items: Iterable[T], total: int, verb: str, size: Callable[[T], int] = lambda item: 1) -> Iterator[T]:
     """Yields the items, with a count and an ETA on standard error once they have taken a few seconds."""
     live = sys.stderr.isatty()
     began = time.monotonic()
     due, shown = began + (2 if live else 15), False
-    for done, item in enumerate(items, 1):
+    done = 0
+    for item in items:
         yield item
-        if (now := time.monotonic()) >= due and done < total:
+        done += size(item)
+        if (now := time.monotonic()) >= due and 1 < done < total:
             left = timedelta(seconds=round((now - began) / done * (total - done)))
             print(
                 f"{verb} {done:,} of {total:,}, ETA {left}",

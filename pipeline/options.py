@@ -10,6 +10,7 @@ from typing import Any, Literal, NoReturn, TypeVar, Union, get_args, get_origin
 
 import yaml
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 
 from pipeline.errors import PcocError
 from pipeline.schema import Settings
@@ -42,31 +43,34 @@ def _kinds(annotation: Any) -> Iterator[Any]:
             yield from _kinds(part)
 
 
+def _options(field: FieldInfo) -> dict[str, Any]:
+    many = any(get_origin(kind) is list for kind in _kinds(field.annotation))
+    return {"help": " ".join((field.description or "").split()).replace("%", "%%"), **({"nargs": "+"} if many else {})}
+
+
 def add_flags(parser: Parser, settings: type[Settings], positional: tuple[str, ...]) -> None:
     """Values stay text here. Pydantic converts and checks them, the same from a flag as from a file."""
-    groups: dict[type, Any] = {}
+    fields, groups = dict(settings.model_fields), dict[type, Any]()
+    for name in positional:
+        options = _options(field := fields.pop(name))
+        if not field.is_required():
+            options["nargs"] = "*" if "nargs" in options else "?"
+        parser.add_argument(name, metavar=name.upper(), **options)
     # The command's own settings first, then each part's in a group of its own.
     for owner in settings.__mro__:
-        for name in vars(owner).get("__annotations__", {}):
-            if (field := settings.model_fields.get(name)) is None:
-                continue
-            kinds = list(_kinds(field.annotation))
-            options: dict[str, Any] = {"help": (field.description or "").replace("%", "%%")}
-            if any(get_origin(kind) is list for kind in kinds):
-                options["nargs"] = "+"
-            if name in positional:
-                parser.add_argument(name, metavar=name.upper(), **options)
-                continue
+        for name in (name for name in vars(owner).get("__annotations__", {}) if name in fields):
+            options, kinds = _options(field := fields.pop(name)), list(_kinds(field.annotation))
             choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
             if bool in kinds:
                 options["action"] = "store_true" if field.default is False else argparse.BooleanOptionalAction
             else:
-                options["metavar"] = "{" + ",".join(choices) + "}" if choices else name.rpartition("_")[2].upper()
+                options["metavar"] = (
+                    "{" + ",".join(choices) + "}" if len(choices) > 1 else name.rpartition("_")[2].upper()
+                )
             if not field.is_required() and field.default not in (None, []) and field.default is not False:
                 options["help"] += f" [{field.default}]"
-            title = owner.__name__.removesuffix("Settings").lower()
             if owner.__name__.endswith("Settings") and owner not in groups:
-                groups[owner] = parser.add_argument_group(title)
+                groups[owner] = parser.add_argument_group(owner.__name__.removesuffix("Settings").lower())
             groups.get(owner, parser).add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **options)
 
 
@@ -112,6 +116,8 @@ def validate(settings: type[S], values: dict[str, Any]) -> S:
         problems = []
         for found in error.errors():
             name, message = str(next(iter(found["loc"]), "")), found["msg"].removeprefix("Value error, ")
+            if found["loc"][1:] == ("literal['default']",):  # The number's own fault says more.
+                continue
             if found["type"] == "extra_forbidden":
                 problems.append(f"There is no setting {name!r}{_suggestion(name, list(settings.model_fields))}.")
             elif found["type"] == "missing":

@@ -3,8 +3,9 @@
 import json
 from typing import Any, ClassVar, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError
 
+from pipeline.console import warn
 from pipeline.errors import PcocError
 
 
@@ -20,6 +21,14 @@ class Settings(BaseModel):
         protected_namespaces=(),
         defer_build=True,
     )
+    _typed: set[str] = PrivateAttr(default_factory=set)  # Set by the user, in a flag or a config file.
+
+    def warn_idle(self, reason: str, *names: str) -> None:
+        """Warns, once, of each of these settings that the user has changed although it has no effect."""
+        for name in names:
+            if name in self._typed and getattr(self, name) != type(self).model_fields[name].default:
+                self._typed.remove(name)
+                warn(f"Warning: --{name.replace('_', '-')} has no effect {reason}.")
 
 
 class Command(Settings):

@@ -6,7 +6,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,8 +17,13 @@ from pipeline.errors import PcocError
 _COMMITTED = ".committed"
 
 
+def user_path(given: str | os.PathLike[str]) -> Path:
+    """A leading ~ means a home folder, unless a file really has that name."""
+    return Path(given if os.path.lexists(given) else os.path.expanduser(given))
+
+
 def home() -> Path:
-    return Path(os.environ.get("PCOC_HOME") or "~/pcoc").expanduser().absolute()
+    return user_path(os.environ.get("PCOC_HOME") or "~/pcoc").absolute()
 
 
 def digest(*values: Any) -> str:
@@ -42,7 +47,7 @@ class Location:
     @classmethod
     def of(cls, where: str | Path) -> "Location":
         text = str(where).removeprefix("file://")
-        return cls(text.rstrip("/") if "://" in text else os.path.abspath(os.path.expanduser(text)))
+        return cls(text.rstrip("/") if "://" in text else os.path.abspath(user_path(text)))
 
     def __str__(self) -> str:
         return self.uri
@@ -91,16 +96,24 @@ class Location:
         if self.local:
             with replacing(Path(self.path)) as draft:
                 draft.write_bytes(content)
-        else:  # An object appears only once its upload is complete.
-            with self.fs.open_output_stream(self.path, compression=None) as file:
+            return
+        # pyarrow commits an upload when it is closed, even after an error. So the object is written under another name.
+        upload = f"{self.path}.{uuid.uuid4().hex[:8]}.draft"
+        try:
+            with self.fs.open_output_stream(upload, compression=None) as file:
                 file.write(content)
+            self.fs.move(upload, self.path)
+        except BaseException:
+            with suppress(OSError):
+                self.fs.delete_file(upload)
+            raise
 
     def delete(self) -> None:
         (self.fs.delete_file if self.exists() else self.fs.delete_dir)(self.path)
 
 
 def _flush(path: Path) -> None:
-    with path.open("rb") as file:
+    with path.open("r+b") as file:  # Windows refuses to sync a file that is open only for reading.
         os.fsync(file.fileno())
 
 
@@ -122,7 +135,8 @@ def saved_file(folder: Path, name: str) -> Path:
     return folder / _COMMITTED / name if (folder / _COMMITTED / name).exists() else folder / name
 
 
-def _move_into_place(folder: Path) -> None:
+def finish_saving(folder: Path) -> None:
+    """Moves into place what `save_files` has committed."""
     if (folder / _COMMITTED).exists():
         for file in list((folder / _COMMITTED).iterdir()):
             file.replace(folder / file.name)
@@ -131,7 +145,7 @@ def _move_into_place(folder: Path) -> None:
 
 def save_files(folder: Path, files: dict[str, bytes]) -> None:
     """Replaces several files together: one rename commits them all. Nothing else in the folder is touched."""
-    _move_into_place(folder)
+    finish_saving(folder)
     draft = folder / f".{uuid.uuid4().hex[:8]}.draft"
     try:
         draft.mkdir(parents=True)
@@ -141,4 +155,4 @@ def save_files(folder: Path, files: dict[str, bytes]) -> None:
         draft.rename(folder / _COMMITTED)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    _move_into_place(folder)
+    finish_saving(folder)

@@ -3,10 +3,12 @@
 import io
 import json
 import os
+import shutil
 import socket
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -45,6 +47,20 @@ def write_classes(root, classes, count, start=0, **looks):
         for nth in range(start, start + count):
             picture(kind, nth, **looks).save(root / name / f"{nth}.png")
     return root
+
+
+def examples(counts, start=0, **looks):
+    """`counts` maps labels to numbers of images. The n-th label is class 100 + n, which training has not seen."""
+    pairs = [
+        (picture(100 + k, start + n, **looks), label)
+        for k, (label, count) in enumerate(counts.items())
+        for n in range(count)
+    ]
+    return [image for image, _ in pairs], [label for _, label in pairs]
+
+
+def p_novel(recognizer, images):
+    return [found.p_novel for found in recognizer.predict(images)]
 
 
 def pcoc(*arguments):
@@ -127,3 +143,39 @@ def server(command, port, **options):
         process.wait(60)
         for child in psutil.wait_procs(family, 5)[1]:
             child.kill()
+
+
+@contextmanager
+def browser():
+    import pytest
+    from playwright.sync_api import sync_playwright
+
+    path = os.environ.get("PCOC_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    if not path:
+        pytest.skip("needs chromium on PATH, or its path in PCOC_CHROMIUM")
+    with (
+        sync_playwright() as driver,
+        closing(driver.chromium.launch(executable_path=path, args=["--disable-quic"])) as found,
+    ):
+        yield found
+
+
+@contextmanager
+def serving(recognizer, inbox=None, token=None):
+    """The service in a thread of this process. Yields its address."""
+    import uvicorn
+
+    from pipeline import Recognizer
+    from pipeline.service.app import create_app
+    from pipeline.service.review import Review
+
+    app, port = create_app(Review(Recognizer.load(recognizer), recognizer, inbox), token), free_port()
+    service = uvicorn.Server(uvicorn.Config(app, port=port, log_level="error", timeout_graceful_shutdown=2))
+    thread = threading.Thread(target=service.run)
+    thread.start()
+    try:
+        wait_for(lambda: service.started)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        service.should_exit = True
+        thread.join()

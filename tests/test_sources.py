@@ -2,6 +2,7 @@ import json
 import os
 import pickle
 import re
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +13,11 @@ from samples import encoded, picture, write_classes
 from pipeline import PcocError
 from pipeline.data.images import decode
 from pipeline.data.ingest import ingest
-from pipeline.data.settings import SPLITS, SourceSettings
+from pipeline.data.listing import labelled_images
+from pipeline.data.settings import SPLITS, ReadingSettings, SourceSettings
 from pipeline.data.sources import glyphs
 from pipeline.data.sources.detect import find_source
+from pipeline.data.sources.folders import Naming
 from pipeline.storage import Location
 
 KINDS = {"train": {"ant": 0, "bée": 1}, "val": {"cat": 2}, "test": {"dog": 3}}
@@ -202,3 +205,54 @@ def test_real_omniglot(real_data, tmp_path):
     store = stored(real_data / "omniglot", tmp_path / "store")
     assert [len(store.classes(split)) for split in SPLITS] == [869, 95, 659]
     assert set(store.classes("test").counts) == {20}
+
+
+def listed(source, **settings):
+    return {(Path(i.name).name, i.label) for i in labelled_images(str(source), ReadingSettings(**settings), Naming())}
+
+
+@pytest.mark.parametrize(
+    ("text", "files"),
+    [
+        ('filename,"size (w,h)",label,camera\n0.png,8x8,wren,c1\n1.png,8x8,robin,c1\n', ("0.png", "1.png")),
+        ('"file\nname";"label"\n0.png;wren\n1.png;robin\n', ("0.png", "1.png")),
+        ("image,label\n0,wren\n1,robin\n", ("0.png", "1.jpg")),
+        ("image,label\nA.PNG,wren\nb.jpg,robin\n", ("a.png", "B.JPG")),
+    ],
+)
+def test_lists_with_quoted_headers_bare_ids_and_other_letter_cases(source, text, files):
+    (source / "list.csv").write_text(text)
+    for name in files:
+        picture(0, 0).save(source / name)
+    assert listed(source) == set(zip(files, ("wren", "robin"), strict=True))
+
+
+def test_a_bare_id_that_fits_two_files_is_refused(source):
+    (source / "list.csv").write_text("image,label\na,wren\n")
+    for name in ("a.png", "a.jpg"):
+        picture(0, 0).save(source / name)
+    with pytest.raises(PcocError, match="could be .*a.jpg or .*a.png"):
+        listed(source)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("settings", [{}, {"label_column": "species"}])
+def test_a_list_that_is_not_utf8_is_not_passed_over(source, encoding, settings):
+    write_classes(source, {"day1": 0, "day2": 1}, 1)
+    (source / "labels.csv").write_text("filename;species\nday1/0.png;mésange\n", encoding)
+    with pytest.raises(PcocError, match="labels.csv is not UTF-8.*Save it as"):
+        listed(source, **settings)
+    assert listed(source, source_format="folders") == {("0.png", "day1"), ("0.png", "day2")}
+
+
+def test_tables_that_are_not_used_and_images_that_are_not_listed_are_named(source, capsys):
+    write_classes(source, {"wren": 0, "robin": 1}, 1)
+    (source / "species.csv").write_text("filename,species\nwren/0.png,x\n")
+    (source / "out.csv").write_text("path,label,p_novel\nwren/0.png,robin,0.1\n")
+    assert listed(source) == {("0.png", "wren"), ("0.png", "robin")}
+    said = capsys.readouterr().err
+    assert "species.csv has no header" in said and "out.csv holds predictions" in said
+    assert listed(source / "species.csv", label_column="species") == {("0.png", "x")}
+    (source / "out.csv").unlink()
+    assert listed(source, label_column="species") == {("0.png", "x")}
+    assert "Left out 1 images that species.csv does not list" in capsys.readouterr().err

@@ -1,9 +1,11 @@
 """Turns a picture of any shape into the square that an encoder takes."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from PIL import Image
 
-from pipeline.schema import Framing
+from pipeline.schema import Framing, FramingMode
 
 
 def frame(image: Image.Image, framing: Framing) -> np.ndarray:
@@ -22,9 +24,27 @@ def frame(image: Image.Image, framing: Framing) -> np.ndarray:
 
 def _padded(pixels: np.ndarray, size: int) -> np.ndarray:
     """Centres the pixels on the median colour of their outermost rows and columns."""
-    edge = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
-    square = np.full((size, size, 3), np.median(edge, axis=0).round(), np.uint8)
+    square = np.full((size, size, 3), np.median(_edge(pixels), axis=0).round(), np.uint8)
     height, width = pixels.shape[:2]
     top, left = (size - height) // 2, (size - width) // 2
     square[top : top + height, left : left + width] = pixels
     return square
+
+
+def _edge(pixels: np.ndarray) -> np.ndarray:
+    return np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+
+
+def _is_cut_out(image: Image.Image) -> bool:
+    edge = _edge(np.asarray(image))
+    plain = (np.abs(edge - np.median(edge, axis=0)).max(1) <= 6).mean() >= 0.8
+    return bool(plain) or max(image.size) > 2 * min(image.size)
+
+
+def suitable_mode(sample: Iterable[Image.Image]) -> FramingMode | None:
+    """whole if most pictures have a plain edge or are very long: such an object fills its picture to the ends.
+
+    The subject of an ordinary photo is central, and a crop shows it larger. None if there are no pictures.
+    """
+    cut_out = list(map(_is_cut_out, sample))
+    return None if not cut_out else "whole" if np.mean(cut_out) > 0.5 else "crop"

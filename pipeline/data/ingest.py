@@ -6,9 +6,8 @@ its images and writes them in runs sorted by place. The second joins each shard 
 
 import hashlib
 import json
-import re
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +22,7 @@ from pipeline.data.images import UnreadableImage, for_store
 from pipeline.data.settings import SPLITS, SourceSettings
 from pipeline.data.sources.parts import Part, Source
 from pipeline.data.splits import assign_splits
-from pipeline.data.store import MANIFEST, SCHEMA, UNFINISHED, Manifest, Shard, SplitRecord, Store
+from pipeline.data.store import MANIFEST, SCHEMA, SHARD_NAME, UNFINISHED, Manifest, Shard, SplitRecord, Store
 from pipeline.errors import PcocError
 from pipeline.storage import Location
 
@@ -31,7 +30,6 @@ Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 """Like `map`: results in order, from this process or from Ray Data."""
 
 REPORT = "report.json"
-SHARD_NAME = re.compile(r"(train|val|test)-\d{5,}-[0-9a-f]{8}\.parquet")
 RUN_BYTES = SHARD_BYTES = 2**26
 SHARD_ROWS = 4096
 ROW_GROUP = 16  # Small, because an episode wants only a few images of each class.
@@ -75,10 +73,11 @@ def _plan(parts: list[Part], settings: SourceSettings) -> _Plan:
     return _Plan(classes, np.split(places, np.cumsum([len(p.labels) for p in parts])[:-1]), labels[order], notes)
 
 
-def _write_runs(work: Location, settings: SourceSettings, job: Any) -> tuple[np.ndarray, list[str]]:
+def _write_runs(work: Location, settings: SourceSettings, job: Any) -> tuple[np.ndarray, list[str], Counter[str]]:
     number, read, places = job
     records: list[tuple[Any, ...]] = []
     pending: list[tuple[int, bytes, int, bytes]] = []
+    losses: Counter[str] = Counter()
     unreadable, held, run = [], 0, 0
 
     def flush() -> None:
@@ -96,10 +95,11 @@ def _write_runs(work: Location, settings: SourceSettings, job: Any) -> tuple[np.
         try:
             if isinstance(content, UnreadableImage):
                 raise content
-            image, side = for_store(content, settings.max_side, settings.bgr)
+            image, side, lost = for_store(content, settings.max_side, settings.bgr)
         except UnreadableImage as error:
             unreadable.append(f"{name}: {error}")
             continue
+        losses.update(lost)
         entry = json.dumps(name).encode() + b"\n" + image
         pending.append((place, entry, side, hashlib.sha256(image).digest()[:16]))
         held += len(entry)
@@ -107,7 +107,7 @@ def _write_runs(work: Location, settings: SourceSettings, job: Any) -> tuple[np.
             flush()
             held, run = 0, run + 1
     flush()
-    return np.array(records, _RECORD), unreadable
+    return np.array(records, _RECORD), unreadable, losses
 
 
 def _write_shard(store: Location, work: Location, job: Any) -> Shard:
@@ -175,8 +175,8 @@ def ingest(source: Source, target: Location, settings: SourceSettings, mapper: M
 
     jobs = [(i, part.read, places) for i, (part, places) in enumerate(zip(parts, plan.places, strict=True))]
     results = list(mapper(partial(_write_runs, work, settings), jobs))
-    unreadable = [line for _, lines in results for line in lines]
-    records = np.concatenate([found for found, _ in results])
+    unreadable = [line for _, lines, _ in results for line in lines]
+    records = np.concatenate([found for found, _, _ in results])
     if not len(records):
         (target / UNFINISHED).delete()
         raise PcocError(f"None of the images in {source.name} can be read: {some(unreadable, 3)}.")
@@ -209,7 +209,8 @@ def ingest(source: Source, target: Location, settings: SourceSettings, mapper: M
         splits=splits,
     )
     twins = _twins(Store(target, manifest), records["hash"], labels, plan.classes)
-    notes = plan.notes + _findings(unreadable, source.skipped, twins)
+    losses = [f"{loss}: {count:,} images." for loss, count in sum((r[2] for r in results), Counter[str]()).items()]
+    notes = source.notes + plan.notes + losses + _findings(unreadable, source.skipped, twins)
     manifest = manifest.model_copy(update={"notes": notes})
     report = {"unreadable": unreadable, "skipped": source.skipped, "identical": twins}
     _publish(target, manifest, report)

@@ -1,7 +1,6 @@
 """The forms in which a caller may hand over an image."""
 
 import os
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -9,6 +8,7 @@ from PIL import Image
 from pipeline.data.images import UnreadableImage
 from pipeline.data.sources.parts import read_file
 from pipeline.errors import PcocError
+from pipeline.storage import user_path
 
 Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
@@ -25,7 +25,7 @@ def content(picture: Picture | UnreadableImage) -> bytes | Image.Image | Unreada
     if isinstance(picture, bytes | Image.Image | UnreadableImage):
         return picture
     if isinstance(picture, str | os.PathLike):
-        return read_file(Path(os.path.expanduser(picture)))
+        return read_file(user_path(picture))
     if not isinstance(picture, np.ndarray):
         raise PcocError(
             f"An image must be a path, a PIL image, a uint8 array or a file's bytes, not {type(picture).__name__}."

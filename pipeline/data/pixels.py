@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
+from PIL import Image
 
 from pipeline.data.framing import frame
-from pipeline.data.images import decode
+from pipeline.data.images import DECODER, decode
+from pipeline.data.settings import SPLITS
 from pipeline.data.store import Store
 from pipeline.schema import Framing
 from pipeline.storage import digest, home, replacing
@@ -48,7 +50,7 @@ class Pixels:
         size = int(np.prod(shape))
         if size > self.cache_gib * 2**30:
             return None
-        key = digest(self.store.manifest.fingerprint, self.framing.model_dump())
+        key = digest(self.store.manifest.fingerprint, self.framing.model_dump(), DECODER)
         path = home() / "cache" / f"pixels-{key}-{self.split}.u8"
         if not _whole(path, size):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -71,3 +73,10 @@ def _whole(path: Path, size: int) -> bool:
 @lru_cache(maxsize=8)
 def _mapped(path: Path, shape: tuple[int, ...]) -> np.ndarray:
     return np.asarray(np.memmap(path, np.uint8, "r", shape=shape))
+
+
+def sample_pictures(store: Store) -> Iterator[Image.Image]:
+    """A few pictures, spread over the first split that has any."""
+    split = next(split for split in SPLITS if len(store.classes(split)))
+    rows = np.unique(np.linspace(0, store.classes(split).counts.sum() - 1, 32).astype(int))
+    yield from (decode(content) for _, content in store.read(split, rows))

@@ -11,7 +11,7 @@ Split = Literal["train", "val", "test"]
 Augmentation = Literal["photos", "glyphs", "rotations", "none"]
 
 
-class SourceSettings(Settings):
+class ReadingSettings(Settings):
     source_format: Literal["folders", "csv", "parquet", "arrays"] | None = None
     """Needed only when a folder holds more than one kind of source."""
     image_column: str | None = None
@@ -20,10 +20,15 @@ class SourceSettings(Settings):
     """The Parquet or CSV column that holds the labels."""
     images: str | None = None
     """The folder that a CSV list's file names start from. Default: beside the list."""
+    class_depth: int | None = Field(default=None, ge=0)
+    """How many levels of nested folders name a class; 0 is all. Default: all, but 1 for teach and check."""
+
+
+class SourceSettings(ReadingSettings):
     bgr: bool = False
     """Swap red and blue, for arrays that OpenCV decoded."""
     max_side: int = Field(default=512, ge=16, le=4096)
-    """Larger images are scaled down to this many pixels. Smaller ones are kept byte for byte."""
+    """Larger images are scaled down to this many pixels, but their shorter side never to under half of it."""
     val_share: float = Field(default=0.16, ge=0, le=1)
     """Share of classes for validation, where the source has no such split."""
     test_share: float = Field(default=0.2, ge=0, le=1)

@@ -12,7 +12,7 @@ from pipeline.storage import digest
 MIN_CLASSES = 3  # Two known classes and a novel one.
 
 
-def _near_twins(names: Iterable[str]) -> list[str]:
+def near_twins(names: Iterable[str]) -> list[str]:
     """They may be slips of typing, or real classes such as "a" and "A", so they are named and not merged."""
     spellings = defaultdict(list)
     for name in sorted(names):
@@ -23,7 +23,7 @@ def _near_twins(names: Iterable[str]) -> list[str]:
 
 def assign_splits(found: dict[str, set[str | None]], settings: SourceSettings) -> tuple[dict[str, str], list[str]]:
     """From the splits in which the source has each class (None: in no split), to its split here, and notes."""
-    notes = _near_twins(found)
+    notes = near_twins(found)
     named = {split for splits in found.values() for split in splits}
     shared = sorted(name for name, splits in found.items() if len(splits) > 1)
     if shared:
@@ -37,6 +37,9 @@ def assign_splits(found: dict[str, set[str | None]], settings: SourceSettings) -
     pool = sorted((name for name, split in assigned.items() if split == "train"), key=digest)
     shares = {"test": settings.test_share, "val": settings.val_share}
     missing = {split: share for split, share in shares.items() if share and split not in assigned.values()}
+    settings.warn_idle(
+        "since the source has that split", *(f"{split}_share" for split in shares if split in assigned.values())
+    )
     sizes = {split: max(MIN_CLASSES, round(share * len(pool))) for split, share in missing.items()}
     reserve = MIN_CLASSES if sum(shares.values()) < 1 else 0
     if len(pool) < MIN_CLASSES * len(sizes) + reserve:

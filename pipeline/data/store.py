@@ -1,8 +1,10 @@
 """A store: Parquet shards of encoded images, grouped by class, and a manifest that is written last."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +16,17 @@ from pipeline.storage import Location
 
 MANIFEST = "manifest.json"
 UNFINISHED = "_unfinished"  # Ingest's working folder.
+SHARD_NAME = re.compile(r"(train|val|test)-\d{5,}-[0-9a-f]{8}\.parquet")
 SCHEMA = pa.schema([("image", pa.binary()), ("label", pa.string()), ("source", pa.string())])
+
+
+def is_store(location: Location) -> bool:
+    """Some sources have a manifest.json of their own, but no shards named as ours are."""
+    if not location.local:
+        return True
+    folder = Path(location.path)
+    ours = (folder / UNFINISHED).is_dir() or any(SHARD_NAME.fullmatch(f.name) for f in folder.glob("*.parquet"))
+    return ours or ((folder / MANIFEST).is_file() and b'"fingerprint"' in (folder / MANIFEST).read_bytes())
 
 
 class Shard(Settings):

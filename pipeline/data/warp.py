@@ -7,7 +7,9 @@ from torch import Tensor
 def warp(images: Tensor, geometry: Tensor | None, colour: Tensor | None, size: int) -> Tensor:
     """(N, H, W, 3) in uint8 to (N, size, size, 3), still 0 to 255. It draws nothing, so a replay repeats it."""
     if geometry is None:
-        return images
+        if size == images.shape[1]:
+            return images
+        geometry = torch.eye(2, 3, device=images.device).expand(len(images), 2, 3)
     count = len(images)
     planes = images.permute(0, 3, 1, 2).float()
     ticks = (2 * torch.arange(size, device=images.device) + 1) / size - 1

@@ -5,9 +5,9 @@ from pathlib import Path
 from pipeline.console import say
 from pipeline.data.settings import SPLITS
 from pipeline.data.sources.detect import find_source
-from pipeline.data.store import MANIFEST, UNFINISHED, Store
+from pipeline.data.store import MANIFEST, UNFINISHED, Store, is_store
 from pipeline.errors import PcocError
-from pipeline.runs.inputs import is_store, summary, write_store
+from pipeline.runs.inputs import summary, write_store
 from pipeline.stages.settings import Ingest
 from pipeline.storage import Location
 

@@ -1,19 +1,27 @@
 """Recognises what kind of source a name or a path is."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
 
-from pipeline.console import say
-from pipeline.data.settings import SourceSettings
+from pipeline.console import say, some
+from pipeline.data.settings import ReadingSettings
 from pipeline.data.sources.arrays import array_source
-from pipeline.data.sources.csv_list import csv_source, is_list
-from pipeline.data.sources.folders import folder_source
+from pipeline.data.sources.csv_list import csv_source, why_not_a_list
+from pipeline.data.sources.folders import Naming, folder_source
 from pipeline.data.sources.glyphs import glyph_source
 from pipeline.data.sources.parquet import parquet_source
 from pipeline.data.sources.parts import Source, is_image, split_of, walk
 from pipeline.errors import PcocError
-from pipeline.storage import home
+from pipeline.storage import home, user_path
 
 _SUFFIXES = {"parquet": (".parquet",), "arrays": (".pkl", ".pickle", ".npz"), "csv": (".csv", ".tsv")}
+_FLAGS = {  # The kinds of source on which each has an effect.
+    "image_column": ("csv", "parquet"),
+    "label_column": ("csv", "parquet"),
+    "images": ("csv",),
+    "class_depth": ("folders",),
+}
 _KINDS = "class folders, CSV lists, Parquet, or MiniImageNet or TieredImageNet caches (.pkl, .npz)"
 
 
@@ -32,33 +40,59 @@ def _omniglot() -> Path:
     return folder
 
 
-def find_source(name: str, settings: SourceSettings) -> Source:
-    path = Path(name).expanduser().resolve()
-    if not path.exists():
+def _lists(root: Path, tables: list[Path], settings: ReadingSettings) -> tuple[list[Path], list[str]]:
+    """Those of a folder's tables that are meant as lists of labels, and a note on each of the others."""
+    lists, notes = [], []
+    for file in (file for file in tables if len(file.relative_to(root).parts) <= 2):
+        # A table that is named after a split is meant as a list, so its faults are reported.
+        if split_of(file, file.parent) or (reason := why_not_a_list(file, settings)) is None:
+            lists.append(file)
+        else:
+            notes.append(f"Not read as a list of labels: {reason}")
+    return lists, notes
+
+
+def find_source(name: str, settings: ReadingSettings, naming: Naming | None = None) -> Source:
+    naming = naming or Naming()
+    if settings.class_depth is not None:
+        naming = replace(naming, depth=settings.class_depth or None)
+    path = Path(os.path.realpath(user_path(name)))
+    if not os.path.exists(path):
         if name == "glyphs":
             return glyph_source()
         if name == "omniglot":
-            return folder_source(folder := _omniglot(), [file for file in walk(folder) if is_image(file)])
+            return folder_source(folder := _omniglot(), [file for file in walk(folder) if is_image(file)], Naming())
         raise PcocError(f"There is no file or folder {path}.")
     root, files = (path, list(walk(path))) if path.is_dir() else (path.parent, [path])
     found = {kind: [f for f in files if f.suffix.lower() in suffixes] for kind, suffixes in _SUFFIXES.items()}
     found["folders"] = [file for file in files if is_image(file) and file.parent != root]
-    if path.is_dir():
-        # A table that is named after a split is meant as a list, so its faults are reported.
-        tables = [file for file in found["csv"] if len(file.relative_to(root).parts) <= 2]
-        found["csv"] = [file for file in tables if split_of(file, file.parent) or is_list(file, settings)]
+    notes: list[str] = []
+    if path.is_dir() and settings.source_format in (None, "csv"):
+        found["csv"], notes = _lists(root, found["csv"], settings)
     kinds = [kind for kind in found if found[kind] and not (kind == "folders" and found["csv"])]
     if settings.source_format:
         kinds = [settings.source_format] if found[settings.source_format] else []
     if len(kinds) > 1:
         examples = " and ".join(f"{kind} ({found[kind][0]})" for kind in kinds)
         raise PcocError(f"{path} holds {examples}. Choose one with --source-format.")
-    if kinds == ["parquet"]:
-        return parquet_source(root, found["parquet"], settings)
-    if kinds == ["arrays"]:
-        return array_source(root, found["arrays"])
-    if kinds == ["csv"]:
-        return csv_source(root, found["csv"], settings)
-    if kinds or (path.is_dir() and any(map(is_image, files))):
-        return folder_source(root, files)
-    raise PcocError(f"{path} {'holds no images' if files else 'is empty'}. A source is {_KINDS}.")
+    if not kinds and not (path.is_dir() and any(map(is_image, files))):
+        raise PcocError(
+            " ".join([f"{path} {'holds no images' if files else 'is empty'}. A source is {_KINDS}.", *notes])
+        )
+    kind = kinds[0] if kinds else "folders"
+    settings.warn_idle(f"on a source of {kind}", *(flag for flag, uses in _FLAGS.items() if kind not in uses))
+    if kind == "parquet":
+        return parquet_source(root, found[kind], settings)
+    if kind == "arrays":
+        return array_source(root, found[kind])
+    try:
+        source = csv_source(root, found[kind], settings) if kind == "csv" else folder_source(root, files, naming)
+    except PcocError as error:
+        raise PcocError(" ".join([str(error), *notes])) from None
+    if kind == "csv" and path.is_dir():
+        listed = set(source.files)
+        unlisted = sum(is_image(file) and file not in listed for file in files)
+        notes += [f"Left out {unlisted:,} images that {some([f.name for f in found[kind]])} does not list."] * (
+            unlisted > 0
+        )
+    return replace(source, notes=source.notes + notes)

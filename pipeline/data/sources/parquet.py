@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.data.images import UnreadableImage
-from pipeline.data.settings import SourceSettings
+from pipeline.data.settings import ReadingSettings
 from pipeline.data.sources.parts import PART_IMAGES, Item, Part, Source, class_name, read_file, split_of
 from pipeline.data.sources.safe_pickle import describe_start
 from pipeline.errors import PcocError
@@ -66,7 +66,7 @@ def _read(file: Path, column: str, groups: list[int], row: int) -> Iterator[Item
                 row += 1
 
 
-def _parts(root: Path, files: list[Path], settings: SourceSettings) -> list[Part]:
+def _parts(root: Path, files: list[Path], settings: ReadingSettings) -> list[Part]:
     parts = []
     for file in files:
         with _opened(file) as parquet:
@@ -91,5 +91,5 @@ def _parts(root: Path, files: list[Path], settings: SourceSettings) -> list[Part
     return parts
 
 
-def parquet_source(root: Path, files: list[Path], settings: SourceSettings) -> Source:
+def parquet_source(root: Path, files: list[Path], settings: ReadingSettings) -> Source:
     return Source(str(files[0] if len(files) == 1 else root), files, partial(_parts, root, files, settings))

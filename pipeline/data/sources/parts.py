@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+from pipeline.console import warn
 from pipeline.data.images import UnreadableImage
 from pipeline.data.settings import SourceSettings
 from pipeline.storage import digest
@@ -53,6 +55,14 @@ class Part:
     labels: Sequence[str | None]
     split: str | None
     read: Callable[[], Iterator[Item]]
+    groups: Sequence[str | None] = ()  # Within each image's class, if the source has such.
+
+
+class Entry(NamedTuple):
+    path: Path
+    label: str | None
+    split: str | None
+    group: str | None = None
 
 
 @dataclass(frozen=True)
@@ -61,27 +71,35 @@ class Source:
     files: Sequence[Path]  # Everything that the result depends on.
     parts: Callable[[], list[Part]]
     skipped: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # How it was read, where there was a choice.
 
     def signature(self, settings: SourceSettings) -> str:
         """Changes when a file comes, goes or is rewritten, or when a setting does."""
         state = hashlib.sha256()
         for path in self.files:
-            found = path.stat() if path.exists() else None
+            found = path.stat() if os.path.exists(path) else None
             state.update(repr((str(path), found and (found.st_size, found.st_mtime_ns, found.st_ctime_ns))).encode())
-        return digest(self.name, state.hexdigest(), settings.model_dump(include=set(SourceSettings.model_fields)))
+        unset = set() if settings.class_depth else {"class_depth"}  # Stores from before that flag stay up to date.
+        return digest(self.name, state.hexdigest(), settings.model_dump(include={*SourceSettings.model_fields} - unset))
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
 
 
 def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Every file in order of name, through links, without hidden files or operating systems' clutter."""
     if folder.resolve() in above:
         return
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
-            continue
-        if entry.is_dir():
-            yield from walk(folder / entry.name, above | {folder.resolve()})
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError as error:
+        return warn(f"Left out the folder {folder}: {error.strerror}.")
+    for path in (folder / name for name in names if not is_clutter(name)):
+        if os.path.isdir(path):
+            yield from walk(path, above | {folder.resolve()})
         else:
-            yield folder / entry.name
+            yield path
 
 
 def is_image(path: Path) -> bool:
@@ -111,7 +129,7 @@ def _read_files(paths: list[Path]) -> Iterator[Item]:
 def read_file(path: Path) -> bytes | UnreadableImage:
     try:
         if not path.is_file():
-            return UnreadableImage("no such file")
+            return UnreadableImage("a link that leads to no file" if path.is_symlink() else "no such file")
         if path.stat().st_size > MAX_FILE_BYTES:
             return UnreadableImage("more than the limit of 1 GiB a file")
         return path.read_bytes()
@@ -119,13 +137,12 @@ def read_file(path: Path) -> bytes | UnreadableImage:
         return UnreadableImage(error.strerror)
 
 
-def file_parts(listed: list[tuple[Path, str | None, str | None]]) -> list[Part]:
-    """Parts for a list of (image file, label, split)."""
+def file_parts(listed: list[Entry]) -> list[Part]:
     parts = []
     size = min(PART_IMAGES, max(64, len(listed) // 32))
-    for split in dict.fromkeys(split for _, _, split in listed):
-        members = [entry for entry in listed if entry[2] == split]
+    for split in dict.fromkeys(entry.split for entry in listed):
+        members = [entry for entry in listed if entry.split == split]
         for start in range(0, len(members), size):
-            paths, labels, _ = zip(*members[start : start + size], strict=True)
-            parts.append(Part(labels, split, partial(_read_files, list(paths))))
+            paths, labels, _, groups = zip(*members[start : start + size], strict=True)
+            parts.append(Part(labels, split, partial(_read_files, list(paths)), groups))
     return parts

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy._core import multiarray, numeric
 
+from pipeline.data import images
 from pipeline.errors import PcocError
 
 
@@ -47,16 +48,8 @@ class _Unpickler(pickle.Unpickler):
 
 
 def describe_start(file: Path) -> str | None:
-    """Names the usual results of a failed download."""
     with file.open("rb") as stream:
-        start = stream.read(200).lstrip()
-    if not start:
-        return "it is empty. Download it again."
-    if start.startswith(b"<"):
-        return "it is an HTML page, probably the error page of a failed download. Download it again."
-    if start.startswith(b"version https://git-lfs"):
-        return "it is a Git LFS pointer. Run `git lfs pull`."
-    return None
+        return images.describe_start(stream.read(200))
 
 
 def load_pickle(file: Path) -> Any:
