@@ -7,14 +7,17 @@ from pipeline.errors import PcocError
 
 if TYPE_CHECKING:
     from pipeline.heads.posterior import PosteriorHead
-    from pipeline.recognition.recognizer import Prediction, Recognizer
+    from pipeline.recognition.answers import Discovered, Discovery, Group, Prediction
+    from pipeline.recognition.examples import Example
+    from pipeline.recognition.recognizer import Recognizer
 
-__all__ = ["PcocError", "PosteriorHead", "Prediction", "Recognizer"]
+__all__ = ["Discovered", "Discovery", "Example", "Group", "PcocError", "PosteriorHead", "Prediction", "Recognizer"]
 
 # Loaded on first use, so that `--help` and the data workers do not wait for torch.
 _HOMES = {
+    **dict.fromkeys(("Discovered", "Discovery", "Group", "Prediction"), "pipeline.recognition.answers"),
+    "Example": "pipeline.recognition.examples",
     "PosteriorHead": "pipeline.heads.posterior",
-    "Prediction": "pipeline.recognition.recognizer",
     "Recognizer": "pipeline.recognition.recognizer",
 }
 

@@ -6,7 +6,6 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from pipeline.console import warn
@@ -14,7 +13,9 @@ from pipeline.errors import PcocError
 from pipeline.options import Parser, add_flags, preset_names, read_config, read_preset, validate
 from pipeline.runs.settings import Job, Training
 from pipeline.schema import Command
+from pipeline.stages.idle import warn_of_idle_flags
 from pipeline.stages.settings import COMMANDS
+from pipeline.storage import user_path
 
 
 def parse(name: str, arguments: Sequence[str]) -> Command:
@@ -25,8 +26,17 @@ def parse(name: str, arguments: Sequence[str]) -> Command:
     if issubclass(kind, Job):
         parser.add_argument("--config", metavar="FILE", help="YAML with a line for each flag. Flags override it.")
     add_flags(parser, kind, kind.positional)
-    flags = {key: value for key, value in vars(parser.parse_args(_spelled(arguments))).items() if value is not None}
-    values = {**(read_config(Path(flags.pop("config"))) if "config" in flags else {}), **flags}
+    flags = {
+        key: value
+        for key, value in vars(
+            parser.parse_intermixed_args(_spelled(arguments))
+            if kind.positional and "--" not in arguments
+            else parser.parse_args(_spelled(arguments))
+        ).items()
+        if value is not None
+    }
+    values = {**(read_config(user_path(flags.pop("config"))) if "config" in flags else {}), **flags}
+    typed = set(values)
     if issubclass(kind, Training):
         data = values.get("data", "glyphs")
         named = data if data in ("glyphs", "omniglot") and not os.path.exists(data) else None
@@ -35,7 +45,10 @@ def parse(name: str, arguments: Sequence[str]) -> Command:
     for key in ("data", "init", "model"):  # So that the logged config works from any folder.
         if issubclass(kind, Job) and isinstance(values.get(key), str) and os.path.exists(values[key]):
             values[key] = os.path.abspath(values[key])
-    return validate(kind, values)
+    config = validate(kind, values)
+    config._typed.update(typed)
+    warn_of_idle_flags(config)
+    return config
 
 
 def _spelled(arguments: Sequence[str]) -> list[str]:

@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
-from samples import QUICK, ROOT, free_port, listening, pcoc, server, wait_for, write_classes
+from samples import QUICK, ROOT, examples, free_port, listening, pcoc, server, wait_for, write_classes
+
+from pipeline import Recognizer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -89,3 +91,22 @@ def bucket(home):
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         boto3.client("s3").create_bucket(Bucket="images")
         yield "s3://images"
+
+
+@pytest.fixture
+def blank(trained):
+    return Recognizer.load(trained / "model")
+
+
+@pytest.fixture
+def taught(blank):
+    blank.teach(*examples(dict.fromkeys("abcde", 6)))
+    blank.calibrate()
+    return blank
+
+
+@pytest.fixture
+def saved(trained, tmp_path):
+    write_classes(tmp_path / "photos", {name: 100 + k for k, name in enumerate("abcd")}, 6, noise=15)
+    pcoc("teach", trained, tmp_path / "photos", "--out", tmp_path / "r")
+    return tmp_path / "r"

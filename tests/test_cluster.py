@@ -83,3 +83,9 @@ def test_two_workers_match_one_that_takes_both_episodes(cluster, store, train, t
 
 def test_more_workers_than_the_cluster_has_is_a_message(cluster, store):
     assert "this cluster has 2" in finish(launch("meta-train", "--data", store, "--workers", 3, env=cluster[1]), 2)
+
+
+def test_workers_are_no_nicer_than_the_cluster(cluster):
+    script = "import os, ray; ray.init(); print('nice', ray.get(ray.remote(lambda: os.nice(0)).remote()))"
+    done = subprocess.run(["python", "-c", script], env=cluster[1], capture_output=True, text=True)
+    assert f"nice {psutil.Process(cluster[0].pid).nice()}" in done.stdout, done.stderr

@@ -41,7 +41,7 @@ def test_json_keeps_names_and_one_unreadable_file_stops_nothing(folder, capsys):
     output = capsys.readouterr()
     found = json.loads(output.out)
     assert [row["label"] for row in found] == [*LABELS, None]
-    assert list(found[0]) == ["path", "label", "p_novel"]
+    assert list(found[0]) == ["path", "label", "p_novel", "nearest", "p_nearest"]
     assert "broken.jpg" in output.err
 
 

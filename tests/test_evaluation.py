@@ -130,7 +130,7 @@ def test_finetuning_lowers_the_support_loss_afresh_and_leaves_the_model(trained)
 def test_evaluate_writes_every_protocol_method_and_picture(trained, tmp_path, capsys):
     pcoc("evaluate", "--model", trained, "--out", tmp_path, "--tasks", 8, "--finetune", "--finetune-steps", 2)
     metrics, differences = (json.loads((tmp_path / name).read_text()) for name in ("metrics.json", "differences.json"))
-    assert list(metrics) == ["open_set", "lifelong", "long_tail", "five_way_1shot", "five_way_5shot"]
+    assert list(metrics) == ["open_set", "lifelong", "long_tail", "five_way_1shot", "five_way_5shot", "inbox"]
     assert {"lpcoc", "lpcoc_finetuned", "pcoc", "protonet", "ncm_euclidean", "ncm_cosine", "position_only"} <= set(
         metrics["lifelong"]
     )

@@ -1,4 +1,4 @@
-"""What format version 1 stored must open in every later version. The fixtures are never rewritten."""
+"""What each version of a format stored must open in every later version. The fixtures are never rewritten."""
 
 import json
 import shutil
@@ -10,6 +10,7 @@ from pipeline import Recognizer
 from pipeline.data.images import decode
 from pipeline.data.settings import SPLITS
 from pipeline.data.store import Store
+from pipeline.service.review import Review
 from pipeline.storage import Location
 from pipeline.training.checkpoint import Checkpoint
 
@@ -53,3 +54,37 @@ def test_the_interrupted_run_resumes_from_its_checkpoint(home):
     assert (before.step, after.step, status(run)) == (2, 4, "FINISHED")
     assert after.history[:3] == before.history
     assert after.history[-1][1]["loss"] == pytest.approx(EXPECTED["last_loss"], abs=1e-3)
+
+
+def test_the_recogniser_migrates_on_its_first_write_and_answers_as_before(tmp_path):
+    folder = shutil.copytree(V1 / "recognizer", tmp_path / "r")
+    first, second = Recognizer.load(folder), Recognizer.load(folder)
+    before, weights = first.predict(QUERIES), (folder / "weights.safetensors").stat()
+    first.save(folder)
+    assert not (folder / "taught.safetensors").exists() and (folder / "weights.safetensors").stat() == weights
+    migrated = Recognizer.load(folder)
+    assert migrated.predict(QUERIES) == before and migrated.examples() == second.examples()
+    assert migrated.teach([picture(100, 0)], ["café"]) == 0
+    second.teach([picture(200, 0)], ["late"])  # It read format 1.
+    second.save(folder)
+    assert Recognizer.load(folder).labels == [*first.labels, "late"]
+
+
+V2 = ROOT / "tests" / "fixtures" / "v2"
+
+
+def test_format_2_gives_the_same_answers_and_has_all_that_was_stored(tmp_path):
+    expected, folder = (
+        json.loads((V2 / "expected.json").read_text()),
+        shutil.copytree(V2 / "recognizer", tmp_path / "r"),
+    )
+    recognizer = Recognizer.load(folder)
+    found, knowledge = recognizer.predict(QUERIES), recognizer.knowledge
+    assert [one.label for one in found] == expected["labels"]
+    assert [one.p_novel for one in found] == pytest.approx(expected["p_novel"], abs=1e-3)
+    example = recognizer.examples("café")[0]
+    assert (example.group, example.source, decode(recognizer.thumbnail(example)).size) == ("0", "café/0.png", (16, 16))
+    assert knowledge.unlabelled and knowledge.finetuned and len(knowledge.separate) == 24
+    assert (knowledge.model.config.framing.mode, knowledge.model.config.grouping.reach) == ("whole", 1.5)
+    assert recognizer.teach([picture(100, 0)], ["café"]) == 0
+    assert Review(recognizer, folder, None).marks.skipped == {"0" * 32}

@@ -8,39 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
-from samples import picture
+from samples import examples, p_novel, picture
 
 from pipeline import PcocError, Prediction, Recognizer
 from pipeline.data.framing import frame
 from pipeline.data.images import decode
-from pipeline.heads.statistics import Classes
-from pipeline.recognition import calibration
-
-
-def examples(counts, start=0, **looks):
-    """`counts` maps labels to numbers of images. The n-th label is class 100 + n, which training has not seen."""
-    pairs = [
-        (picture(100 + k, start + n, **looks), label)
-        for k, (label, count) in enumerate(counts.items())
-        for n in range(count)
-    ]
-    return [image for image, _ in pairs], [label for _, label in pairs]
-
-
-def p_novel(recognizer, images):
-    return [found.p_novel for found in recognizer.predict(images)]
-
-
-@pytest.fixture
-def blank(trained):
-    return Recognizer.load(trained / "model")
-
-
-@pytest.fixture
-def taught(blank):
-    blank.teach(*examples(dict.fromkeys("abcde", 6)))
-    blank.calibrate()
-    return blank
+from pipeline.heads.decision import KnownScores
 
 
 def test_before_any_teaching_everything_is_new(blank, tmp_path):
@@ -109,8 +82,8 @@ def test_novel_rate_sets_the_prior_odds(taught):
 
 def test_the_threshold_is_the_conformal_rank():
     scores = [float(n) for n in range(1, 40)]
-    assert (calibration.threshold(scores, 0.05), calibration.threshold(scores[:19], 0.05)) == (38, 19)
-    assert calibration.threshold(scores[:18], 0.05) is None
+    found = [KnownScores(scores=scores[:count]).threshold(0.05) for count in (39, 19, 18)]
+    assert found == [38, 19, None]
 
 
 @pytest.mark.parametrize(
@@ -128,18 +101,6 @@ def test_false_alarms_hold_unless_bursts_are_ignored(trained, burst, groups, low
     assert low <= np.mean(alarms) <= high
 
 
-def test_a_left_out_score_is_that_of_an_image_never_taught():
-    labels = torch.arange(4).repeat(3)
-    z = torch.tensor(np.random.default_rng(0).normal(size=(12, 6))) + 2 * torch.eye(6)[labels] + 5
-    found, expected = calibration.estimate(Classes.of(z, labels, 4), z, labels, torch.arange(12), 0.5), []
-    for i in range(12):
-        rest, names = z[torch.arange(12) != i], labels[torch.arange(12) != i]
-        centre = torch.stack([rest[names == k].mean(0) for k in range(4)]).mean(0)
-        evidence = Classes.of(rest - centre, names, 4).frozen(z[i : i + 1] - centre)
-        expected.append(found.head.log_bayes_factor(evidence).item())
-    assert found.scores == pytest.approx(sorted(expected))
-
-
 def test_a_narrow_domain_is_centred(blank):
     def tinted(kind, nth):
         return Image.blend(picture(999, 0), picture(kind, nth, noise=15), 0.2)
@@ -151,7 +112,7 @@ def test_a_narrow_domain_is_centred(blank):
     assert np.mean([found.label is None for found in blank.predict(new)]) > 0.8
 
 
-@pytest.mark.parametrize("name", ["weights.safetensors", "taught.safetensors", "config.json", "recognizer.json"])
+@pytest.mark.parametrize("name", ["weights.safetensors", "taught.sqlite", "config.json", "recognizer.json"])
 def test_a_truncated_or_missing_file_is_named(taught, tmp_path, name):
     taught.save(tmp_path / "r")
     file = tmp_path / "r" / name
@@ -174,9 +135,11 @@ def test_a_newer_format_asks_for_an_upgrade(taught, tmp_path, name):
 
 @pytest.mark.parametrize(("step", "left"), [("write_bytes", "abcde"), ("replace", "bcde")])
 def test_a_failed_save_leaves_a_whole_recogniser_and_the_users_files(taught, tmp_path, monkeypatch, step, left):
+    """Of one that replaces all files, as a save over another recogniser does."""
     taught.save(tmp_path / "r")
     (tmp_path / "r" / "notes.txt").write_text("mine")
     taught.forget("a")
+    taught.save(tmp_path / "elsewhere")
     original, calls = getattr(Path, step), []
 
     def second_call_fails(path, argument):
@@ -191,14 +154,17 @@ def test_a_failed_save_leaves_a_whole_recogniser_and_the_users_files(taught, tmp
     assert Recognizer.load(tmp_path / "r").labels == list(left)
     taught.save(tmp_path / "r")
     assert Recognizer.load(tmp_path / "r").labels == list("bcde")
-    assert len(list((tmp_path / "r").iterdir())) == 5
+    assert len([file for file in (tmp_path / "r").iterdir() if file.name != ".lock"]) == 5
     assert (tmp_path / "r" / "notes.txt").read_text() == "mine"
 
 
 @pytest.mark.parametrize("name", ["facebook/dinov2-small", "timm/resnet18.a1_in1k"])
 def test_hub_backbones_use_their_own_preprocessing_and_reopen_without_the_hub(hub, name, tmp_path, monkeypatch):
-    recognizer, image = Recognizer.load(hub(name)), picture(0, 0, 8).resize((320, 256), Image.Resampling.BICUBIC)
-    model = recognizer._memory.model
+    recognizer, image = (
+        Recognizer.load(hub(name), framing="crop"),
+        picture(0, 0, 8).resize((320, 256), Image.Resampling.BICUBIC),
+    )
+    model = recognizer.knowledge.model
     if name.startswith("timm"):
         import timm
 

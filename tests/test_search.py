@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 import ray
 import torch
-from samples import finish, launch, pcoc, query, run_id, status, wait_for
+from samples import finish, launch, pcoc, picture, query, run_id, status, wait_for
 
-from pipeline import PcocError, PosteriorHead
+from pipeline import PcocError, PosteriorHead, Recognizer
 from pipeline.cli import parse
 from pipeline.distributed.search import search
 from pipeline.evaluation.methods import head_outcomes
 from pipeline.evaluation.metrics import measure
 from pipeline.evaluation.protocols import Batch
+from pipeline.heads.clustering import Grouping
 from pipeline.heads.statistics import Classes, stream_targets
 from pipeline.model.files import load_model, save_model
 from pipeline.storage import Location
@@ -157,3 +158,18 @@ def test_retraining_trials_finish_on_two_cores_and_poor_ones_stop_early(joined, 
     lengths = [len(trial["history"]) for trial in json.loads((folder / "trials.json").read())["trials"][1:]]
     assert min(lengths) < max(lengths) == 5
     assert json.loads((tmp_path / "search.json").read_text())["values"] == load_model(tmp_path).head.values()
+
+
+@pytest.mark.processes
+def test_the_inbox_search_finds_a_grouping_that_discover_then_uses(joined, trained, tmp_path):
+    poor = load_model(trained)
+    poor.revise(grouping=Grouping(noise_var=0.05, temperature=1, reach=0.02))
+    save_model(poor, tmp_path / "poor")
+    flags = ("--protocol", "inbox", "--trials", 8, "--tasks", 6, "--max-accuracy-loss", 0.05)
+    pcoc("tune-crp", "--model", tmp_path / "poor", *flags, "--out", tmp_path / "out")
+    summary, tuned = json.loads((tmp_path / "out" / "search.json").read_text()), load_model(tmp_path / "out")
+    assert summary["kept"] and summary["best_trial"]["grouped"] > summary["before"]["grouped"] + 0.1
+    assert tuned.config.grouping.model_dump() == summary["values"] and tuned.head.values() == poor.head.values()
+    inbox = [picture(kind, n, noise=35) for kind in range(300, 304) for n in range(15)]
+    before, after = (Recognizer.load(tmp_path / name).discover(inbox).groups for name in ("poor", "out"))
+    assert np.mean([group.size for group in after]) > 2 * np.mean([group.size for group in before] or 1)

@@ -9,6 +9,7 @@ from samples import checkpoint, logged_steps, pcoc, query, run_id, same_weights,
 
 from pipeline import PcocError, Recognizer
 from pipeline.heads.fitting import variances
+from pipeline.model.backbones import Conv4
 from pipeline.model.files import load_model
 from pipeline.model.output import fit_output
 from pipeline.runs.models import open_model
@@ -177,3 +178,30 @@ def test_the_output_layer_and_variances_start_from_the_data(scale):
     fit_output(output, raw, labels, whiten=True)
     assert output(raw).mean(0).abs().max() < 1e-3
     assert variances(output(raw), labels) == pytest.approx((0.25, 0.75), abs=0.02)
+
+
+def test_resuming_with_other_workers_keeps_the_learning_rate(train, tmp_path, monkeypatch):
+    """As in one process that takes four episodes a step from the middle on."""
+    shares, step = [], Stepper.__call__
+
+    def stopped(self, episodes, progress):
+        if len(shares) == 20 and len(episodes) == 1:
+            raise KeyboardInterrupt
+        return shares.append(progress) or step(self, episodes, progress)
+
+    monkeypatch.setattr(Stepper, "__call__", stopped)
+    monkeypatch.setattr("pipeline.runs.folders._FREE", {"tasks_per_step"})
+    flags = ("--backbone", "networks:Small", "--tasks", 40, *SHORT[2:])
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, *flags)
+    train(tmp_path, *flags, "--tasks-per-step", 4)
+    assert shares[19:] == pytest.approx(np.array([19.5, 22, 26, 30, 34, 38]) / 40)
+
+
+@pytest.mark.parametrize("augment", ["photos", "none"])
+def test_conv4_trains_on_crops_much_smaller_than_its_input(train, tmp_path, augment, monkeypatch):
+    sizes, forward = set(), Conv4.forward
+    monkeypatch.setattr(Conv4, "forward", lambda self, x: sizes.add((self.training, x.shape[-1])) or forward(self, x))
+    flags = ("--image-size", 48, "--train-size", 32, "--augment", augment, "--val-images", 4)
+    assert status(train(tmp_path, *SHORT, "--steps", 1, "--max-shot", 2, "--n-query", 2, *flags)) == "FINISHED"
+    assert {(True, 32), (False, 48)} <= sizes

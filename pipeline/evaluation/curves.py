@@ -41,6 +41,12 @@ def fpr95(novel: np.ndarray, known: np.ndarray) -> np.ndarray:
     return np.take_along_axis(false_positives, (recall >= 0.95).argmax(-1)[..., None], -1)[..., 0]
 
 
+def found_at_5(novel: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The share of novel queries that are found at 5% false alarms, read off the ROC curve."""
+    false_positives, recall = roc(novel, known)
+    return np.where(false_positives <= 0.05, recall, 0).max(-1)
+
+
 def h_measure(novel: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Hand's H, with the cost c of a false alarm drawn from Beta(2, 1 + π0/π1); π1 is the novel share."""
     if novel.ndim > 1:

@@ -1,4 +1,4 @@
-"""The classifiers that evaluation compares. All score the same evidence."""
+"""The classifiers that evaluation compares on class statistics, and the calibration of a similarity."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Evidence
 
 Method = Callable[[Batch], Outcomes]
-Similarity = Callable[[Evidence], Tensor]  # (..., Q, K), -inf for unseen classes.
+Similarity = Callable[[Batch], Tensor]  # (..., Q, K), -inf for unseen classes.
 
 
 @torch.no_grad()
@@ -28,7 +28,12 @@ def _unseen_masked(values: Tensor, evidence: Evidence) -> Tensor:
     return values.masked_fill(evidence.counts == 0, -torch.inf)
 
 
-def cosine(evidence: Evidence) -> Tensor:
+def euclidean(batch: Batch) -> Tensor:
+    return prototype_logits(batch.evidence)
+
+
+def cosine(batch: Batch) -> Tensor:
+    evidence = batch.evidence
     lengths = (evidence.z_sq * evidence.sum_sq).clamp(min=1e-24).sqrt()
     return _unseen_masked(evidence.dot / lengths, evidence)
 
@@ -39,19 +44,19 @@ def similarities(head: PosteriorHead, validation: Batch) -> dict[str, Similarity
     even = PosteriorHead(**{**head.values(), "count_exponent": 0})
     fit_head(even, validation.evidence, validation.targets, ("noise_var", "prior_var", "strength", "temperature"))
 
-    def likelihood_ratio(evidence: Evidence) -> Tensor:
-        known, novel = even.log_likelihood(evidence)
-        return _unseen_masked(known - novel, evidence)
+    def likelihood_ratio(batch: Batch) -> Tensor:
+        known, novel = even.log_likelihood(batch.evidence)
+        return _unseen_masked(known - novel, batch.evidence)
 
-    def protonet(evidence: Evidence) -> Tensor:
+    def protonet(batch: Batch) -> Tensor:
         scale = 2 * head.noise_var * head.temperature  # The one that its objective trains with.
-        return _unseen_masked((prototype_logits(evidence) / scale).log_softmax(-1), evidence)
+        return _unseen_masked((euclidean(batch) / scale).log_softmax(-1), batch.evidence)
 
     return {
         "lpcoc_no_crp": likelihood_ratio,
-        "pcoc": lambda evidence: pcoc_logits(head, evidence),
+        "pcoc": lambda batch: pcoc_logits(head, batch.evidence),
         "protonet": protonet,
-        "ncm_euclidean": prototype_logits,
+        "ncm_euclidean": euclidean,
         "ncm_cosine": cosine,
     }
 
@@ -67,7 +72,7 @@ class Thresholded:
 
     @torch.no_grad()
     def __call__(self, batch: Batch) -> Outcomes:
-        known = (self.similarity(batch.evidence) - self.threshold) * self.scale
+        known = (self.similarity(batch) - self.threshold) * self.scale
         return Outcomes.of(batch, known, known.new_zeros(1), self.rank_by_best)
 
     @classmethod
@@ -76,7 +81,7 @@ class Thresholded:
         """Both numbers by NLL, then whichever novelty score has the better AUROC."""
         from scipy.optimize import minimize
 
-        values = similarity(validation.evidence)
+        values = similarity(validation)
         rows = (validation.targets >= 0) & values.isfinite().any(-1)
         values, targets = values[rows], validation.targets[rows]
         best = values.amax(-1)

@@ -8,9 +8,25 @@ import numpy as np
 from pipeline.evaluation import curves
 from pipeline.evaluation.outcomes import Outcomes
 
-NOVELTY = {"auroc": curves.auroc, "h_measure": curves.h_measure, "aupr": curves.aupr, "fpr95": curves.fpr95}
-METRICS = ("known_accuracy", "accuracy", "support_accuracy", "incremental_accuracy", *NOVELTY, "nll", "ece")
-LOWER_IS_BETTER = ("fpr95", "nll", "ece")
+NOVELTY = {
+    "auroc": curves.auroc,
+    "h_measure": curves.h_measure,
+    "aupr": curves.aupr,
+    "fpr95": curves.fpr95,
+    "found_at_5": curves.found_at_5,
+}
+OF_VERDICTS = ("false_alarms", "found", "grouped", "novel_ece")
+METRICS = (
+    "known_accuracy",
+    "accuracy",
+    "support_accuracy",
+    "incremental_accuracy",
+    *NOVELTY,
+    "nll",
+    "ece",
+    *OF_VERDICTS,
+)
+LOWER_IS_BETTER = ("fpr95", "nll", "ece", "false_alarms", "novel_ece")
 ECE_BINS = 15
 RESAMPLES = 400
 RESAMPLED_LEVELS = 2048  # Intervals use scores at this many levels; the figures themselves are exact.
@@ -38,7 +54,9 @@ def _by_task(outcomes: Outcomes, bins: np.ndarray, count: int, weights: np.ndarr
 
 def _novelty(outcomes: Outcomes, name: str, weights: np.ndarray | None, by_task: bool) -> np.ndarray:
     scores, novel = outcomes.novelty[outcomes.valid], outcomes.novel[outcomes.valid]
-    if by_task and name == "auroc":
+    if novel.all() or not novel.any():
+        return np.array(np.nan)
+    if by_task and name in ("auroc", "found_at_5"):
         each = np.array(
             [
                 _pooled(s[v], n[v], name)
@@ -62,14 +80,24 @@ def _metric(outcomes: Outcomes, name: str, weights: np.ndarray | None, auroc_by_
         return _novelty(outcomes, name, weights, auroc_by_task)
     valid = outcomes.valid
     tasks = np.ones(len(valid)) if weights is None else weights
-    if name == "ece":
-        confidence = outcomes.confidence[valid]
+    if name in ("ece", "novel_ece"):
+        said, true = (outcomes.confidence, outcomes.hit) if name == "ece" else (outcomes.p_novel, outcomes.novel)
+        confidence = said[valid]
         bins = np.minimum(np.nan_to_num(confidence) * ECE_BINS, ECE_BINS - 1).astype(int)
-        gaps = tasks @ _by_task(outcomes, bins, ECE_BINS, outcomes.hit[valid] - confidence)
+        gaps = tasks @ _by_task(outcomes, bins, ECE_BINS, true[valid] - confidence)
         return np.abs(gaps).sum(-1) / (tasks @ valid.sum(1))
-    values = {"known_accuracy": outcomes.known_hit, "nll": outcomes.nll}.get(name, outcomes.hit)
+    values = {
+        "known_accuracy": outcomes.known_hit,
+        "nll": outcomes.nll,
+        "false_alarms": outcomes.flagged,
+        "found": outcomes.flagged,
+        "grouped": outcomes.grouped,
+    }.get(name, outcomes.hit)
     among = valid & {
         "known_accuracy": ~outcomes.novel,
+        "false_alarms": ~outcomes.novel,
+        "found": outcomes.novel,
+        "grouped": outcomes.novel,
         "support_accuracy": outcomes.from_support,
         "incremental_accuracy": ~outcomes.from_support,
     }.get(name, valid)

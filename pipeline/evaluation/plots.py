@@ -1,19 +1,26 @@
 """Pictures of an evaluation, a search or a store."""
 
+import textwrap
 import warnings
 from pathlib import Path
 
 import numpy as np
+from cycler import cycler
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pipeline.console import printable
+from pipeline.data.framing import frame
 from pipeline.data.images import decode
 from pipeline.evaluation import curves
 from pipeline.evaluation.metrics import ECE_BINS
 from pipeline.evaluation.outcomes import Outcomes
+from pipeline.guard import MARK
+from pipeline.schema import Framing
 
 MIN_QUERIES = 30  # For a point on a curve.
+_LINES = cycler(color=[*colormaps["tab10"].colors, "black", "gold", "navy", "lime", "indigo"])  # type: ignore[attr-defined]
 CAPTION = 22  # Characters a line.
 
 
@@ -21,6 +28,7 @@ def _axes(title: str, x: str, y: str) -> Axes:
     axes = Figure((6, 4.8), layout="constrained").subplots()
     axes.set(title=title, xlabel=x, ylabel=y)
     axes.grid(alpha=0.3)
+    axes.set_prop_cycle(_LINES)
     return axes
 
 
@@ -29,6 +37,7 @@ def _save(axes: Axes, file: Path) -> None:
     axes.figure.savefig(file, dpi=120)  # type: ignore[union-attr]
 
 
+@np.errstate(invalid="ignore")  # With nothing new, there is no curve.
 def plot_roc(methods: dict[str, Outcomes], protocol: str, file: Path) -> None:
     axes = _axes(
         f"Finding novel classes: {protocol}",
@@ -54,6 +63,8 @@ def _means(bins: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
 
 def plot_reliability(methods: dict[str, Outcomes], protocol: str, file: Path) -> None:
     top, novel = Figure((11, 4.8), layout="constrained").subplots(1, 2)
+    top.set_prop_cycle(_LINES)
+    novel.set_prop_cycle(_LINES)
     top.set(title=f"Reliability of the top label: {protocol}", xlabel="its probability", ylabel="share right")
     novel.set(title="Reliability of p_novel", xlabel="p_novel", ylabel="share that is novel")
     for name, found in methods.items():
@@ -100,7 +111,7 @@ def plot_search(
         axes.scatter(value[best], scores[best], 130, "tab:red", marker="*", label="best")
         if name == "beta":
             axes.set_xscale("symlog")
-        elif name not in ("alpha", "count_exponent"):
+        elif name not in ("alpha", "count_exponent") and value.max() > 6 * value.min():
             axes.set_xscale("log")
             axes.tick_params("x", which="minor", labelbottom=False)
         if objective == "nll" and scores.max() > 3 * scores.min() > 0:
@@ -112,17 +123,15 @@ def plot_search(
 def contact_sheet(rows: list[list[tuple[bytes, str]]], title: str, file: Path) -> None:
     """Rows of (image file, caption)."""
     columns = max(map(len, rows), default=1)
-    figure = Figure((max(5, 1.4 * columns), 1.8 * len(rows) + 0.5), layout="constrained")
+    figure = Figure((max(5, 1.4 * columns), 2.2 * len(rows) + 0.5), layout="constrained")
     figure.suptitle(printable(title), parse_math=False)
     for r, row in enumerate(rows):
         for c, (image, caption) in enumerate(row):
             axes = figure.add_subplot(len(rows), columns, r * columns + c + 1, xticks=[], yticks=[])
-            axes.imshow(decode(image))
-            lines = [
-                line if len(line) <= CAPTION else f"{line[:8]}…{line[9 - CAPTION :]}" for line in caption.split("\n")
-            ]
+            axes.imshow(frame(decode(image), Framing(size=128, mode="whole")))
+            lines = [part for line in caption.split("\n") for part in textwrap.wrap(line, CAPTION, max_lines=3)]
             axes.set_title(printable("\n".join(lines)), fontsize=7, loc="left", parse_math=False)
     file.parent.mkdir(parents=True, exist_ok=True)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(file, dpi=100)
+        figure.savefig(file, dpi=100, metadata={"Software": MARK})

@@ -24,9 +24,17 @@ class Protocol:
     zipf: bool = False  # No support set, and class k has a share 1/k of the queries.
     varied: bool = False  # Each task draws its own ways and shots, up to the shape's.
     auroc_by_task: bool = False
+    inbox: tuple[int, int] | None = None  # The fewest and the most queries of a class, which are judged together too.
+    everything: bool = False  # An inbox of all classes and images of the split.
+
+    @property
+    def teaches(self) -> bool:
+        """Whether a task is a support set and then queries, as a recogniser meets them."""
+        return not (self.online or self.base)
 
 
 _TEN_AND_FIVE = TaskShape(10, 5, 1, 10, 10)
+_INBOX = Protocol(TaskShape(20, 8, 5, 5), 100, auroc_by_task=True, inbox=(4, 19))
 PROTOCOLS = {
     "open_set": Protocol(_TEN_AND_FIVE),
     "lifelong": Protocol(_TEN_AND_FIVE, online=True),
@@ -35,8 +43,21 @@ PROTOCOLS = {
     "long_tail": Protocol(_TEN_AND_FIVE, online=True, zipf=True),
     "five_way_1shot": Protocol(TaskShape(5, 5, 1, 1, 15), 600, auroc_by_task=True),
     "five_way_5shot": Protocol(TaskShape(5, 5, 5, 5, 15), 600, auroc_by_task=True),
+    "inbox": _INBOX,
+    "inbox_nothing_new": replace(_INBOX, shape=TaskShape(20, 0, 5, 5)),
+    "inbox_all": replace(_INBOX, tasks=5, everything=True),
     "varied": Protocol(TaskShape(14, 7, 1, 10, 6), varied=True),
 }
+
+
+@dataclass(frozen=True)
+class Task:
+    """One task's rows, without padding."""
+
+    support: Tensor
+    support_labels: Tensor
+    query: Tensor
+    unlabelled: Tensor
 
 
 @dataclass(frozen=True)
@@ -46,6 +67,26 @@ class Batch:
     evidence: Evidence
     targets: Tensor  # (B, Q)
     from_support: Tensor  # (B, Q): the query's class was known before the task's first query.
+    tasks: "TaskSet | None" = None  # For the methods that need more than the evidence: the tasks' rows,
+    z: Tensor | None = None  # and the embeddings (N, D) that those refer to.
+
+    def each(self) -> Iterator[Task]:
+        assert self.tasks
+        t = self.tasks
+        spare = t.query[:, :0] if t.unlabelled is None else t.unlabelled
+        return (
+            Task(*(row[row >= 0] for row in rows))
+            for rows in zip(t.support, t.support_labels, t.query, spare, strict=True)
+        )
+
+    def pad(self, results: list[Tensor]) -> Tensor:
+        """Each task's (queries,) or (queries, classes), as (B, Q) or (B, Q, K) with -inf for the classes it lacks."""
+        table = results[0].new_zeros(self.evidence.dot.shape[: 1 + results[0].ndim])
+        for line, result in zip(table, results, strict=True):
+            line[tuple(map(slice, result.shape))] = result
+            if result.ndim == 2:
+                line[:, result.shape[1] :] = -torch.inf
+        return table
 
 
 @dataclass(frozen=True)
@@ -58,13 +99,14 @@ class TaskSet:
     query: Tensor  # (B, Q)
     labels: Tensor
     known: Tensor  # (B, 1)
+    unlabelled: Tensor | None = None  # (B, U)
 
     def __len__(self) -> int:
         return len(self.query)
 
     def __getitem__(self, part: slice) -> "TaskSet":
-        arrays = (self.support, self.support_labels, self.query, self.labels, self.known)
-        return TaskSet(self.protocol, *(array[part] for array in arrays))
+        arrays = (self.support, self.support_labels, self.query, self.labels, self.known, self.unlabelled)
+        return TaskSet(self.protocol, *(array[part] for array in arrays if array is not None))
 
     @property
     def classes(self) -> int:
@@ -87,14 +129,15 @@ class TaskSet:
         step = max(1, BATCH_VALUES // (self.query.shape[1] * max(classes, z.shape[1])))
         for start in range(0, len(self), step):
             part = self[start : start + step]
-            yield part.to_batch(z[part.support], z[part.query], base, classes)
+            yield replace(part.to_batch(z[part.support], z[part.query], base, classes), tasks=part, z=z)
 
     def _fitting(self, values: int) -> int:
         return max(1, values // (self.query.shape[1] * self.classes))
 
     def whole(self, z: Tensor, base: Classes | None = None, values: int = 4 * BATCH_VALUES) -> Batch:
         """The first tasks, as many as fit in `values`, as one batch to fit something on."""
-        return join(list(self[: self._fitting(values)].batches(z, base)))
+        first = self[: self._fitting(values)]
+        return replace(join(list(first.batches(z, base))), tasks=first, z=z)
 
     def kept(self, z: Tensor, base: Classes | None = None) -> Iterable[Batch]:
         """All tasks, to be scored again and again: as one batch if that is small, and else made afresh each time."""
@@ -172,10 +215,10 @@ def sample_tasks(protocol: Protocol, classes: ClassRows, seed: int, base: ClassR
         found = (rows[in_support], labels[in_support], rows[asked], labels[asked], np.array([known]))
         for column, values in zip(columns, found, strict=True):
             column.append(values)
-    return TaskSet(protocol, *map(_padded, columns))
+    return TaskSet(protocol, *map(padded, columns))
 
 
-def _padded(rows: list[np.ndarray]) -> Tensor:
+def padded(rows: list[np.ndarray]) -> Tensor:
     table = np.full((len(rows), max(map(len, rows))), -1, np.int64)
     for line, row in zip(table, rows, strict=True):
         line[: len(row)] = row

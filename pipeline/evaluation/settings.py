@@ -10,4 +10,22 @@ ProtocolName = Literal[
     "five_way_5shot",
     "incremental",
     "incremental_frozen",
+    "inbox",
+    "inbox_nothing_new",
+    "inbox_all",
+]
+MethodName = Literal[
+    "recognizer",
+    "recognizer_unlabelled",
+    "discover",
+    "lpcoc",
+    "lpcoc_no_crp",
+    "pcoc",
+    "protonet",
+    "ncm_euclidean",
+    "ncm_cosine",
+    "nearest_neighbour",
+    "logistic_regression",
+    "cosine_hdbscan",
+    "cosine_average_linkage",
 ]

@@ -10,11 +10,10 @@ from torch import Tensor
 
 from pipeline.data.pixels import Pixels
 from pipeline.data.store import ClassRows
-from pipeline.evaluation.methods import Method, Thresholded, cosine, head_outcomes
+from pipeline.evaluation.methods import Method, Thresholded, cosine, euclidean, head_outcomes
 from pipeline.evaluation.metrics import LOWER_IS_BETTER, measure
 from pipeline.evaluation.outcomes import Outcomes
 from pipeline.evaluation.protocols import PROTOCOLS, Batch, Protocol, TaskSet, fitted, sample_tasks
-from pipeline.heads.closed_set import prototype_logits
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Classes
 from pipeline.model.compute import Compute
@@ -105,7 +104,7 @@ class Validation:
 
     def score(self, head: PosteriorHead, batches: Iterable[Batch]) -> dict[str, float]:
         """Metrics, and under `score` the one figure that checkpoints compete on."""
-        method: Method = Thresholded(prototype_logits) if self.closed_set else partial(head_outcomes, head)
+        method: Method = Thresholded(euclidean) if self.closed_set else partial(head_outcomes, head)
         found = measure(Outcomes.join(list(map(method, batches))), self.watched)
         baseline = class_means_metrics(batches)
         score = (found.get("known_accuracy", 0) + found.get("auroc", 0)) / 2

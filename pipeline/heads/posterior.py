@@ -1,13 +1,17 @@
 """The L-PCOC posterior over K known classes and a novel one: Eq. 8, Eq. 9 and Algorithm 1."""
 
 import math
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pipeline.errors import PcocError
 from pipeline.heads.priors import crp_log_prior
 from pipeline.heads.statistics import Classes, Evidence
+
+A = TypeVar("A", Tensor, np.ndarray)
 
 
 class PosteriorHead(nn.Module):
@@ -113,16 +117,30 @@ class PosteriorHead(nn.Module):
         """Algorithm 1, line 11: log probabilities (..., Q, K+1), novel last."""
         return torch.cat(self.log_joint(evidence), -1).log_softmax(-1)
 
-    def log_proba(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-        """(S, D), (S,) in 0..K-1 and (Q, D) to (Q, K+1), novel last. Leading axes batch tasks."""
-        classes = _count_classes(support, labels)
-        if query.ndim < 2 or query.shape[-1] != support.shape[-1]:
-            raise PcocError(f"Queries of shape {tuple(query.shape)} do not fit support {tuple(support.shape)}.")
-        return _like(query, self(Classes.of(support, labels, classes).frozen(query)))
+    def log_proba(self, support: A, labels: Any, query: A) -> A:
+        """(S, D), (S,) in 0..K-1 and (Q, D) to (Q, K+1), novel last. Leading axes batch tasks.
 
-    def stream_log_proba(self, z: Tensor, labels: Tensor) -> Tensor:
+        Tensors give a tensor, and NumPy arrays an array.
+        """
+        taught, numbers, asked = map(_tensor, (support, labels, query))
+        classes = _count_classes(taught, numbers)
+        if asked.ndim < 2 or asked.shape[-1] != taught.shape[-1]:
+            raise PcocError(f"Queries of shape {tuple(asked.shape)} do not fit support {tuple(taught.shape)}.")
+        return _like(query, self(Classes.of(taught, numbers, classes).frozen(asked)))
+
+    def stream_log_proba(self, z: A, labels: Any) -> A:
         """(T, D) and (T,) to (T, K+1). Row t has seen rows < t; classes that it has not seen are -inf."""
-        return _like(z, self(Classes.empty(_count_classes(z, labels), z).stream(z, labels)))
+        points, numbers = _tensor(z), _tensor(labels)
+        return _like(z, self(Classes.empty(_count_classes(points, numbers), points).stream(points, numbers)))
+
+
+def _tensor(values: Any) -> Tensor:
+    if isinstance(values, Tensor):
+        return values
+    try:
+        return torch.from_numpy(np.array(values))
+    except (TypeError, ValueError):
+        raise PcocError("Embeddings must be arrays of numbers, and labels whole numbers from 0 up.") from None
 
 
 def _log_parameter(value: float, learned: bool = True) -> nn.Parameter:
@@ -139,5 +157,6 @@ def _count_classes(z: Tensor, labels: Tensor) -> int:
     return int(labels.max()) + 1
 
 
-def _like(z: Tensor, result: Tensor) -> Tensor:
-    return result.to(torch.promote_types(z.dtype, torch.float32))
+def _like(z: Any, result: Tensor) -> Any:
+    result = result.to(torch.promote_types(_tensor(z).dtype, torch.float32))
+    return result if isinstance(z, Tensor) else result.detach().numpy()

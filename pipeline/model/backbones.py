@@ -17,8 +17,10 @@ def _conv(inputs: int, outputs: int, kernel: int = 3) -> list[nn.Module]:
 class Conv4(nn.Module):
     """Four blocks of 64 channels, averaged over the whole map and, where it has one, over its centre."""
 
-    def __init__(self) -> None:
+    def __init__(self, size: int = 84) -> None:
+        """`size` is that of the model's input. Smaller training crops then give as many features."""
         super().__init__()
+        self.with_centre = size // 16 > 2
         # Pooling before the ReLU is the same function on a quarter of the values.
         self.blocks = nn.Sequential(
             *(nn.Sequential(*_conv(width, 64), nn.MaxPool2d(2), nn.ReLU()) for width in (3, 64, 64, 64))
@@ -26,7 +28,7 @@ class Conv4(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         maps = self.blocks(images).float()
-        regions = [maps, maps[:, :, 1:-1, 1:-1]] if maps.shape[-1] > 2 else [maps]
+        regions = [maps, maps[:, :, 1:-1, 1:-1] if maps.shape[-1] > 2 else maps][: 1 + self.with_centre]
         # The root makes rectified activations closer to Gaussian.
         return (torch.cat([region.mean((2, 3)) for region in regions], 1) + 0.01).sqrt()
 
@@ -58,9 +60,9 @@ class ResNet12(nn.Module):
         return self.blocks(images).float().mean((2, 3))
 
 
-def build(name: str) -> nn.Module:
+def build(name: str, size: int) -> nn.Module:
     if name == "conv4":
-        return Conv4()
+        return Conv4(size)
     if name == "resnet12":
         return ResNet12()
     if name == "resnet18":

@@ -1,27 +1,29 @@
 """The one way from images to backbone features: device, precision, batching and the cache."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
+from pipeline.console import warn
 from pipeline.data.framing import frame
-from pipeline.data.images import UnreadableImage, decode
+from pipeline.data.images import DECODER, FIRST_FRAME, UnreadableImage, decode
 from pipeline.data.pictures import Picture, content
 from pipeline.model.cache import EmbeddingCache
 from pipeline.model.compute import Compute
 from pipeline.model.files import weights_digest
 from pipeline.model.network import Model
+from pipeline.schema import Framing
 from pipeline.storage import digest, home
 
 BATCH = 32
-DECODER = 2  # Raised whenever the same file comes to decode to other pixels, which retires cached features.
+_CROPPED = "Some pictures are so long that this model's crop shows under half of them. See --framing whole."
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Embedded:
 
 
 _Prepared = tuple[bytes | None, Embedded | np.ndarray | UnreadableImage]  # A cache key, and how far the image got.
+
+
+def stacked(images: Sequence[Embedded]) -> Tensor:
+    return torch.from_numpy(np.stack([image.features for image in images]))
 
 
 def signature(model: Model, precision: object) -> str:
@@ -44,13 +50,15 @@ class Embedder:
 
     def __init__(self, model: Model, compute: Compute, cache: bool = False) -> None:
         self.model, self.compute = model, compute
+        self._said: set[str] = set()
+        self._signatures: dict[Framing, bytes] = {}
         self.cache = EmbeddingCache(home() / "cache" / "embeddings.sqlite") if cache else None
 
     @torch.no_grad()
     def pixels(self, batches: Iterable[np.ndarray]) -> Tensor:
         """Framed uint8 images to features (N, width) on the CPU. BatchNorm never uses the batch's statistics."""
         model, device = self.model, self.compute.device
-        modes = {module: module.training for module in model.modules()}
+        training = [module for module in model.modules() if module.training]
         model.eval()
         piece = 512 if device.type == "cuda" else max(4, 2**17 // model.config.framing.size**2)  # Fits a CPU's cache.
         found = [
@@ -58,8 +66,8 @@ class Embedder:
             for batch in batches
             for images in torch.from_numpy(batch).split(piece)
         ]
-        for module, training in modes.items():
-            module.training = training
+        for module in training:
+            module.training = True
         return torch.cat(found) if found else torch.empty(0, model.config.width)
 
     def pictures(
@@ -76,12 +84,11 @@ class Embedder:
                 pending = decoder.submit(self._prepare, remaining)
                 yield from self._finish(batch, known or {})
 
-    @cached_property
-    def _signature(self) -> bytes:
-        return signature(self.model, self.compute.dtype).encode()
-
     def key(self, file: bytes) -> bytes:
-        return hashlib.sha256(file).digest() + self._signature
+        framing = self.model.config.framing  # It can change once, when the first images choose it.
+        if framing not in self._signatures:
+            self._signatures[framing] = signature(self.model, self.compute.dtype).encode()
+        return hashlib.sha256(file).digest() + self._signatures[framing]
 
     def _prepare(self, remaining: Iterator[Picture | UnreadableImage]) -> list[_Prepared]:
         prepared: list[_Prepared] = []
@@ -94,10 +101,19 @@ class Embedder:
                 prepared.append((None, source))
             else:
                 try:
-                    prepared.append((key, frame(decode(source), self.model.config.framing)))
+                    prepared.append((key, self._framed(decode(source))))
                 except UnreadableImage as error:
                     prepared.append((None, error))
         return prepared
+
+    def _framed(self, image: Image.Image) -> np.ndarray:
+        framing = self.model.config.framing
+        cut = framing.mode == "crop" and max(image.size) > 2.5 * min(image.size)
+        losses = {f"{FIRST_FRAME}, in some files.": image.info.get("frames", 1) > 1, _CROPPED: cut}
+        for message in (message for message, lost in losses.items() if lost and message not in self._said):
+            self._said.add(message)
+            warn(message)
+        return frame(image, framing)
 
     def _finish(self, batch: list[_Prepared], known: Mapping[str, np.ndarray]) -> list[Embedded | UnreadableImage]:
         framed = {i: found for i, (_, found) in enumerate(batch) if isinstance(found, np.ndarray)}

@@ -10,9 +10,11 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from pipeline.errors import PcocError
-from pipeline.model.network import Model, ModelConfig, blank_model
+from pipeline.model.network import Model, ModelConfig, blank_model, create_model, refuse_other_encoder
+from pipeline.model.settings import EncoderSettings, FramingSettings
+from pipeline.options import validate
 from pipeline.schema import parse_stored, stored_json
-from pipeline.storage import save_files, saved_file
+from pipeline.storage import save_files, saved_file, user_path
 
 CONFIG, WEIGHTS = "config.json", "weights.safetensors"
 
@@ -54,11 +56,26 @@ def model_folder(path: Path) -> Path | None:
     return next((at for at in (path, path / "model") if saved_file(at, CONFIG).is_file()), None)
 
 
+def read_config(folder: Path) -> ModelConfig:
+    return parse_stored(ModelConfig, saved_file(folder, CONFIG).read_bytes(), folder / CONFIG)
+
+
+def open_model(name: str, view: FramingSettings | None = None) -> Model:
+    """A hub backbone, which takes `view`, or a model folder, which must agree with it."""
+    view = view or FramingSettings()
+    if name.startswith("hf:"):
+        given = view.model_dump(include={*FramingSettings.model_fields})
+        return create_model(validate(EncoderSettings, {**given, "backbone": name}))
+    model = load_model(user_path(name))
+    refuse_other_encoder(model, view, name)
+    return model
+
+
 def load_model(path: Path) -> Model:
     folder = model_folder(path)
     if folder is None:
         raise PcocError(f"{path} is not a model or a recogniser: there is no {path / CONFIG}.")
-    config = parse_stored(ModelConfig, saved_file(folder, CONFIG).read_bytes(), folder / CONFIG)
+    config = read_config(folder)
     weights = read_tensors(saved_file(folder, WEIGHTS))
     model = blank_model(config)
     try:

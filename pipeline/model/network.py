@@ -1,20 +1,23 @@
 """A whole model: backbone, output layer, head and, for I-PCOC, the base classes."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
+from pipeline.data.framing import suitable_mode
 from pipeline.errors import PcocError
+from pipeline.heads.clustering import Grouping
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Classes
 from pipeline.model import backbones, hub
 from pipeline.model.compute import Compute
 from pipeline.model.settings import EncoderSettings, FramingSettings
-from pipeline.schema import Framing, FramingMode, Settings, Stored
+from pipeline.schema import Framing, Settings, Stored
 
 MAX_DEFAULT_DIM = 512
-DEFAULT_FRAMING: FramingMode = "whole"
 
 
 class Origin(Settings):
@@ -32,10 +35,11 @@ class Origin(Settings):
 class ModelConfig(Stored):
     """`config.json`."""
 
-    format_version: int = 2  # Adds `framing.mode`, `average_turns` and `origin.classes`. Their defaults read 1.
+    format_version: int = 2  # The fields that it adds have defaults which do what format 1 did.
     backbone: str
     architecture: dict[str, Any] | None = None
     framing: Framing
+    framing_open: bool = False  # Nobody has chosen its mode, so the first images will.
     average_turns: bool = False
     mean: list[float] = [0.5, 0.5, 0.5]
     std: list[float] = [0.25, 0.25, 0.25]
@@ -45,6 +49,7 @@ class ModelConfig(Stored):
     setting: Literal["lifelong", "incremental"] = "lifelong"
     base_classes: list[str] = []
     pseudo_count: float = 10.0
+    grouping: Grouping = Grouping()  # For `discover`.
     origin: Origin | None = None
     validation_scores: list[float] = []  # Quantiles of the novelty score on known classes in validation tasks.
 
@@ -68,6 +73,12 @@ class Model(nn.Module):
 
     def revise(self, **changes: Any) -> None:
         self.config = self.config.model_copy(update=changes)
+
+    def settle_framing(self, sample: Iterable[Image.Image]) -> None:
+        """If the framing is still open, chooses it by these pictures. Call it before anything is embedded."""
+        if self.config.framing_open and (mode := suitable_mode(sample)):
+            framing = self.config.framing.model_copy(update={"mode": mode, "crop_fraction": 1.0})
+            self.revise(framing=framing if mode == "whole" else self.config.framing, framing_open=False)
 
     def features(self, images: Tensor, compute: Compute) -> Tensor:
         """Images (N, H, W, 3) with values 0 to 255, to backbone features (N, width)."""
@@ -106,8 +117,8 @@ def create_model(settings: EncoderSettings, default_size: int = 84) -> Model:
         backbone, framing = found.module, found.framing
         fields = {"architecture": found.architecture, "mean": found.mean, "std": found.std}
     else:
-        backbone, framing = backbones.build(name), Framing(size=default_size)
-    mode = settings.framing or ("crop" if settings.crop_fraction else DEFAULT_FRAMING)
+        backbone, framing = backbones.build(name, settings.image_size or default_size), Framing(size=default_size)
+    mode = settings.framing or "crop"
     fraction = (settings.crop_fraction or framing.crop_fraction) if mode == "crop" else 1.0
     size = settings.image_size or framing.size
     framing = Framing(size=size, mode=mode, crop_fraction=fraction, interpolation=framing.interpolation)
@@ -125,6 +136,7 @@ def create_model(settings: EncoderSettings, default_size: int = 84) -> Model:
     config = ModelConfig(
         backbone=name,
         framing=framing,
+        framing_open=not (settings.framing or settings.crop_fraction),
         average_turns=bool(settings.average_turns),
         width=width,
         dim=dim,
@@ -137,7 +149,11 @@ def create_model(settings: EncoderSettings, default_size: int = 84) -> Model:
 def blank_model(config: ModelConfig) -> Model:
     """The model that `config` describes, ready for its weights."""
     with torch.random.fork_rng(devices=[]):
-        backbone = hub.rebuild(config.architecture) if config.architecture else backbones.build(config.backbone)
+        backbone = (
+            hub.rebuild(config.architecture)
+            if config.architecture
+            else backbones.build(config.backbone, config.framing.size)
+        )
         return Model(config, backbone)
 
 

@@ -1,114 +1,119 @@
-"""Estimates a head from taught images alone, and a conformal threshold from leaving them out."""
-
-import math
-from dataclasses import dataclass
+"""Fits a classifier's metric, head and threshold to the taught images, starting from what the model has learned."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pipeline.heads.decision import KnownScores, class_weights, fit_scaling
+from pipeline.heads.fitting import fit_head
+from pipeline.heads.metric import Metric
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Classes, Evidence
+from pipeline.recognition.classifier import Basis, Calibration, Fitted
+from pipeline.recognition.left_out import Cases, Taught
 
-MAX_LEFT_OUT = 2000
-
-
-@dataclass(frozen=True)
-class Estimate:
-    centre: Tensor
-    head: PosteriorHead
-    scores: list[float]  # Novelty scores of left-out images, in ascending order.
-
-
-def needed(false_alarms: float) -> int:
-    """The fewest scores from which `threshold` can promise this rate."""
-    return math.ceil(1 / false_alarms - 1 - 1e-9)
+# How often a class was photographed says little of how often it will turn up, so the CRP's share is held to these.
+NOVEL_SHARES = (0.2, 0.5)
+USUAL_WITHIN_SHARE = 0.6  # Of all variance. About what DINOv2 has on ImageNet's classes.
+ONE_SHOT_QUANTILE = 0.3  # With no second image of any class, this share of the classes would pass for another.
+HIDDEN_BIAS = 0.7  # Over K: a hidden class meets one class fewer than a new one would, and so looks newer.
+_RIVALS = 32
 
 
-def threshold(scores: list[float], false_alarms: float) -> float | None:
-    """A known-class image that is exchangeable with the scored ones exceeds this with chance ≤ `false_alarms`."""
-    rank = math.ceil((len(scores) + 1) * (1 - false_alarms) - 1e-9)
-    return scores[max(rank, 1) - 1] if 0 < len(scores) >= rank else None
+def _variances(known: list[Cases], total: float, trained: PosteriorHead | None) -> dict[str, float]:
+    """Σε from the left-out images' distances to their classes. The model's share of it counts as two more images."""
+    share = (trained.noise_var / (trained.noise_var + trained.prior_var)).item() if trained else USUAL_WITHIN_SHARE
+    spreads, labels = [np.zeros(0)], [np.zeros(0)]
+    for cases in known:
+        count = cases.classes.counts[cases.own]
+        distances = (cases.z - cases.classes.sums[cases.own] / count[:, None]).square().mean(1)
+        spreads.append((distances / (1 + 1 / count)).numpy())
+        labels.append(cases.own.numpy())
+    weights, guess = class_weights(np.concatenate(labels)), min(max(share, 0.3), 0.8) * total
+    noise_var = min((weights @ np.concatenate(spreads) + 2 * guess) / (len(weights) + 2), 0.9 * total)
+    return {"noise_var": noise_var, "prior_var": total - noise_var}
 
 
-def within_share(trained: PosteriorHead | None) -> float:
-    """A guess at the share of all variance that lies within classes, which counts as one example's worth."""
-    if trained is None:
-        return 0.6  # About what DINOv2 has on ImageNet's classes.
-    return (trained.noise_var / (trained.noise_var + trained.prior_var)).clamp(0.3, 0.8).item()
-
-
-def estimate(classes: Classes, z: Tensor, labels: Tensor, units: Tensor, within_share: float) -> Estimate:
-    """`classes` (two or more) include the taught `z` (N, D). Images with the same `units` are left out together."""
-    means = classes.sums / classes.counts[:, None]
-    centre = means.mean(0)
-    count, dim = means.shape
-    spread = max((means - centre).square().sum().item() / ((count - 1) * dim), 1e-9)
-    inverse_count = (1 / classes.counts).mean().item()
-
-    unit_counts = units.bincount().double() if len(units) else z.new_zeros(0)
-    unit_sums = z.new_zeros(len(unit_counts), dim).index_add(0, units, z)
-    # What remains of each image's class without its unit. Residuals from that are what a new photo would have.
-    rest_counts = classes.counts[labels] - unit_counts[units]
-    rest_sums = classes.sums[labels] - unit_sums[units]
-    usable = (rest_counts > 0).nonzero().squeeze(1)
-    residuals = (z - rest_sums / rest_counts.clamp(min=1)[:, None]).square().mean(1) / (
-        1 + 1 / rest_counts.clamp(min=1)
+def _fit_temperature(head: PosteriorHead, known: list[Cases]) -> None:
+    """On each left-out image's own class and its nearest rivals, which is all that the NLL depends on."""
+    columns = []
+    for evidence, own in (piece for cases in known for piece in cases.evidence()):
+        likelihood = head.log_likelihood(evidence)[0].scatter(1, own[:, None], torch.inf)
+        top = likelihood.topk(min(_RIVALS, likelihood.shape[1])).indices
+        columns.append((evidence.counts[0, top], evidence.sum_sq[0, top], evidence.dot.gather(1, top), evidence.z_sq))
+    counts, sum_sq, dot, z_sq = (torch.cat(column)[:2000] for column in zip(*columns, strict=True))
+    evidence = Evidence(counts, sum_sq, dot, z_sq, known[0].z.shape[1])
+    # With next to no prior on a new class. A few cases that all come out right do not prove certainty.
+    closed = PosteriorHead(**{**head.values(), "alpha": 0, "beta": 1e-9})
+    sharpest = evidence.dim / min(16 + len(dot) / 4, 64)
+    fit_head(
+        closed,
+        evidence,
+        torch.zeros(len(dot), dtype=torch.long),
+        ["temperature"],
+        {"temperature": (sharpest, evidence.dim / 2)},
     )
-    guess = within_share * spread / (1 - within_share + within_share * inverse_count)
-    noise_var = (residuals[usable].sum().item() + guess) / (len(usable) + 1)
-    # A new class's mean also differs from the centre by the centre's own error.
-    prior_var = max(spread - noise_var * inverse_count, 0.02 * noise_var) + spread / count
-    # How often a class was photographed says little of how often it will turn up.
-    head = PosteriorHead(noise_var=noise_var, prior_var=prior_var, temperature=max(1, dim / 16), count_exponent=0)
-    if not len(usable):
-        return Estimate(centre, head, [])
-
-    limit = max(200, min(MAX_LEFT_OUT, 2**21 // count))
-    rows = usable[torch.randperm(len(usable), generator=torch.Generator().manual_seed(0))[:limit]]
-    query, own = z[rows] - centre, labels[rows]
-    centred = Classes(classes.counts, classes.sums - classes.counts[:, None] * centre)
-    rest_count, own_mean = rest_counts[rows, None], means[own] - centre
-    rest = rest_sums[rows] - rest_count * centre
-    known = _without(centred, query, own, rest_count, rest, shift=(rest / rest_count - own_mean) / count)
-    as_new = _without(centred, query, own, 0 * rest_count, 0 * rest, shift=-own_mean / (count - 1))
-    _fit_probabilities(head, known, as_new)
-    return Estimate(centre, head, sorted(head.log_bayes_factor(known).tolist()))
+    head.assign(temperature=closed.temperature.item())
 
 
-def _without(classes: Classes, query: Tensor, own: Tensor, count: Tensor, total: Tensor, shift: Tensor) -> Evidence:
-    """Each query (N, D) meets the classes with its `own` cut down to (`count`, `total`).
-
-    The centre, too, must not have seen what was cut, so it moves by `shift` (N, D).
-    """
-    query = query - shift
-
-    def per_class(of_all: Tensor, of_own: Tensor) -> Tensor:
-        return of_all.expand(len(query), -1).scatter(1, own[:, None], of_own.sum(1, keepdim=True))
-
-    counts = per_class(classes.counts, count)
-    dot = per_class(query @ classes.sums.T, query * total) - counts * (query * shift).sum(1, keepdim=True)
-    sum_sq = per_class(classes.sums.square().sum(1), total.square())
-    sum_sq -= counts * (2 * per_class(shift @ classes.sums.T, shift * total) - counts * shift.square().sum(1, True))
-    return Evidence(counts, sum_sq, dot, query.square().sum(1, keepdim=True), query.shape[1])
+def _scores(head: PosteriorHead, folds: list[Cases]) -> np.ndarray:
+    pieces = [head.log_bayes_factor(evidence).numpy() for cases in folds for evidence, _ in cases.evidence()]
+    return np.concatenate([np.zeros(0), *pieces])
 
 
-def _fit_probabilities(head: PosteriorHead, known: Evidence, as_new: Evidence) -> None:
-    """Platt scaling in the head's own terms: the temperature is the slope, and the variances' scale the offset.
+def _scaling(known: np.ndarray, novel: np.ndarray, weights: np.ndarray, classes: int) -> tuple[float, float]:
+    if len(known) and len(novel):
+        novel = novel - HIDDEN_BIAS / classes * (novel.mean() - known.mean())
+        return fit_scaling(known, novel, weights, slope=2, stiffness=0)
+    if len(novel):  # One image a class.
+        return 1.0, -float(np.quantile(novel, ONE_SHOT_QUANTILE))
+    if len(known):  # One class. Nothing shows what a new one looks like, so the odds are even at its own fringe.
+        spread = ((len(known) * known.var() + 16) / len(known)) ** 0.5
+        return 1.5 / spread, -1.5 * (known.mean() / spread + 1.5)
+    return 1.0, 0.0
 
-    Each left-out image is a known case and, with its whole class hidden, a novel one.
-    """
-    from scipy.optimize import minimize
 
-    cases, start = len(known.dot), head.values()
-    sure = (cases + 1) / (cases + 2)  # A few cases that all come out right do not prove certainty.
+def _separate_cases(metric: Metric, classes: Classes, z: Tensor, labels: Tensor) -> tuple[list[Cases], list[Cases]]:
+    """Labelled photos that were not taught. A label of -1 is of no taught class; the others also meet the classes
+    with their own hidden."""
+    z, rows, novel = metric(z), torch.arange(len(z)), []
+    for label in labels.unique():
+        counts = classes.counts * (torch.arange(len(classes.counts)) != label)
+        if counts.any():
+            own = labels == label
+            novel.append(Cases(rows[own], z[own], torch.full_like(rows[own], -1), Classes(counts, classes.sums)))
+    known = labels >= 0
+    return [Cases(rows[known], z[known], labels[known], classes)] if known.any() else [], novel
 
-    def loss(point: np.ndarray) -> float:
-        temperature, scale = np.exp(point).tolist()
-        head.assign(temperature=temperature, **{name: scale * start[name] for name in ("noise_var", "prior_var")})
-        right = torch.cat([-head.log_bayes_factor(known), head.log_bayes_factor(as_new)])
-        fit = torch.nn.functional.binary_cross_entropy_with_logits(right, torch.full_like(right, sure)).item()
-        return fit + point[1] ** 2 / (4 * cases)  # With few cases, stay near the measured variances.
 
-    bounds = [(0, math.log(4 * known.dim)), (-2, 2)]
-    loss(minimize(loss, [math.log(start["temperature"]), 0], bounds=bounds, options={"ftol": 1e-5, "eps": 1e-5}).x)
+@torch.no_grad()
+def calibrate(taught: Taught, trained: PosteriorHead | None, separate: tuple[Tensor, Tensor] | None) -> Calibration:
+    """`trained` is the model's head, if it has learned anything. `separate` has embeddings and labels to calibrate on
+    in place of left-out images."""
+    metric = taught.metric()
+    basis: Basis = "separate photos" if separate else "left out"
+    if separate:
+        labels, (known, novel) = separate[1], _separate_cases(metric, taught.classes(metric), *separate)
+    else:
+        labels, known, novel = taught.labels, taught.known_cases(), taught.novel_cases()
+    dim, total = taught.z.shape[1], max(metric(taught.z).square().mean().item(), 1e-9)
+    prior = trained.values() if trained else {"temperature": max(1, dim / 16)}
+    head = PosteriorHead(**{**prior, **_variances(known, total, trained), "count_exponent": 0})
+    if known and len(taught.base.counts) > 1:
+        _fit_temperature(head, known)
+    scores = [_scores(head, folds) for folds in (known, novel)]
+    classes = [np.concatenate([np.zeros(0), *(labels[c.rows].numpy() for c in folds)]) for folds in (known, novel)]
+    slope, offset = _scaling(
+        scores[0], scores[1], np.concatenate(list(map(class_weights, classes))), len(taught.base.counts)
+    )
+    return Calibration(
+        metric,
+        Fitted(
+            head=head.values(),
+            known=KnownScores.of(slope * scores[0] + offset, classes[0]),
+            basis=basis if known else "nothing",
+            slope=slope,
+            offset=offset,
+            novel_shares=NOVEL_SHARES,
+        ),
+    )

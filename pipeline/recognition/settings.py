@@ -1,18 +1,35 @@
-"""What users choose about a recogniser's calibration."""
+"""What users choose about a recogniser."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from pipeline.schema import Settings
 
+DEFAULT_FALSE_ALARMS = 0.05
+Share = Annotated[float, Field(gt=0, lt=1)]
+
 
 class CalibrationSettings(Settings):
-    false_alarms: float | None = Field(default=None, gt=0, lt=1)
-    """The share of known-class images to call new. Default: as last set, or 0.05."""
-    novel_rate: float | None = Field(default=None, gt=0, lt=1)
-    """The prior share of images from new classes, for p_novel. Default: as last set, or the CRP's."""
+    """As a recogniser remembers them. None is the default."""
+
+    false_alarms: Share | None = None
+    novel_rate: Share | None = None
     groups: bool | None = None
-    """Leave out a sub-folder of a class at a time, for bursts of near-duplicates. Default: as last set, or no."""
     calibrate_on: Literal["taught", "validation"] | None = None
-    """validation keeps a trained model's head, for images like its own data. Default: as last set, or taught."""
+
+
+class RateSettings(Settings):
+    false_alarms: Share | Literal["default"] | None = None
+    """The share of known-class images to call new. Default: as last set; `default` unsets it, to at most 0.05."""
+    novel_rate: Share | Literal["default"] | None = None
+    """The prior share of images from new classes, for p_novel. Default: as last set; `default` unsets it."""
+
+
+class InferenceSettings(Settings):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """auto takes a GPU if torch can use one."""
+    precision: Literal["float32", "bf16"] = "float32"
+    """The backbone's arithmetic. bf16 is faster on hardware that has it, and changes the results slightly."""
+    cache: bool = True
+    """Keep files' embeddings under $PCOC_HOME/cache, so that they are not embedded again."""

@@ -17,7 +17,7 @@ def _extract(
 ) -> np.ndarray:
     say(f"Embedding {len(rows):,} {split} images")
     pieces = extract_features(model, store, split, rows, config, on)
-    return np.stack(list(progress((row for piece in pieces for row in piece), len(rows), "Embedded")))
+    return np.concatenate(list(progress(pieces, len(rows), "Embedded", len)))
 
 
 def frozen_features(

@@ -3,7 +3,7 @@
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from pipeline.console import say
 from pipeline.data.store import Store
 from pipeline.errors import PcocError
+from pipeline.guard import claim_folder, output_path
 from pipeline.model.network import Origin
 from pipeline.runs import tracking
 from pipeline.runs.inputs import storage_root, store_name, summary
@@ -22,7 +23,7 @@ from pipeline.runs.settings import Job
 from pipeline.schema import Stored, parse_stored
 from pipeline.storage import Location, digest, home
 
-RECORD = "run.json"
+RECORD, CONFIG_FILE = "run.json", "config.yaml"
 _PLACES = {"out", "run_name", "storage"}
 # These may change when a run is resumed. The data and the model are compared by content instead of by path.
 _FREE = {
@@ -56,7 +57,7 @@ class Running:
 
 
 def output_folder(out: str) -> Path:
-    path = Path(out).expanduser()
+    path = output_path(out, "--out")
     if not path.is_absolute() and "working_dir_files" in os.getcwd():
         # A job submitted with --working-dir runs in a temporary copy, which would take the results with it.
         return home() / path
@@ -100,11 +101,11 @@ def job_run(
     config: Job,
     store: Store,
     inputs: dict[str, str],
-    result: str,
+    results: Sequence[str],
     source: Origin | None,
     tags: dict[str, str] | None = None,
 ) -> Iterator[Running | None]:
-    """Yields None if this run has finished before and its `result` file is still there.
+    """Yields None if this run has finished before and the first of its `results`, the files it writes, is there.
 
     `inputs` has the fingerprint of the model that the job starts from, and `source` is that model's origin.
     """
@@ -121,9 +122,9 @@ def job_run(
         raise PcocError(f"Another job is writing to {out}. Wait for it, or choose another --out.") from None
     with lock:
         record = _first_record([folder / RECORD, Location.of(out / RECORD)], job, settings)
-        if record is None and (out / result).exists():
-            raise PcocError(f"{out / result} is there already, and not from this run. Choose another --out.")
-        if record and record.finished and (out / result).exists():
+        if not (out / RECORD).exists():
+            claim_folder(out, [CONFIG_FILE, *results])
+        if record and record.finished and (out / results[0]).exists():
             say(f"This run is finished. Its results are in {out}.")
             yield None
             return
@@ -150,8 +151,9 @@ def job_run(
         )
         try:
             _save(record, out, folder)
-            Location.of(out / "config.yaml").write(yaml.safe_dump(everything).encode())
-            tracker.log_files([out / "config.yaml"])
+            if not (out / CONFIG_FILE).exists():  # One that is there may have been edited since.
+                Location.of(out / CONFIG_FILE).write(yaml.safe_dump(everything).encode())
+            tracker.log_files([out / CONFIG_FILE])
             yield Running(out, folder, tracker)
             tracker.end("FINISHED")
         except BaseException as error:

@@ -7,11 +7,11 @@ from typing import Any
 from filelock import FileLock
 
 from pipeline.console import say
-from pipeline.data.ingest import SHARD_NAME, Mapper, ingest
+from pipeline.data.ingest import Mapper, ingest
 from pipeline.data.settings import SPLITS, SourceSettings
 from pipeline.data.sources.detect import find_source
 from pipeline.data.sources.parts import Source
-from pipeline.data.store import MANIFEST, UNFINISHED, Store
+from pipeline.data.store import MANIFEST, Store, is_store
 from pipeline.storage import Location, home
 
 
@@ -26,15 +26,6 @@ def mapper(no_ray: bool, use_gpus: bool = False) -> Mapper:
 
 def storage_root(storage: str | None) -> Location:
     return Location.of(storage or home())
-
-
-def is_store(location: Location) -> bool:
-    """Some sources have a manifest.json of their own, but no shards named as ours are."""
-    if not location.local:
-        return True
-    folder = Path(location.path)
-    ours = (folder / UNFINISHED).is_dir() or any(SHARD_NAME.fullmatch(f.name) for f in folder.glob("*.parquet"))
-    return ours or ((folder / MANIFEST).is_file() and b'"fingerprint"' in (folder / MANIFEST).read_bytes())
 
 
 def store_name(store: Store) -> str:
@@ -58,6 +49,7 @@ def write_store(source: Source, target: Location, settings: SourceSettings, no_r
 def open_data(data: str, settings: SourceSettings, root: Location, no_ray: bool) -> Store:
     """A source is ingested once, and again whenever it has changed."""
     if is_store(Location.of(data)):
+        settings.warn_idle("on a store", *SourceSettings.model_fields)
         return Store.open(Location.of(data))
     source = find_source(data, settings)
     name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', Path(source.name).stem)[:40]}-{source.signature(settings)}"

@@ -5,21 +5,19 @@ from pathlib import Path
 
 from pipeline.console import warn
 from pipeline.errors import PcocError
-from pipeline.model.files import load_model, model_folder
-from pipeline.model.network import Model, create_model
-from pipeline.model.settings import EncoderSettings
+from pipeline.model import files
+from pipeline.model.network import Model, refuse_other_encoder
+from pipeline.model.settings import FramingSettings
+from pipeline.storage import user_path
 
 
-def open_model(name: str | None) -> Model:
+def open_model(name: str | None, view: FramingSettings | None = None) -> Model:
     """A folder, a hub backbone, an MLflow run, or with no name the newest finished model."""
-
-    if name is not None:
-        path = Path(name).expanduser()
-        if name.startswith("hf:"):
-            return create_model(EncoderSettings(backbone=name))
-        if model_folder(path) or path.exists() or ("/" in name and not name.startswith("runs:/")):
-            return load_model(path)
-    from pipeline.runs import tracking
+    if name is not None and (
+        name.startswith("hf:") or user_path(name).exists() or ("/" in name and not name.startswith("runs:/"))
+    ):
+        return files.open_model(name, view)
+    from pipeline.runs import tracking  # Only a run's name needs MLflow.
 
     run_id = tracking.find_model(name and name.removeprefix("runs:/").removesuffix("/model"))
     if run_id is None:
@@ -29,7 +27,9 @@ def open_model(name: str | None) -> Model:
     if name is None:
         warn(f"Using the newest finished model, from the run {run_id}.")
     with tempfile.TemporaryDirectory() as folder:
-        return load_model(tracking.download_model(run_id, Path(folder)))
+        model = files.load_model(tracking.download_model(run_id, Path(folder)))
+    refuse_other_encoder(model, view or FramingSettings(), name or "The newest model")
+    return model
 
 
 def model_data(model: Model, data: str | None) -> str:

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from pipeline.data.settings import CacheSettings, SourceSettings
 from pipeline.distributed.settings import WorkerSettings
-from pipeline.model.settings import ComputeSettings
+from pipeline.model.settings import ComputeSettings, FramingSettings
 from pipeline.schema import Command
 from pipeline.training.settings import TrainingSettings
 
@@ -36,13 +36,15 @@ class Training(SourceSettings, WorkerSettings, TrainingSettings, Job):
         return self
 
 
-class OnModel(SourceSettings, CacheSettings, ComputeSettings, Job):
+class OnModel(SourceSettings, CacheSettings, ComputeSettings, FramingSettings, Job):
     model: str | None = Field(default=None, description=f"{_MODEL} Default: the newest finished one.")
     data: str | None = None
     """A store, or any source that ingest reads. Default: the model's own."""
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Fixes the tasks."""
     tasks: int | None = Field(default=None, ge=1, le=100_000)
-    """Tasks a protocol. Default: 300, and 600 for the five-way ones."""
+    """Tasks a protocol. Default: 300; 600 for the five-way ones, and 100 for an inbox (40 in a search)."""
+    taught_from: str | None = None
+    """For an inbox: teach only images whose file or table has this in its name, and ask about the others."""
     val_images: int = Field(default=100, ge=2)
     """Most images of a validation class that are embedded."""

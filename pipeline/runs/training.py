@@ -10,7 +10,7 @@ from pipeline.console import say
 from pipeline.data.store import MANIFEST
 from pipeline.errors import PcocError
 from pipeline.model.compute import Compute
-from pipeline.model.files import CONFIG, requirements, save_model, weights_digest
+from pipeline.model.files import CONFIG, WEIGHTS, requirements, save_model, weights_digest
 from pipeline.model.network import Model, Origin, refuse_other_encoder
 from pipeline.runs import tracking
 from pipeline.runs.folders import RECORD, Running, job_run
@@ -25,6 +25,7 @@ from pipeline.training.plan import Plan
 from pipeline.training.setup import Setup
 
 PROGRESS_SECONDS = 10
+MODEL_FILES = (f"model/{CONFIG}", f"model/{WEIGHTS}")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Stage:
 
 
 def open_setup(config: Training) -> Setup:
-    model = open_model(config.init) if config.init else None
+    model = open_model(config.init, config) if config.init else None
     if model:
         refuse_other_encoder(model, config, "The --init model")
     return Setup.of(config, open_data(config.data, config, storage_root(config.storage), config.no_ray), model)
@@ -115,7 +116,7 @@ def carry_out(job: str, config: Training, setup: Setup, stages: list[Stage], tag
     """Runs the stages in turn, each from the model that validated best in the one before, and writes the last's."""
     model, store, source = setup.model, setup.store, setup.model.config.origin
     inputs = {"init_weights": weights_digest(model)} if config.init else {}
-    with job_run(job, config, store, inputs, f"model/{CONFIG}", source, tags) as run:
+    with job_run(job, config, store, inputs, MODEL_FILES, source, tags) as run:
         if run is None:
             return
         say(f"Data: {summary(store)}")

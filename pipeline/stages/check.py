@@ -1,24 +1,47 @@
-"""Scores a recogniser on labelled images."""
+"""Scores a recogniser on labelled images, or with none looks for mistakes in what it was taught."""
 
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 
 from pipeline.console import say, table, warn
+from pipeline.data.listing import labelled_images
 from pipeline.evaluation import curves
-from pipeline.recognition.memory import Memory
-from pipeline.recognition.reading import labelled_folder
-from pipeline.stages.predict import predict_files
+from pipeline.recognition import answers
+from pipeline.recognition.audit import Audit
+from pipeline.recognition.reading import readable
+from pipeline.runs.recognizers import naming, open_recognizer
 from pipeline.stages.settings import Check
 
 
+def _show(found: Audit) -> None:
+    if found.suspects:
+        say("These images look like another class. `pcoc relabel` and `pcoc remove` take their ids.\n")
+        rows = [
+            [s.example.id[:12], s.example.label, s.looks_like, f"{s.probability:.2f}", s.example.source or ""]
+            for s in found.suspects
+        ]
+        table(["id", "taught as", "looks like", "p", "source"], rows)
+    else:
+        say("No taught image looks mislabelled.")
+    if found.alike:
+        say("\nThese classes look the same. If they are, `pcoc merge` joins them.\n")
+        table(["class", "class", "share that passes for the other"], [[a, b, f"{p:.2f}"] for a, b, p in found.alike])
+    else:
+        say("No two classes look the same.")
+
+
 def run(config: Check) -> None:
-    images = labelled_folder(Path(config.folder).expanduser())
-    memory = Memory.load(config.recognizer)
-    rows, taught = predict_files(memory, list(images))
-    known = set(memory.labels)
-    truth = np.array([images[row.path][0] for row in rows], dtype=object)
+    recognizer = open_recognizer(config.recognizer, config)
+    if config.source is None:
+        return _show(recognizer.audit())
+    knowledge, listing = recognizer.knowledge, labelled_images(config.source, config, naming(recognizer))
+    labels, embedded = zip(
+        *((image.label, found) for image, found in readable(recognizer.embed(listing), len(listing))), strict=True
+    )
+    rows, known = answers.predict(knowledge, embedded)[0], set(knowledge.labels)
+    taught = sum(image.hash in knowledge.examples.features_by_id for image in embedded)
+    truth = np.array(labels, dtype=object)
     novel = np.array([label not in known for label in truth])
     called_new = np.array([row.label is None for row in rows])
     right = np.where(novel, called_new, truth == np.array([row.label for row in rows], dtype=object))

@@ -1,21 +1,21 @@
 """Compares a model's head with the baselines."""
 
 import json
-from dataclasses import dataclass, replace
+from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from pipeline.console import say, table
-from pipeline.data.store import ClassRows, Store
+from pipeline.console import say, some, table
+from pipeline.data.store import Store
 from pipeline.errors import PcocError
 from pipeline.evaluation import plots
-from pipeline.evaluation.comparison import Embedded, calibrated, compare, estimates
-from pipeline.evaluation.metrics import METRICS, Estimate
+from pipeline.evaluation.comparison import Embedded, calibrated, compare, estimates, fitted_on
+from pipeline.evaluation.images import Images
+from pipeline.evaluation.metrics import METRICS, OF_VERDICTS, Estimate
 from pipeline.evaluation.outcomes import Outcomes
 from pipeline.evaluation.protocols import PROTOCOLS, TaskSet
-from pipeline.evaluation.validation import embed, make_tasks
+from pipeline.evaluation.validation import embed
 from pipeline.heads.statistics import Classes, class_means
 from pipeline.model.files import weights_digest
 from pipeline.model.network import Model
@@ -25,10 +25,13 @@ from pipeline.runs.inputs import open_data, storage_root
 from pipeline.runs.models import model_data, open_model
 from pipeline.stages.settings import Evaluate
 from pipeline.storage import Location
-from pipeline.training.setup import held_out_images
+from pipeline.training.setup import held_out_images, settle_on
 
 BASE_IMAGES = 100  # Of each base class, for the baselines' class means.
-SHEET = (3, 8)
+PICTURES = ("roc.png", "reliability.png", "accuracy_by_examples.png", "mistakes.png")
+FILES = ("metrics.json", "differences.json", "notes.json", *PICTURES)
+_OF_INBOX = ("known_accuracy", "auroc", "found_at_5", *OF_VERDICTS)
+_OF_OTHERS = tuple(name for name in METRICS if name not in _OF_INBOX[2:])
 Results = dict[str, dict[str, dict[str, Estimate]]]  # By protocol, method and metric.
 _SHORT = {
     "known_accuracy": "known_acc",
@@ -37,24 +40,13 @@ _SHORT = {
 }
 
 
-@dataclass(frozen=True)
-class _Images:
-    """A split's classes and, for the incremental protocols, the base classes' unseen images after them."""
-
-    split: str
-    classes: ClassRows
-    held_out: ClassRows | None
-
-    def parts(self) -> list[tuple[str, ClassRows]]:
-        return [(self.split, self.classes), *([("train", self.held_out)] if self.held_out else [])]
-
-
 def _protocols(config: Evaluate, model: Model, hold_out: int) -> list[str]:
     incremental = model.config.setting == "incremental"
     usual = [
         name
         for name, protocol in PROTOCOLS.items()
-        if not protocol.varied and (not protocol.base or (incremental and hold_out))
+        if name not in ("varied", "inbox_nothing_new", "inbox_all")
+        and (not protocol.base or (incremental and hold_out))
     ]
     names: list[str] = list(dict.fromkeys(config.protocols or usual))
     if not hold_out and any(PROTOCOLS[name].base for name in names):
@@ -73,7 +65,9 @@ def _measured_base(model: Model, store: Store, hold_out: int, config: Evaluate) 
 
 def _show(name: str, tasks: TaskSet, found: dict[str, dict[str, Estimate]]) -> None:
     lead = next(iter(found))
-    columns = [metric for metric in METRICS if metric in found[lead]]
+    columns = [
+        m for m in (_OF_INBOX if tasks.protocol.inbox else _OF_OTHERS) if any(m in row for row in found.values())
+    ]
 
     def cell(value: Estimate | None, sign: str = "") -> str:
         return "" if value is None else f"{value.mean:{sign}.3f}±{value.summary()['ci95']:.3f}".replace("±0.", "±.")
@@ -85,33 +79,12 @@ def _show(name: str, tasks: TaskSet, found: dict[str, dict[str, Estimate]]) -> N
     table(["method", *(_SHORT.get(metric, metric) for metric in columns)], rows)
 
 
-def _mistakes(store: Store, images: _Images, tasks: TaskSet, found: Outcomes) -> list[list[tuple[bytes, str]]]:
-    """The images of the most confident mistakes, each once, with the truth and what was said."""
-    where = [
-        (split, row, c.names[k]) for split, c in images.parts() for row, k in zip(c.rows(), c.labels(), strict=True)
-    ]
-    rows = torch.cat([tasks.support, tasks.query], 1).numpy()
-    labels = torch.cat([tasks.support_labels, tasks.labels], 1).numpy()
-    wrong = np.argwhere(found.valid & ~found.hit)
-    cells: dict[int, tuple[bytes, str]] = {}
-    for task, query in wrong[np.lexsort((-found.nll[tuple(wrong.T)], -found.confidence[tuple(wrong.T)]))]:
-        if len(cells) == SHEET[0] * SHEET[1]:
-            break
-        split, row, name = where[index := int(tasks.query[task, query])]
-        said = where[rows[task, (labels[task] == found.best_known[task, query]).argmax()]][2]
-        said = "NEW" if found.called_novel[task, query] else said
-        truth = "new" if found.novel[task, query] else "is"
-        caption = f"{truth}: {name}\nsaid: {said}\np = {found.confidence[task, query]:.3f}"
-        cells.setdefault(index, (next(store.read(split, np.array([row])))[1], caption))
-    return [list(cells.values())[start : start + SHEET[1]] for start in range(0, len(cells), SHEET[1])]
-
-
-def _draw(store: Store, images: _Images, name: str, tasks: TaskSet, methods: dict[str, Outcomes], out: Path) -> None:
+def _draw(images: Images, name: str, tasks: TaskSet, methods: dict[str, Outcomes], out: Path) -> None:
     plots.plot_roc(methods, name, out / "roc.png")
     plots.plot_reliability(calibrated(methods), name, out / "reliability.png")
     plots.plot_learning(calibrated(methods), name, out / "accuracy_by_examples.png")
     lead = next(iter(methods))
-    mistakes = _mistakes(store, images, tasks, methods[lead])
+    mistakes = images.mistakes(tasks, methods[lead])
     plots.contact_sheet(
         mistakes,
         f"{lead}'s most confident mistakes: {name}{'' if mistakes else ' (none)'}",
@@ -129,52 +102,82 @@ def _differences(found: dict[str, dict[str, Estimate]]) -> dict[str, dict[str, E
     return {f"{lead} - {name}": {k: own[k] - value for k, value in row.items() if k in own} for name, row in others}
 
 
+def _images(config: Evaluate, store: Store, hold_out: int) -> tuple[Images, Images, list[str]]:
+    """Those to report on, those to fit the baselines on, and notes on the choice."""
+    split, notes = config.split, []
+    if not any(len(store.classes(other)) for other in ("val", "test")):
+        split = "train"
+        notes.append("The data has no test split, so all of its classes are used.")
+
+    def of(split: str) -> Images:
+        held_out = store.classes("train").held_out(hold_out, split) if hold_out else None
+        classes = store.classes(split).first(config.val_images if split == "val" else None)
+        return Images(store, split, classes, held_out, config.taught_from)
+
+    if len(store.classes("val")) < 2:
+        notes.append("There are no validation classes, so the baselines are fitted on other draws of these very ones.")
+    return of(split), of("val" if len(store.classes("val")) > 1 else split), notes
+
+
+def _seen_in_training(model: Model, images: Images) -> list[str]:
+    origin = model.config.origin
+    if origin is None:
+        return []
+    trained = set(origin.classes or model.config.base_classes)
+    if origin.settings and not trained:  # A model of format 1 does not list them, but its store may still be there.
+        same = origin.fingerprint == images.store.manifest.fingerprint
+        with suppress(PcocError, OSError):
+            trained = set((images.store if same else Store.open(Location(origin.store))).classes("train").names)
+    return [name for name in images.classes.names if name in trained]
+
+
 def run(config: Evaluate) -> None:
-    model = open_model(config.model or earlier_model(config)).requires_grad_(False)
-    store = open_data(model_data(model, config.data), config, storage_root(config.storage), config.no_ray)
-    hold_out = held_out_images(model, store)
-    protocols = _protocols(config, model, hold_out)
+    served = open_model(config.model or earlier_model(config), config).requires_grad_(False)
+    store = open_data(model_data(served, config.data), config, storage_root(config.storage), config.no_ray)
+    settle_on(store, served)
+    hold_out = held_out_images(served, store)
+    protocols = _protocols(config, served, hold_out)
     with_base = any(PROTOCOLS[name].base for name in protocols)
-    images: dict[str, _Images] = {
-        split: _Images(
-            split,
-            store.classes(split).first(config.val_images if split == "val" else None),
-            store.classes("train").held_out(hold_out, split) if with_base else None,
+    test, val, remarks = _images(config, store, hold_out if with_base else 0)
+    if seen := _seen_in_training(served, test):
+        remarks.append(
+            f"Warning: the model was trained on {len(seen)} of these {len(test.classes)} classes, "
+            f"so the scores are too good: {some(seen)}."
         )
-        for split in (config.split, "val")
-    }
-
-    def tasks_of(name: str, split: str, seed: int) -> tuple[TaskSet, list[str]]:
-        protocol = replace(PROTOCOLS[name], tasks=config.tasks or PROTOCOLS[name].tasks)
-        return make_tasks(protocol, images[split].classes, images[split].held_out, split, seed)
-
+    # Baselines are fitted on tasks like those that they are scored on, but need new classes in them.
     tasks = {
-        name: (tasks_of(name, config.split, config.seed), tasks_of(name, "val", config.seed + 1)[0])
+        name: (
+            test.tasks(name, config.tasks, config.seed),
+            val.tasks("inbox" if PROTOCOLS[name].inbox else name, config.tasks, config.seed + 1)[0],
+        )
         for name in protocols
     }
-    inputs = {"model_weights": weights_digest(model)}
-    with job_run("evaluate", config, store, inputs, "metrics.json", model.config.origin) as job:
+    inputs = {"model_weights": weights_digest(served)}
+    with job_run("evaluate", config, store, inputs, FILES, served.config.origin) as job:
         if job is None:
             return
-        embedded = {split: features(model, store, found.parts(), config) for split, found in images.items()}
+        embedded = {
+            i.split: features(served, store, i.parts(), config) for i in {i.split: i for i in (test, val)}.values()
+        }
+        model, results = served, Results()
+        if not served.config.validation_scores:
+            model = fitted_on(served, Embedded(val.tasks("open_set", None, config.seed + 1)[0], embedded[val.split]))
         base = _measured_base(model, store, hold_out, config) if with_base else None
-        results: Results = {}
-        for name, ((test, notes), validation) in tasks.items():
-            methods = compare(
-                model,
-                Embedded(test, embedded[config.split]),
-                Embedded(validation, embedded["val"]),
-                base,
-                config,
-            )
-            results[name] = estimates(methods, test.protocol.auroc_by_task)
-            _show(name, test, results[name])
+        for name, ((drawn, notes), fitting) in tasks.items():
+            sides = Embedded(drawn, embedded[test.split]), Embedded(fitting, embedded[val.split])
+            methods = compare(served, model, *sides, base, config, config.methods)
+            results[name] = estimates(methods, drawn.protocol.auroc_by_task)
+            _show(name, drawn, results[name])
             for note in notes:
                 say(note)
             if name == protocols[0]:
-                _draw(store, images[config.split], name, test, methods, job.out)
+                _draw(test, name, drawn, methods, job.out)
             job.tracker.log(0, {f"{name}/{m}/{k}": e.mean for m, row in results[name].items() for k, e in row.items()})
+        written = {"classes_seen_in_training": seen, "notes": remarks, **{name: t[0][1] for name, t in tasks.items()}}
+        Location.of(job.out / "notes.json").write(json.dumps(written, indent=1).encode())
         _write({name: _differences(found) for name, found in results.items()}, job.out / "differences.json")
         _write(results, job.out / "metrics.json")
-        job.tracker.log_files([job.out / "metrics.json", job.out / "differences.json", *job.out.glob("*.png")])
-        say("")
+        job.tracker.log_files(job.out / name for name in FILES)
+        if remarks:
+            job.tracker.tag("mlflow.note.content", " ".join(remarks))
+        say("\n".join(["", *remarks]))

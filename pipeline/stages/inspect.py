@@ -7,8 +7,8 @@ import numpy as np
 from pipeline.console import say, table
 from pipeline.data.settings import SPLITS
 from pipeline.data.store import ClassRows, Store
-from pipeline.errors import PcocError
 from pipeline.evaluation.plots import contact_sheet
+from pipeline.guard import claim_file
 from pipeline.stages.settings import Inspect
 from pipeline.storage import Location
 
@@ -19,16 +19,16 @@ SHEET_CLASSES, SHEET_IMAGES = 4, 10  # A split, and a class.
 def _largest_task(classes: ClassRows) -> str:
     counts = classes.counts[classes.counts >= 2]
     return (
-        f"{len(counts)} classes (known + novel) x {counts.min()} images (shots + queries)"
+        f"{len(counts)} classes (known + novel) x {np.sort(counts)[-2]} images (shots + queries)"
         if len(counts) > 1
         else "none"
     )
 
 
 def run(config: Inspect) -> None:
-    sheet = Path(config.sheet).expanduser()
-    if sheet.suffix.lower() != ".png":
-        raise PcocError(f"--sheet must name a .png file, not {sheet}.")
+    # Release 1.0 left no mark on its sheets but matplotlib's.
+    earlier = [b"Matplotlib"] if config.sheet == Inspect.model_fields["sheet"].default else []
+    sheet = claim_file(config.sheet, "--sheet", (".png",), *earlier)
     store = Store.open(Location.of(config.store))
     store.check(*SPLITS)
     splits = {split: classes for split in SPLITS if len(classes := store.classes(split))}

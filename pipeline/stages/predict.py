@@ -1,49 +1,45 @@
-"""Names images' classes."""
+"""Names images' classes, each alone."""
 
-import json
-import sys
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 
-from pipeline.console import table, warn
+from pipeline.console import warn
+from pipeline.data.listing import image_files, read_files
 from pipeline.errors import PcocError
-from pipeline.recognition.export.report import Row, as_csv, write_page
-from pipeline.recognition.memory import Memory
-from pipeline.recognition.reading import batched, images_under, readable
-from pipeline.recognition.recognizer import Recognizer
+from pipeline.guard import claim_file
+from pipeline.recognition import answers
+from pipeline.recognition.export.report import write_page
+from pipeline.recognition.export.rows import Row, print_rows
+from pipeline.recognition.reading import readable
+from pipeline.runs.recognizers import open_recognizer
 from pipeline.stages.settings import Predict
-
-
-def predict_files(memory: Memory, paths: list[Path]) -> tuple[list[Row], int]:
-    """A row for each readable file, and how many of them the recogniser was taught."""
-    taught = {content for _, content in memory.examples}
-    rows, seen = [], 0
-    for batch in batched(readable(paths, memory.model.config.framing)):
-        seen += sum(image.hash in taught for _, image in batch)
-        for (path, _), found in zip(batch, Recognizer(memory).predict(image for _, image in batch), strict=True):
-            nearest = max(found.probabilities.items(), key=lambda item: item[1], default=(None, 0.0))
-            rows.append(Row(path, found.label, found.p_novel, *nearest))
-    return rows, seen
+from pipeline.storage import user_path
 
 
 def run(config: Predict) -> None:
-    given = [Path(path).expanduser() for path in config.paths]
-    paths = [image for path in given for image in (images_under(path) if path.is_dir() else [path])]
-    if config.report and Path(config.report).suffix.lower() not in (".html", ".htm"):
-        raise PcocError(f"--report must name an .html file, not {config.report}.")
-    memory = Memory.load(config.recognizer)
-    memory.settings = memory.revised(false_alarms=config.false_alarms, novel_rate=config.novel_rate)
-    if not memory.labels:
+    paths = image_files(config.paths)
+    report = claim_file(config.report, "--report", (".html", ".htm")) if config.report else None
+    recognizer = open_recognizer(config.recognizer, config)
+    knowledge = recognizer.knowledge.with_settings(false_alarms=config.false_alarms, novel_rate=config.novel_rate)
+    if not knowledge.labels:
         warn(f"{config.recognizer} knows no classes yet, so every image is new. Run `pcoc teach` first.")
-    elif config.false_alarms and memory.threshold() is None:
-        raise PcocError(memory.standing(""))
-    rows, _ = predict_files(memory, paths)
-    if config.format == "json":
-        print(json.dumps([{"path": str(r.path), "label": r.label, "p_novel": r.p_novel} for r in rows], indent=1))
-    elif config.format == "csv":
-        sys.stdout.write(as_csv(rows))
-    else:
-        cells = [[str(r.path), "NEW" if r.label is None else "known", r.label or "", f"{r.p_novel:.3f}"] for r in rows]
-        table(["path", "result", "label", "p_novel"], cells)
-    if config.report:
-        write_page(rows, Path(config.recognizer).name, Path(config.report))
-        warn(f"Wrote {config.report}")
+    elif isinstance(config.false_alarms, float) and knowledge.classifier.conformal_threshold is None:
+        raise PcocError(knowledge.promise())
+    kept: list[Row] = []
+
+    def rows() -> Iterator[Row]:
+        images = ((image.name, found) for image, found in readable(recognizer.embed(read_files(paths)), len(paths)))
+        while batch := list(islice(images, 32)):
+            names, embedded = zip(*batch, strict=True)
+            similar = answers.similar(knowledge, embedded, config.similar) if config.similar else [[]] * len(batch)
+            for name, found, unusual, near in zip(names, *answers.predict(knowledge, embedded), similar, strict=True):
+                kept.append(Row(name, replace(found, probabilities=dict(found.top(1))), unusual))
+                yield Row(name, found, unusual, config.top, near)
+
+    print_rows(rows(), config.format)
+    if warning := answers.shift_warning([row.found for row in kept], [row.unusual for row in kept]):
+        warn(warning)
+    if report:
+        write_page(kept, user_path(config.recognizer).name, knowledge.model.config.framing, report)
+        warn(f"Wrote {report}")

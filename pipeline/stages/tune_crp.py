@@ -1,8 +1,9 @@
 """Searches the head's values on validation classes, and writes the tuned model."""
 
 import json
+from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,7 @@ from pipeline.data.pixels import Pixels
 from pipeline.data.store import Store
 from pipeline.distributed.search import search
 from pipeline.errors import PcocError
+from pipeline.evaluation.images import Images
 from pipeline.evaluation.metrics import METRICS
 from pipeline.evaluation.plots import plot_search
 from pipeline.evaluation.protocols import PROTOCOLS, fitted
@@ -23,8 +25,9 @@ from pipeline.evaluation.validation import (
     head_metrics,
     known_score_quantiles,
 )
+from pipeline.heads.clustering import Grouping
 from pipeline.heads.fitting import measured_variances
-from pipeline.model.files import CONFIG, requirements, save_model, weights_digest
+from pipeline.model.files import requirements, save_model, weights_digest
 from pipeline.model.network import Model, Origin
 from pipeline.model.settings import ComputeSettings
 from pipeline.options import read_preset, validate
@@ -34,13 +37,13 @@ from pipeline.runs.folders import Running, earlier_model, job_run
 from pipeline.runs.inputs import open_data, storage_root
 from pipeline.runs.ledger import Ledger
 from pipeline.runs.models import model_data, open_model
-from pipeline.runs.training import best_model
+from pipeline.runs.training import MODEL_FILES, best_model
 from pipeline.stages import meta_train
 from pipeline.stages.settings import MetaTrain, TuneCrp
 from pipeline.storage import Location
 from pipeline.training.planning import check_task, meta_training_plan
-from pipeline.training.setup import Setup, held_out_images
-from pipeline.tuning.settings import HEAD_VALUES
+from pipeline.training.setup import Setup, held_out_images, settle_on
+from pipeline.tuning.grouping import Regroup, current_values, grouping_space
 from pipeline.tuning.space import Judge, Space, Trial, TrialFunction, Values
 from pipeline.tuning.trials import INHERITED, Rescore, Retrain, first_guess
 
@@ -52,7 +55,7 @@ def _model(config: TuneCrp) -> Model:
         say("There is no finished model yet, so the default one is trained first.")
         preset = read_preset("glyphs", "meta-train", {}) if config.data in (None, "glyphs") else {}
         meta_train.run(validate(MetaTrain, {**preset, "data": config.data or "glyphs", "storage": config.storage}))
-    return open_model(config.model or earlier_model(config))
+    return open_model(config.model or earlier_model(config), config)
 
 
 def _validation(config: TuneCrp, model: Model, store: Store) -> Validation:
@@ -98,21 +101,18 @@ def _retraining(config: TuneCrp, model: Model, store: Store, validation: Validat
     return Retrain(replace(plan, validation=replace(validation, **images)))  # type: ignore[arg-type]
 
 
-def _show(before: Model, after: Model, scores: list[Values], job: Running) -> None:
+def _show(values: list[Values], scores: list[Values], job: Running) -> None:
     say("\nOn fresh validation tasks:")
-    table(
-        ["metric", "before", "best trial", "change"],
-        [
-            [k, f"{v:.4f}", f"{scores[1][k]:.4f}", f"{scores[1][k] - v:+.4f}"]
-            for k, v in scores[0].items()
-            if k in scores[1]
-        ],
-    )
+    rows = [
+        [k, f"{v:.4f}", f"{scores[1][k]:.4f}", f"{scores[1][k] - v:+.4f}"]
+        for k, v in scores[0].items()
+        if k in scores[1]
+    ]
+    table(["metric", "before", "best trial", "change"], rows)
     say("")
-    old, new = before.head.values(), after.head.values()
     table(
         ["value", "before", "best trial"],
-        [[name, f"{old[name]:.4g}", f"{new[name]:.4g}"] for name in HEAD_VALUES],
+        [[name, f"{old:.4g}", f"{values[1][name]:.4g}"] for name, old in values[0].items()],
     )
     for stage, found in zip(("before", "after"), scores, strict=True):
         job.tracker.log(0, {f"{stage}_{name}": value for name, value in found.items()})
@@ -131,86 +131,118 @@ def _plot(trials: list[Trial], space: Space, judge: Judge, job: Running) -> None
     )
 
 
-def _search(
-    config: TuneCrp, model: Model, store: Store, validation: Validation, embedded: Tensor, job: Running
-) -> Trial:
-    """The winner on the search's own tasks."""
-    batches, batch = validation.batches(model, embedded), validation.sample(model, embedded, 2**22)
-    current = model.head.values()
-    space = Space.of(config, current, measured_variances(batch.evidence, batch.targets), model.config.dim)
-    if not space.ranges:
+@dataclass(frozen=True)
+class _Search:
+    space: Space
+    current: Values
+    standing: Values  # The metrics of the current values.
+    trials: int
+    function: Callable[[], TrialFunction]  # These two take long, and a finished search needs neither.
+    guesses: Callable[[], list[Values]]
+    rungs: int = 1
+
+
+def _winner(config: TuneCrp, plan: _Search, job: Running) -> Trial:
+    """The best trial on the search's own tasks."""
+    if not plan.space.ranges:
         raise PcocError("Every value is pinned, so there is nothing to search. Give one a range.")
-    retrain = config.mode == "retrain"
-    total, folder = config.trials or (8 if retrain else 200), job.folder / "trials"
-    standing = head_metrics(model.head, batches, validation.watched)
-    judge, ledger = Judge.against(standing, config), Ledger(job.folder / "trials.json", job.tracker, total)
+    total = config.trials or plan.trials
+    judge, ledger = Judge.against(plan.standing, config), Ledger(job.folder / "trials.json", job.tracker, total)
     if not ledger.trials:
-        ledger.add(Trial(point={}, values=current, history=[(0, standing)], metrics=standing), None, judge)
-    if len(ledger.trials) < total:
-        function: TrialFunction = (
-            _retraining(config, model, store, validation, folder) if retrain else Rescore(batches, validation.watched)
+        ledger.add(
+            Trial(point={}, values=plan.current, history=[(0, plan.standing)], metrics=plan.standing), None, judge
         )
-        guesses = [first_guess(space, current, batch), space.nearest(current)]
+    if len(ledger.trials) < total:
         search(
-            function,
-            space,
+            plan.function(),
+            plan.space,
             judge,
             count=total - len(ledger.trials),
             earlier=list(ledger.trials),
-            first=guesses[len(ledger.trials) - 1 :],
+            first=[*plan.guesses(), plan.space.nearest(plan.current)][len(ledger.trials) - 1 :],
             seed=config.seed,
-            rungs=1 + -(-config.steps // max(1, config.steps // RUNGS)) if retrain else 1,
-            use_gpus=retrain and config.device != "cpu",
-            folder=folder,
+            rungs=plan.rungs,
+            use_gpus=plan.rungs > 1 and config.device != "cpu",
+            folder=job.folder / "trials",
             on_trial=lambda trial, error: ledger.add(trial, error, judge),
         )
-    _plot(ledger.trials, space, judge, job)
+    _plot(ledger.trials, plan.space, judge, job)
     return ledger.trials[judge.winner([trial.metrics for trial in ledger.trials])]
+
+
+def _confirmed(config: TuneCrp, values: list[Values], scores: list[Values], job: Running) -> int:
+    """1 if the winner also beats the old values on fresh tasks, and else 0. Shows and records both."""
+    _show(values, scores, job)
+    better = Judge.against(scores[0], config).winner(scores)
+    say(
+        "\nThe best trial is confirmed and kept."
+        if better
+        else "\nNo trial was confirmed as better, so the old values stay."
+    )
+    summary = {"before": scores[0], "best_trial": scores[1], "kept": bool(better), "values": values[better]}
+    Location.of(job.out / "search.json").write(json.dumps(summary, indent=1).encode())
+    job.tracker.log(0, values[better])
+    job.tracker.tag("pcoc.confirmed", "yes" if better else "no")
+    return better
+
+
+def _tune_head(config: TuneCrp, model: Model, store: Store, job: Running) -> Model:
+    validation, retrain = _validation(config, model, store), config.mode == "retrain"
+    embedded, current = _features(config, model, store, validation), model.head.values()
+    batches, sample = validation.batches(model, embedded), validation.sample(model, embedded, 2**22)
+    space = Space.of(config, current, measured_variances(sample.evidence, sample.targets), model.config.dim)
+    retraining = partial(_retraining, config, model, store, validation, job.folder / "trials")
+    plan = _Search(
+        space=space,
+        current=current,
+        standing=head_metrics(model.head, batches, validation.watched),
+        trials=8 if retrain else 200,
+        function=retraining if retrain else lambda: Rescore(batches, validation.watched),
+        guesses=lambda: [first_guess(space, current, sample)],
+        rungs=1 + -(-config.steps // max(1, config.steps // RUNGS)) if retrain else 1,
+    )
+    winner, tuned = _winner(config, plan, job), deepcopy(model)
+    fresh = replace(validation, seed=config.seed + 1_000_003)
+    tasks = [fresh.batches(model, embedded)] * 2
+    if winner.checkpoint:
+        best_model(tuned, Location(winner.checkpoint))
+        tasks[1] = fresh.batches(tuned, _features(config, tuned, store, validation))
+    else:
+        tuned.head.assign(**winner.values)
+    scores = [head_metrics(m.head, drawn, METRICS) for m, drawn in zip((model, tuned), tasks, strict=True)]
+    better = _confirmed(config, [current, tuned.head.values()], scores, job)
+    verdict.judge(scores[better], {"cosine class means": class_means_metrics(tasks[better])}, job.tracker)
+    kept = tuned if better else model
+    kept.revise(validation_scores=known_score_quantiles(kept.head, tasks[better]))
+    return kept
+
+
+def _tune_grouping(config: TuneCrp, model: Model, store: Store, job: Running) -> Model:
+    images = Images(store, "val", store.classes("val").first(config.val_images), None, config.taught_from)
+    (own, notes), (fresh, _) = (images.tasks("inbox", config.tasks or 40, config.seed + n) for n in (0, 1_000_003))
+    for note in notes:
+        say(note)
+    embedded, current = features(model, store, images.parts(), config), current_values(model)
+    trial = Regroup.of(model, own, embedded, config.objective)
+    plan = _Search(grouping_space(config, model), current, trial.measure(current), 60, lambda: trial, list)
+    values, check = [current, _winner(config, plan, job).values], Regroup.of(model, fresh, embedded, config.objective)
+    if _confirmed(config, values, list(map(check.measure, values)), job):
+        model.revise(grouping=Grouping(**values[1]))
+    return model
 
 
 def run(config: TuneCrp) -> None:
     model = _model(config)
     store = open_data(model_data(model, config.data), config, storage_root(config.storage), no_ray=False)
-    validation, origin = _validation(config, model, store), model.config.origin
-    inputs = {"model_weights": weights_digest(model)}
-    with job_run("tune-crp", config, store, inputs, f"model/{CONFIG}", origin) as job:
+    settle_on(store, model)
+    origin, results = model.config.origin, (*MODEL_FILES, "search.json", "search.png")
+    with job_run("tune-crp", config, store, {"model_weights": weights_digest(model)}, results, origin) as job:
         if job is None:
             return
-        embedded = _features(config, model, store, validation)
-        winner, tuned = _search(config, model, store, validation, embedded, job), deepcopy(model)
-        if winner.checkpoint:
-            best_model(tuned, Location(winner.checkpoint))
-        else:
-            tuned.head.assign(**winner.values)
-        fresh = replace(validation, seed=config.seed + 1_000_003)
-        batches = [fresh.batches(model, embedded)]
-        batches.append(
-            fresh.batches(tuned, _features(config, tuned, store, validation)) if winner.checkpoint else batches[0]
-        )
-        scores = [head_metrics(m.head, tasks, METRICS) for m, tasks in zip((model, tuned), batches, strict=True)]
-        _show(model, tuned, scores, job)
-        better = Judge.against(scores[0], config).winner(scores)
-        say(
-            "\nThe best trial is confirmed and kept."
-            if better
-            else "\nNo trial was confirmed as better, so the old values stay."
-        )
-        kept = tuned if better else model
-        verdict.judge(scores[better], {"cosine class means": class_means_metrics(batches[better])}, job.tracker)
+        kept = (_tune_grouping if config.protocol == "inbox" else _tune_head)(config, model, store, job)
         trained_on = origin or Origin(job="", run_id="", store=store.location.uri, fingerprint="")
-        kept.revise(
-            origin=trained_on.model_copy(update={"job": "tune-crp", "run_id": job.tracker.id}),
-            validation_scores=known_score_quantiles(kept.head, batches[better]),
-        )
+        kept.revise(origin=trained_on.model_copy(update={"job": "tune-crp", "run_id": job.tracker.id}))
         save_model(kept, job.out / "model")
-        summary = {
-            "before": scores[0],
-            "best_trial": scores[1],
-            "kept": bool(better),
-            "values": kept.head.values(),
-        }
-        Location.of(job.out / "search.json").write(json.dumps(summary, indent=1).encode())
-        job.tracker.log(0, kept.head.values())
         job.tracker.log_files([job.out / "search.json", job.out / "search.png"])
         job.tracker.log_model(job.out / "model", requirements(kept))
     if "trials" in job.folder.names():

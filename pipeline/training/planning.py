@@ -73,6 +73,11 @@ def _training_classes(config: MetaTrainingSettings, setup: Setup) -> ClassRows:
 
 def check_task(config: MetaTrainingSettings, setup: Setup) -> Fit:
     """The task's sizes for this data. It refuses sizes that do not fit, before any long work."""
+    if not is_frozen(config, setup):
+        config.warn_idle("when the backbone trains", "frozen_images")
+    elif not config.pretrain_tasks:
+        of_backbone = ("augment", "train_size", "turn_classes", "chunk_size", "weight_decay", "train_blocks")
+        config.warn_idle("on a frozen backbone (see --no-frozen)", *of_backbone)
     fit = fit_task(_training_classes(config, setup), "train", TaskShape(), config)
     for note in fit.notes:
         say(note)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pipeline.console import say
-from pipeline.data.pixels import Pixels
+from pipeline.console import say, warn
+from pipeline.data.images import SCALED_DOWN
+from pipeline.data.pixels import Pixels, sample_pictures
 from pipeline.data.store import ClassRows, Store
 from pipeline.data.task_shape import TaskShape
 from pipeline.errors import PcocError
@@ -23,6 +24,16 @@ def held_out_images(model: Model, store: Store) -> int:
     return origin.hold_out if origin and origin.fingerprint == store.manifest.fingerprint else 0
 
 
+def settle_on(store: Store, model: Model) -> None:
+    """Chooses the model's framing if that is open, and says if the store has too few pixels for it."""
+    if model.config.framing_open:
+        model.settle_framing(sample_pictures(store))
+        say(f"Framing: {model.config.framing.mode}, chosen from the images. --framing sets it.")
+    needed = round(model.config.framing.size / model.config.framing.crop_fraction)
+    if store.manifest.median_side < needed and any(note.startswith(SCALED_DOWN) for note in store.manifest.notes):
+        warn(f"The store's images were scaled to under the {needed} pixels that this model takes. Raise --max-side.")
+
+
 @dataclass(frozen=True)
 class Setup:
     config: TrainingSettings
@@ -37,6 +48,7 @@ class Setup:
         if model is None:
             torch.manual_seed(config.seed)
             model = create_model(config, default_size=int(np.clip(store.manifest.median_side, 16, 84)))
+        settle_on(store, model)
         unseen = held_out_images(model, store)
         _, classes, notes = fitted(PROTOCOLS["open_set"], store.classes("val").first(config.val_images), "val")
         setup = cls(config, store, model, unseen if config.hold_out is None else config.hold_out, classes)

@@ -6,7 +6,19 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from pipeline.schema import Settings
 
-MetricName = Literal["nll", "ece", "accuracy", "known_accuracy", "auroc", "h_measure", "aupr", "fpr95"]
+MetricName = Literal[
+    "nll",
+    "ece",
+    "accuracy",
+    "known_accuracy",
+    "auroc",
+    "h_measure",
+    "aupr",
+    "fpr95",
+    "grouped",
+    "found_at_5",
+    "novel_ece",
+]
 HEAD_VALUES = ("alpha", "beta", "noise_var", "prior_var", "temperature", "count_exponent")
 
 
@@ -22,15 +34,15 @@ class SearchSettings(Settings):
     """A head value is pinned by a number, as in --alpha 0.5, and given a range as in --alpha 0.1:0.9."""
 
     trials: int | None = Field(default=None, ge=1, le=10_000)
-    """Default: 200, or 8 with --mode retrain."""
+    """Default: 200; 60 with --protocol inbox, and 8 with --mode retrain."""
     mode: Literal["rescore", "retrain"] = "rescore"
     """rescore keeps the encoder. retrain meta-trains the model further in each trial."""
     search: Literal["all", "paper"] = "all"
     """paper searches only α, β and Σε."""
     objective: MetricName = "nll"
-    """The validation metric to improve."""
-    protocol: Literal["varied", "open_set", "long_tail", "incremental_frozen"] = "varied"
-    """varied is frozen tasks of varied ways and shots."""
+    """The validation metric to improve. With --protocol inbox the default is grouped."""
+    protocol: Literal["varied", "open_set", "long_tail", "incremental_frozen", "inbox"] = "varied"
+    """varied is frozen tasks of varied ways and shots. inbox searches the values of `discover`, and not the head's."""
     max_accuracy_loss: float = Field(default=0.005, ge=0, le=1)
     """How much known_accuracy a winner may cost."""
     steps: int = Field(default=60, ge=1)
@@ -47,6 +59,13 @@ class SearchSettings(Settings):
     """A value or LOW:HIGH. Default: from 0.5 to four times the embedding size."""
     count_exponent: Range | None = None
     """A value or LOW:HIGH, within [0, 1]. Default: 0:1."""
+    reach: Range | None = None
+    """With --protocol inbox, a value or LOW:HIGH: the Ward cost below which clusters always merge. Default: 1:4."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _usual_objective(cls, values: Any) -> Any:
+        return {"objective": "grouped", **values} if values.get("protocol") == "inbox" else values
 
     @model_validator(mode="after")
     def _ranges(self) -> Self:
@@ -55,7 +74,11 @@ class SearchSettings(Settings):
             "beta": (lambda low, high: high > -(self.alpha or (0, 0.99))[1], "above -alpha"),
             "count_exponent": (lambda low, high: low >= 0 and high <= 1, "between 0 and 1"),
         }
-        for name in HEAD_VALUES:
+        if self.protocol == "inbox":
+            valid["noise_var"] = (lambda low, high: low > 0 and high < 1, "a share between 0 and 1")
+        elif self.objective == "grouped":
+            raise ValueError("objective grouped needs protocol inbox")
+        for name in (*HEAD_VALUES, "reach"):
             if (ends := getattr(self, name)) is not None:
                 holds, rule = valid.get(name, (lambda low, high: low > 0, "positive"))
                 if ends[0] > ends[1] or not holds(*ends):

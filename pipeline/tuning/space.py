@@ -8,7 +8,7 @@ from pipeline.evaluation.metrics import LOWER_IS_BETTER
 from pipeline.heads.fitting import LINEAR, Values, bounds
 from pipeline.schema import Settings
 from pipeline.storage import Location
-from pipeline.tuning.settings import HEAD_VALUES, SearchSettings
+from pipeline.tuning.settings import SearchSettings
 
 PAPER_VALUES = ("alpha", "beta", "noise_var")
 ACCURACY_PENALTY = 20  # Steers the sampler back to trials that may win.
@@ -41,9 +41,15 @@ class Space:
     @classmethod
     def of(cls, settings: SearchSettings, current: Values, measured: tuple[float, float], dim: int) -> "Space":
         usual = {name: Range(*ends, log=name not in LINEAR) for name, ends in bounds(measured, dim).items()}
-        everything = settings.search == "all" and settings.mode == "rescore"
-        ranges, fixed = {}, {}
-        for name in HEAD_VALUES:
+        return cls.within(usual, settings, current, retrain=settings.mode == "retrain")
+
+    @classmethod
+    def within(
+        cls, usual: dict[str, Range], settings: SearchSettings, current: Values, retrain: bool = False
+    ) -> "Space":
+        """The `usual` ranges of the `current` values, except where the user has pinned or bounded one."""
+        everything, ranges, fixed = settings.search == "all" and not retrain, {}, {}
+        for name in current:
             ends = getattr(settings, name)
             if ends and ends[0] == ends[1]:
                 fixed[name] = ends[0]
@@ -52,7 +58,7 @@ class Space:
             elif everything or name in PAPER_VALUES:
                 key = "strength" if name == "beta" else name
                 ranges[key] = usual[key]
-            elif settings.mode == "rescore":  # Retraining learns the others.
+            elif not retrain:  # Retraining learns the others.
                 fixed[name] = current[name]
         if settings.beta and settings.beta[1] <= 0 and "alpha" in ranges:
             high = ranges["alpha"].high

@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from copy import deepcopy
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,31 +12,32 @@ from torch import Tensor, nn
 
 from pipeline.errors import PcocError
 from pipeline.model.compute import Compute
-from pipeline.recognition.memory import Memory
+from pipeline.recognition.classifier import Classifier
 from pipeline.storage import Location
 
 
 class _Graph(nn.Module):
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, classifier: Classifier) -> None:
         super().__init__()
-        self.model, self.output, self.head = memory.model.cpu(), memory.output, memory.head
-        self.classify = memory.classify
+        self.model, self.output, self.head = classifier.model.cpu(), classifier.output, classifier.head
+        self.classify = classifier.classify
+        self.classify(torch.zeros(1, self.model.config.width))  # What it computes once must not be traced.
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        features = self.model.encode(images, Compute(torch.device("cpu"), channels_last=False))
-        probabilities, label = self.classify(features)
-        return label, probabilities[:, -1].float(), probabilities[:, :-1].float()
+        verdicts = self.classify(self.model.encode(images, Compute(torch.device("cpu"), channels_last=False)))
+        probabilities = verdicts.probabilities.float()
+        return verdicts.label, probabilities[:, -1], probabilities[:, :-1]
 
 
-def export_onnx(memory: Memory, file: Path) -> None:
+def export_onnx(classifier: Classifier, file: Path) -> None:
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise PcocError("ONNX export needs pcoc's extra: pip install '.[onnx]'")
-    framing = memory.model.config.framing
+    framing = classifier.model.config.framing
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
-            _Graph(memory).eval(),
+            _Graph(deepcopy(classifier)).eval(),  # A copy, since the recogniser's own model may be on a GPU.
             (torch.zeros(2, framing.size, framing.size, 3, dtype=torch.uint8),),
             input_names=["images"],
             output_names=["label", "p_novel", "probabilities"],
@@ -45,5 +47,5 @@ def export_onnx(memory: Memory, file: Path) -> None:
     assert program is not None
     for node in program.model.graph:
         node.metadata_props.clear()  # Stack traces, with this machine's paths.
-    program.model.metadata_props.update(labels=json.dumps(memory.labels), framing=framing.model_dump_json())
+    program.model.metadata_props.update(labels=json.dumps(classifier.labels), framing=framing.model_dump_json())
     Location.of(file).write(program.model_proto.SerializeToString())

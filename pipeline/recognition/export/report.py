@@ -1,57 +1,83 @@
-"""Predictions as CSV, and as one self-contained page."""
+"""Results as one self-contained page."""
 
 import base64
-import csv
-import io
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import NamedTuple
 
 from jinja2 import Environment
+from PIL import Image
 
 from pipeline.console import printable
-from pipeline.data.images import decode
+from pipeline.data.framing import frame
+from pipeline.data.images import UnreadableImage, decode, thumbnail
+from pipeline.guard import MARK
+from pipeline.recognition.answers import Discovery
+from pipeline.recognition.export.rows import Row
+from pipeline.schema import Framing
 from pipeline.storage import Location
 
 THUMBNAIL = 160
+SHOWN = 500  # Images a section.
 
 
-class Row(NamedTuple):
-    path: Path
-    label: str | None
-    p_novel: float
-    nearest: str | None  # The most probable known class.
-    p_nearest: float
+@dataclass(frozen=True)
+class _Section:
+    title: str
+    note: str
+    rows: list[Row]
+    kind: str = "known"
 
 
-def _as_text(cell: str) -> str:
-    """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell
+def _known(rows: list[Row]) -> list[_Section]:
+    classes: dict[str, list[Row]] = {}
+    for row in sorted(rows, key=lambda row: row.found.p_nearest):
+        if row.found.label is not None:
+            classes.setdefault(row.found.label, []).append(row)
+    return [_Section(label, "", classes[label]) for label in sorted(classes, key=str.casefold)]
 
 
-def as_csv(rows: list[Row]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["path", "label", "p_novel"])
-    writer.writerows([_as_text(str(row.path)), _as_text(row.label or ""), f"{row.p_novel:.6f}"] for row in rows)
-    return text.getvalue().encode(errors="backslashreplace").decode()
+def _discovered(rows: list[Row], discovery: Discovery) -> list[_Section]:
+    sections = []
+    for group in discovery.groups:
+        note = (
+            "" if group.nearest is None else f"{group.p_new:.0%} sure that it is new. Nearest class: {group.nearest}."
+        )
+        sections.append(_Section(f"New group {group.number}", note, [rows[i] for i in group.members], "new"))
+    if alone := [row for row, one in zip(rows, discovery, strict=True) if one.label is None and one.group is None]:
+        sections.append(_Section("New, and in no group", "", sorted(alone, key=lambda row: -row.found.p_novel), "new"))
+    for group in discovery.lookalikes:
+        note = f"These keep apart from its taught images, and are {group.p_new:.0%} likely to be new."
+        sections.append(_Section(f"Probably {group.nearest}", note, [rows[i] for i in group.members], "unsure"))
+    shown = {i for group in discovery.lookalikes for i in group.members}
+    return sections + _known([row for i, row in enumerate(rows) if i not in shown])
 
 
-def _thumbnail(path: Path) -> str:
-    image, file = decode(path), io.BytesIO()
-    image.thumbnail((THUMBNAIL, THUMBNAIL))
-    image.save(file, "JPEG", quality=80)
-    return base64.b64encode(file.getvalue()).decode()
+def write_page(rows: list[Row], title: str, framing: Framing, file: Path, discovery: Discovery | None = None) -> None:
+    """The new images come first. Each picture is shown as the encoder saw it."""
 
+    def picture(path: str) -> str:
+        try:
+            seen = frame(decode(Path(path), 2 * THUMBNAIL), framing.model_copy(update={"size": THUMBNAIL}))
+        except UnreadableImage:  # It has gone since it was judged.
+            return ""
+        return base64.b64encode(thumbnail(Image.fromarray(seen), THUMBNAIL)).decode()
 
-def write_page(rows: list[Row], title: str, file: Path) -> None:
-    """New images on top, and in each section the least certain first."""
-    sections: dict[str | None, list[Row]] = {None: []}
-    for row in sorted(rows, key=lambda row: row.p_novel if row.label is None else row.p_nearest):
-        sections.setdefault(row.label, []).append(row)
-    new = sections.pop(None)
+    new = sorted((row for row in rows if row.found.label is None), key=lambda row: -row.found.p_novel)
+    sections = _discovered(rows, discovery) if discovery else [_Section("Called new", "", new, "new"), *_known(rows)]
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"thumbnail": _thumbnail, "text": lambda value: printable(str(value))}
+    environment.filters |= {
+        "picture": picture,
+        "text": lambda value: printable(str(value)),
+        "name": lambda path: Path(path).name,
+    }
     template = environment.from_string((resources.files(__package__) / "report.html").read_text("utf-8"))
-    known = sorted(sections.items(), key=lambda section: str(section[0]).casefold())
-    Location.of(file).write(template.render(title=title, total=len(rows), new=new, known=known).encode())
+    page = template.render(
+        title=f"{'Groups found by' if discovery else 'Predictions of'} {title}",
+        mark=MARK,
+        total=len(rows),
+        new=len(new),
+        sections=sections,
+        shown=SHOWN,
+    )
+    Location.of(file).write(page.encode())

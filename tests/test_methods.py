@@ -1,0 +1,157 @@
+"""One contract for every method that `evaluate` can score, and the inbox protocols."""
+
+import json
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+import pytest
+import torch
+from generated import World, bare_model
+from samples import pcoc, write_classes
+
+from pipeline.data.store import ClassRows, Store
+from pipeline.evaluation import curves
+from pipeline.evaluation.comparison import Embedded, fitted_on, method_makers
+from pipeline.evaluation.inbox import sample_inboxes
+from pipeline.evaluation.metrics import measure
+from pipeline.evaluation.outcomes import in_right_group
+from pipeline.evaluation.protocols import PROTOCOLS, sample_tasks
+from pipeline.evaluation.served import Served
+from pipeline.evaluation.settings import MethodName
+from pipeline.model.embedder import stacked
+from pipeline.storage import Location
+
+CLASSES = ClassRows.packed([str(k) for k in range(30)], np.full(30, 45))
+FEATURES = stacked(World(noise=1.2).images(range(30), 45))
+
+
+def inboxes(name="inbox", classes=CLASSES, tasks=3, seed=0, teachable=None):
+    return sample_inboxes(replace(PROTOCOLS[name], tasks=tasks), classes, "test", seed, teachable)[0]
+
+
+@pytest.fixture(scope="module")
+def arena():
+    model = fitted_on(bare_model(), Embedded(inboxes(seed=1), FEATURES))
+    z = model.project(FEATURES)
+    fitting = inboxes(seed=1).whole(z)
+    return method_makers(Served(bare_model(), FEATURES), model, PROTOCOLS["inbox"], fitting, fitting), z
+
+
+def test_every_method_has_a_name(arena):
+    assert set(arena[0]) == set(get_args(MethodName))
+
+
+@pytest.mark.parametrize("name", get_args(MethodName))
+def test_a_method_learns_ignores_other_tasks_and_never_sees_the_truth(arena, name):
+    (makers, z), tasks = arena, inboxes()
+    method = makers[name]()
+    found = method(tasks.whole(z))
+    scores = measure(found)
+    assert scores["known_accuracy"] > 0.9 and scores["auroc"] > 0.8
+    assert ((found.p_novel >= 0) & (found.p_novel <= 1))[found.valid].all()
+    assert ("grouped" in scores) == (name in ("discover", "cosine_hdbscan", "cosine_average_linkage"))
+    lied_to = replace(tasks, labels=torch.where(tasks.labels < 0, -1, 27 - tasks.labels))
+    alone = method(lied_to[1:2].whole(z))
+    for field in ("p_novel", "best_known", "flagged"):
+        np.testing.assert_allclose(
+            getattr(alone, field)[alone.valid], getattr(found, field)[1][found.valid[1]], atol=1e-6
+        )
+
+
+def test_the_inbox_protocols_have_the_stated_shapes():
+    def sizes(tasks):
+        return [
+            (len(set(s[s >= 0].tolist())), q[q >= 0].bincount())
+            for s, q in zip(tasks.support_labels, tasks.labels, strict=True)
+        ]
+
+    usual, six = inboxes(tasks=20), inboxes(classes=CLASSES.select(np.arange(6)), tasks=20)
+    for tasks, known, classes, low, high in ((usual, 20, 28, 4, 19), (six, 4, 6, 10, 40)):
+        assert tasks.support.shape[1] == 5 * known
+        assert {(ways, len(counts)) for ways, counts in sizes(tasks)} == {(known, classes)}
+        counts = torch.cat([counts for _, counts in sizes(tasks)])
+        assert (counts.min(), counts.max()) == (low, high)
+        for rows in torch.cat([tasks.support, tasks.query, tasks.unlabelled], 1):
+            assert len(rows[rows >= 0].unique()) == (rows >= 0).sum()
+    assert inboxes("inbox_nothing_new").labels.max() == 19
+    assert inboxes("inbox_all").query.shape[1] == 30 * 45 - 100
+    shifted = inboxes(teachable=np.arange(30 * 45) % 3 == 0)
+    assert (shifted.support % 3 == 0).all() and (shifted.query[shifted.query >= 0] % 3 > 0).all()
+
+
+def test_a_class_counts_in_one_group_only():
+    tasks = inboxes(tasks=1)
+    labels = tasks.labels.numpy()
+    groups = np.where(labels == 21, 20, labels)  # Two new classes in one group,
+    groups[0, np.flatnonzero(labels == 22)[0]] = 40  # and one in two.
+    lost = min((labels == 20).sum(), (labels == 21).sum()) + 1
+    assert in_right_group(tasks.whole(FEATURES), groups).sum() == (labels >= 20).sum() - lost
+
+
+def test_the_share_found_at_five_percent_is_read_off_the_curve():
+    scores, novel = np.r_[np.arange(100), 93.5, 94.5, 200, 3], np.arange(104) >= 100
+    assert curves.found_at_5(*curves.weights(scores, novel)) == 0.5
+
+
+def test_all_tasks_are_scored_however_many_classes_they_have(monkeypatch):
+    monkeypatch.setattr("pipeline.evaluation.protocols.BATCH_VALUES", 5000)
+    kept = sample_tasks(replace(PROTOCOLS["open_set"], tasks=40), CLASSES, 0).kept(FEATURES)
+    assert [sum(len(batch.targets) for batch in kept) for _ in range(2)] == [40, 40]
+
+
+def test_evaluate_and_predict_give_the_same_probabilities(trained, store, tmp_path, capsys, monkeypatch):
+    """The real `evaluate` scores one task, whose images then go through the real `teach` and `predict`."""
+    scored, recognizer = [], Served.recognizer
+    monkeypatch.setattr(
+        Served, "recognizer", lambda self, batch: scored.append((batch, recognizer(self, batch))) or scored[-1][1]
+    )
+    pcoc(
+        "evaluate",
+        "--model",
+        trained,
+        "--out",
+        tmp_path / "e",
+        "--tasks",
+        1,
+        "--protocols",
+        "inbox",
+        "--methods",
+        "lpcoc",
+    )
+    ((batch, outcomes),), opened = scored, Store.open(Location.of(store))
+    (task,) = batch.each()
+    for rows, folders in (
+        (task.support, [f"taught/{k}" for k in task.support_labels.tolist()]),
+        (task.query, ["inbox"] * len(task.query)),
+    ):
+        for position, content in opened.read("test", rows.numpy()):
+            (tmp_path / folders[position]).mkdir(parents=True, exist_ok=True)
+            (tmp_path / folders[position] / f"{position:04}.png").write_bytes(content)
+    pcoc("teach", trained, tmp_path / "taught", "--out", tmp_path / "r")
+    capsys.readouterr()
+    pcoc("predict", tmp_path / "r", tmp_path / "inbox", "--format", "json")
+    served = json.loads(capsys.readouterr().out)
+    assert [row["p_novel"] for row in served] == pytest.approx(outcomes.p_novel[0], abs=1e-4)
+    assert [row["label"] is None for row in served] == outcomes.flagged[0].tolist()
+    assert [int(row["nearest"]) for row in served] == outcomes.best_known[0].tolist()
+
+
+def test_a_few_classes_without_splits_are_evaluated_as_they_are(trained, tmp_path, capsys):
+    write_classes(tmp_path / "six", {str(k): 300 + k for k in range(6)}, 20)
+    pcoc(
+        "evaluate",
+        "--model",
+        trained,
+        "--data",
+        tmp_path / "six",
+        "--no-ray",
+        "--tasks",
+        2,
+        "--protocols",
+        "inbox",
+        "--methods",
+        "discover",
+    )
+    output = capsys.readouterr().out
+    assert "4 known + 2 new classes" in output and "no validation classes" in output
