@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: train test setup lint faults bench
+.PHONY: train review test quick setup lint faults bench
 
 train: setup
 	$(BIN)/python jobs/meta_train.py $(ARGS)
 
+review: setup
+	$(BIN)/python examples/review_glyphs.py --open $(ARGS)
+
 test: setup
 	$(BIN)/python -m pytest $(ARGS)
+
+# Without the tests that start Ray, a server or a browser.
+quick: setup
+	$(BIN)/python -m pytest -m "not processes" $(ARGS)
 
 setup: .venv/.ready
 

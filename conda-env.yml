@@ -11,6 +11,7 @@ dependencies:
   - fsspec # These two are what Ray's data, train and tune add.
   - pandas
   - mlflow>=3.10,<4
+  - fastapi>=0.115
   - filelock>=3.16
   - jinja2>=3.1
   - matplotlib-base>=3.9
@@ -19,10 +20,13 @@ dependencies:
   - pillow>=11
   - pyarrow>=20
   - pydantic>=2.9,<3
+  - python-multipart>=0.0.18
   - pyyaml>=6
   - rich>=13
   - safetensors>=0.5
+  - scikit-learn>=1.4
   - scipy>=1.13
+  - uvicorn>=0.30
   - pip
   - pip:
       - --editable .[hub] # Also brings pillow-heif and the hub's libraries.

@@ -1,0 +1,89 @@
+"""Who may use the service, and how much they may send."""
+
+import ipaddress
+import secrets
+from urllib.parse import urlsplit
+
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+MAX_UPLOAD_BYTES, MAX_JSON_BYTES, MAX_IMAGES = 2**29, 2**23, 500  # A request.
+_COOKIE = "pcoc_token"
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def _refusal(status: int, detail: str) -> Response:
+    return JSONResponse({"detail": detail}, status)
+
+
+class Safety:
+    """Without a token, only requests addressed to loopback are served, which also defeats DNS rebinding."""
+
+    def __init__(self, app: ASGIApp, token: str | None) -> None:
+        self.app, self.token = app, token
+
+    def _is_token(self, given: str) -> bool:
+        return secrets.compare_digest(given.encode(), (self.token or "").encode())
+
+    def _turned_away(self, request: Request) -> Response | None:
+        headers, host = request.headers, request.headers.get("host", "")
+        opens_page = request.method == "GET" and request.url.path == "/" and headers.get("sec-fetch-mode") == "navigate"
+        if not self.token and not is_loopback(urlsplit(f"//{host}").hostname):
+            return _refusal(403, "Without a token, this service answers only at localhost.")
+        foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site") and not opens_page
+        if foreign or ("origin" in headers and urlsplit(headers["origin"]).netloc != host):
+            return _refusal(403, "Another site's page may not use this service.")
+        if not self.token or request.url.path == "/health":
+            return None
+        if request.url.path == "/" and self._is_token(request.query_params.get("token", "")):
+            response = RedirectResponse("/", 303)
+            response.set_cookie(_COOKIE, self.token, httponly=True, samesite="lax")
+            return response
+        given = headers.get("authorization", "").removeprefix("Bearer ") or request.cookies.get(_COOKIE, "")
+        return (
+            None
+            if self._is_token(given)
+            else _refusal(401, "Send `Authorization: Bearer TOKEN`, or open /?token=TOKEN.")
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        request, received = Request(scope), 0
+        limit = MAX_UPLOAD_BYTES if request.headers.get("content-type", "").startswith("multipart/") else MAX_JSON_BYTES
+        too_large = f"This request is over the limit of {limit // 2**20} MiB. Send less at a time."
+        try:
+            answer = self._turned_away(request)
+            if answer is None and int(request.headers.get("content-length", 0)) > limit:
+                answer = _refusal(413, too_large)
+        except ValueError:
+            answer = _refusal(400, "The request's Host, Origin or Content-Length cannot be read.")
+
+        async def counted() -> Message:  # For a body that does not state its length.
+            nonlocal received
+            message = await receive()
+            if (received := received + len(message.get("body", b""))) > limit:
+                raise HTTPException(413, too_large)
+            return message
+
+        async def guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        await (answer or self.app)(scope, counted, guarded)

@@ -1,0 +1,55 @@
+"""Serves a recogniser over HTTP, with the review page."""
+
+import os
+import socket
+import threading
+import webbrowser
+
+import uvicorn
+
+from pipeline.console import say
+from pipeline.errors import PcocError
+from pipeline.guard import output_path
+from pipeline.recognition import files
+from pipeline.runs.recognizers import open_recognizer
+from pipeline.service.app import create_app
+from pipeline.service.review import Review
+from pipeline.service.safety import is_loopback
+from pipeline.stages.settings import Serve
+from pipeline.storage import user_path
+
+MIN_TOKEN = 16  # Characters.
+
+
+def run(config: Serve) -> None:
+    token, folder = os.environ.get("PCOC_TOKEN") or None, output_path(config.recognizer, "RECOGNIZER")
+    if (token or not is_loopback(config.host)) and len(token or "") < MIN_TOKEN:
+        raise PcocError(f"Listening on {config.host} needs a secret of at least {MIN_TOKEN} characters in PCOC_TOKEN.")
+    inbox = user_path(config.inbox).resolve() if config.inbox else None
+    if inbox and not inbox.is_dir():
+        raise PcocError(f"There is no folder {inbox}.")
+    if inbox and folder.resolve().is_relative_to(inbox):
+        raise PcocError(f"The recogniser {folder} is inside the inbox, which is never written to. Put it elsewhere.")
+    if exists := files.is_recognizer(folder):
+        config.warn_idle("since the recogniser exists", "model")
+    elif not config.model:
+        raise PcocError(
+            f"{folder} is not a saved recogniser. To start an empty one there, add --model hf:facebook/dinov2-small."
+        )
+    try:
+        family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+        listener = socket.create_server((config.host, config.port), family=family)
+    except OSError as error:
+        raise PcocError(
+            f"Cannot listen on {config.host}:{config.port}: {error.strerror}. Choose another --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    recognizer = open_recognizer(str(folder if exists else config.model), config, config)
+    if not exists:
+        recognizer.save(folder, join=True)
+    url = f"http://{f'[{config.host}]' if ':' in config.host else config.host}:{config.port}/"
+    say(f"Open {url}{'?token=YOUR_TOKEN' * bool(token)} (Ctrl-C stops it)")
+    if config.open:
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    app = create_app(Review(recognizer, folder, inbox), token)
+    uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)).run([listener])
