@@ -17,7 +17,7 @@ dependencies:
   - matplotlib-base>=3.9
   - numpy>=2
   - optuna>=4
-  - pillow>=11
+  - pillow>=11.3
   - pyarrow>=20
   - pydantic>=2.9,<3
   - python-multipart>=0.0.18

@@ -13,6 +13,7 @@ COPY pipeline /src/pipeline
 RUN pip install --no-cache-dir -c /src/constraints.txt '/src[hub]' boto3==1.45.8 \
     && useradd --create-home --uid 1000 ray
 
-ENV RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true
+# `ray up` mounts its token and its config under the image's HOME.
+ENV HOME=/home/ray RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true
 USER 1000
 WORKDIR /home/ray

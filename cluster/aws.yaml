@@ -17,6 +17,9 @@ docker:
   run_options:
     - --ulimit nofile=65536:65536
     - --env MLFLOW_TRACKING_URI=http://YOUR_MLFLOW_HOST:5000
+  worker_run_options:
+    - --env NVIDIA_VISIBLE_DEVICES=all
+    - --env NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 head_node_type: head
 available_node_types:
@@ -28,7 +31,7 @@ available_node_types:
       SubnetIds: [YOUR_PRIVATE_SUBNET]
       # Open to itself, and to SSH from your network. The group that Ray would make opens SSH to all.
       SecurityGroupIds: [YOUR_GROUP]
-      IamInstanceProfile: {Name: YOUR_PROFILE} # May use your bucket and, on the head, launch workers.
+      IamInstanceProfile: {Name: YOUR_PROFILE} # May use your bucket and registry and, on the head, launch workers.
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
   gpu:
@@ -39,6 +42,9 @@ available_node_types:
       <<: *node
       InstanceType: g5.2xlarge
 
+# Runs on each host before the image is pulled. This is for ECR; remove it for a public registry.
+initialization_commands:
+  - aws ecr get-login-password --region us-east-1 | docker login --username AWS --password-stdin YOUR_REGISTRY
 setup_commands: []
 head_setup_commands: []
 head_start_ray_commands:

@@ -1,5 +1,6 @@
 """The `pcoc` command. A stage is imported only once its flags have been accepted."""
 
+import argparse
 import os
 import signal
 import sys
@@ -20,12 +21,14 @@ from pipeline.storage import user_path
 
 def parse(name: str, arguments: Sequence[str]) -> Command:
     kind = COMMANDS[name]
-    parser = Parser(prog=f"pcoc {name}", description=kind.__doc__, allow_abbrev=False)
+    example = kind.example and f"For example: {kind.example}"
+    parser = Parser(prog=f"pcoc {name}", description=kind.__doc__, epilog=example, allow_abbrev=False)
+    parser.add_argument("--help-all", action="help", help="Show every flag." if kind.usual else argparse.SUPPRESS)
     if issubclass(kind, Training):
         parser.add_argument("--preset", metavar="NAME", help=f"One of {', '.join(preset_names())}.")
     if issubclass(kind, Job):
         parser.add_argument("--config", metavar="FILE", help="YAML with a line for each flag. Flags override it.")
-    add_flags(parser, kind, kind.positional)
+    add_flags(parser, kind, kind.positional, () if "--help-all" in arguments else kind.usual)
     flags = {
         key: value
         for key, value in vars(

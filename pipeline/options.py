@@ -48,8 +48,13 @@ def _options(field: FieldInfo) -> dict[str, Any]:
     return {"help": " ".join((field.description or "").split()).replace("%", "%%"), **({"nargs": "+"} if many else {})}
 
 
-def add_flags(parser: Parser, settings: type[Settings], positional: tuple[str, ...]) -> None:
-    """Values stay text here. Pydantic converts and checks them, the same from a flag as from a file."""
+def add_flags(
+    parser: Parser, settings: type[Settings], positional: tuple[str, ...], shown: tuple[str, ...] = ()
+) -> None:
+    """Values stay text here. Pydantic converts and checks them, the same from a flag as from a file.
+
+    If `shown` names any flags, the help leaves out the others.
+    """
     fields, groups = dict(settings.model_fields), dict[type, Any]()
     for name in positional:
         options = _options(field := fields.pop(name))
@@ -69,7 +74,9 @@ def add_flags(parser: Parser, settings: type[Settings], positional: tuple[str, .
                 )
             if not field.is_required() and field.default not in (None, []) and field.default is not False:
                 options["help"] += f" [{field.default}]"
-            if owner.__name__.endswith("Settings") and owner not in groups:
+            if shown and name not in shown:
+                options["help"] = argparse.SUPPRESS
+            if owner.__name__.endswith("Settings") and owner not in groups and not shown:
                 groups[owner] = parser.add_argument_group(owner.__name__.removesuffix("Settings").lower())
             groups.get(owner, parser).add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **options)
 

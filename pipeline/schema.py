@@ -1,9 +1,10 @@
 """The base of all settings and stored records, and the version check on what users have stored."""
 
 import json
+import re
 from typing import Any, ClassVar, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, PrivateAttr, ValidationError
 
 from pipeline.console import warn
 from pipeline.errors import PcocError
@@ -31,10 +32,23 @@ class Settings(BaseModel):
                 warn(f"Warning: --{name.replace('_', '-')} has no effect {reason}.")
 
 
+def known_or_own(*known: str) -> AfterValidator:
+    """For a setting that takes one of our names, or a user's module:Class."""
+
+    def check(name: str) -> str:
+        if name not in known and not re.fullmatch(r"[\w.]+:\w+", name):
+            raise ValueError(f"use one of {', '.join(known)}, or module:Class")
+        return name
+
+    return AfterValidator(check)
+
+
 class Command(Settings):
     """A command's settings. The fields named in `positional` are its arguments, and the rest its flags."""
 
     positional: ClassVar[tuple[str, ...]] = ()
+    usual: ClassVar[tuple[str, ...]] = ()  # If any, --help shows only these flags, and --help-all the rest.
+    example: ClassVar[str | None] = None
 
 
 class Stored(Settings):
@@ -50,7 +64,7 @@ class Framing(Settings):
     """How a picture becomes a square of `size` pixels.
 
     crop keeps the central `crop_fraction` of its shorter side, whole pads it with the colour of its edge, and
-    squash stretches it. Format 1 had no `mode`, and always cropped.
+    squash stretches the central `crop_fraction` of each side. Format 1 had no `mode`, and always cropped.
     """
 
     size: int

@@ -98,7 +98,8 @@ class Location:
                 draft.write_bytes(content)
             return
         # pyarrow commits an upload when it is closed, even after an error. So the object is written under another name.
-        upload = f"{self.path}.{uuid.uuid4().hex[:8]}.draft"
+        folder, _, name = self.path.rpartition("/")
+        upload = f"{folder}/.{name}.{uuid.uuid4().hex[:8]}.draft"
         try:
             with self.fs.open_output_stream(upload, compression=None) as file:
                 file.write(content)

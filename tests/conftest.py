@@ -52,7 +52,7 @@ def trained(train, tmp_path_factory):
 @pytest.fixture(scope="session")
 def real_data():
     if "PCOC_TEST_DATA" not in os.environ:
-        pytest.skip("PCOC_TEST_DATA does not name a folder with omniglot and mini-imagenet")
+        pytest.skip("PCOC_TEST_DATA does not name a folder with the public data sets")
     return Path(os.environ["PCOC_TEST_DATA"])
 
 
@@ -69,11 +69,12 @@ def hub():
 
 
 @pytest.fixture(scope="module")
-def cluster(home):
+def cluster(home, request):
     """`cluster/start_local.sh`, and the environment in which jobs use it."""
     if listening(8265):
         pytest.skip("another Ray cluster is running here")
-    with server([ROOT / "cluster" / "start_local.sh", "--num-cpus", 2], 8265) as process:
+    gpus = getattr(request.module, "LOGICAL_GPUS", 0)
+    with server([ROOT / "cluster" / "start_local.sh", "--num-cpus", 2, "--num-gpus", gpus], 8265) as process:
         wait_for(lambda: listening(52365))  # The agent that runs jobs.
         yield process, {**os.environ, "RAY_ADDRESS": "127.0.0.1:6379", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 

@@ -1,6 +1,8 @@
 """Backbones as a researcher would write them, for --backbone networks:Class."""
 
+import os
 import time
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -49,4 +51,17 @@ class Slow(Small):
 
     def forward(self, images):
         time.sleep(0.1 * (self.training and torch.is_grad_enabled()))
+        return super().forward(images)
+
+
+class Witness(Steady):
+    """Notes which process and which of Ray's GPUs ran it, in the folder that was named when it was made."""
+
+    def __init__(self):
+        super().__init__()
+        self.folder = os.environ.get("WITNESS")
+
+    def forward(self, images):
+        if self.folder:
+            Path(self.folder, f"{os.getpid()} on {os.environ.get('CUDA_VISIBLE_DEVICES', '')}").touch()
         return super().forward(images)

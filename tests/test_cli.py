@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ from samples import ROOT
 
 from pipeline import PcocError
 from pipeline.cli import parse
-from pipeline.distributed.resources import choose_team
+from pipeline.distributed.resources import choose_pool, choose_team
 from pipeline.distributed.settings import WorkerSettings
 from pipeline.options import preset_names
 from pipeline.stages.settings import COMMANDS
@@ -69,3 +70,25 @@ def test_workers_take_all_gpus_and_leave_a_cpu_for_data():
         assert choose_team(WorkerSettings(workers=cpus), "auto", {"CPU": cpus}).cpus_reserved * cpus <= cpus - 1
     with pytest.raises(PcocError, match="9 GPUs, and this cluster has 8"):
         choose_team(WorkerSettings(workers=9), "auto", {"CPU": 64, "GPU": 8})
+
+
+def test_a_pool_has_an_actor_a_gpu_or_a_core_and_can_wait_for_gpus():
+    assert choose_pool(WorkerSettings(), "auto", {"CPU": 64, "GPU": 8}).workers == 8
+    assert choose_pool(WorkerSettings(), "auto", {"CPU": 64}).workers == 64
+    assert choose_pool(WorkerSettings(), "auto", {"CPU": 64, "memory": 16 * 2**30}).workers == 8
+    waiting = choose_pool(WorkerSettings(workers=4, autoscale=True), "cuda", {"CPU": 8})
+    assert (waiting.workers, waiting.gpu, waiting.awaited) == (4, True, True)
+
+
+def test_the_short_help_has_a_dozen_flags_and_the_long_one_all(capsys):
+    shown = {}
+    for flag in ("--help", "--help-all"):
+        with pytest.raises(SystemExit, match="0"):
+            parse("meta-train", [flag])
+        shown[flag] = set(re.findall(r"^  (--[\w-]+)", text := capsys.readouterr().out, re.M))
+        assert "For example: pcoc meta-train" in text
+    assert 10 <= len(shown["--help"]) <= 15
+    assert shown["--help-all"] >= {f"--{name.replace('_', '-')}" for name in COMMANDS["meta-train"].model_fields}
+    for name, kind in COMMANDS.items():
+        assert set(kind.usual) <= set(kind.model_fields)
+        assert not kind.example or parse(name, kind.example.split()[2:]).out

@@ -137,7 +137,7 @@ def test_no_command_replaces_a_users_file_or_takes_a_uri_for_a_folder(trained, s
         file = tmp_path / str(n) / name
         file.parent.mkdir(parents=True)
         file.write_text("mine")
-        with pytest.raises(PcocError, match="already"):
+        with pytest.raises(PcocError, match="already|not written by pcoc"):
             pcoc(*commands(trained, store, saved, tmp_path / str(n))[name])
         assert [path for path in (tmp_path / str(n)).rglob("*") if path.is_file()] == [
             file
@@ -210,7 +210,8 @@ def test_the_embedding_cache_is_never_stale_and_safe_to_damage(trained, tmp_path
         model, before = load_model(trained).requires_grad_(False), len(computed)
         change(model)
         compute = Compute.start(ComputeSettings(precision="float32", keep_freed_memory=False))
-        (cached,), count = Embedder(model, compute, cache=True).pictures([file]), len(computed)
+        (cached,) = Embedder(model, compute, cache=True).pictures([file])
+        count = len(computed)
         (plain,) = Embedder(model, compute).pictures([file])
         assert cached.hash == plain.hash and (cached.features == plain.features).all()
         return count > before

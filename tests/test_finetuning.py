@@ -29,7 +29,7 @@ def pretrained(tmp_path_factory):
     resnet = hf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 32], depths=[1, 1, 1], layer_type="basic")
     for name, config in {"vit": vit, "resnet": resnet}.items():
         hf.AutoModel.from_config(config).save_pretrained(root / name)
-        view = {"size": 16, "image_mean": [0.5] * 3, "image_std": [0.25] * 3}
+        view = {"size": 16, "crop_size": 16, "crop_pct": 1.0, "image_mean": [0.5] * 3, "image_std": [0.25] * 3}
         (root / name / "preprocessor_config.json").write_text(json.dumps(view))
     return root
 
@@ -78,7 +78,7 @@ def test_pretraining_inside_a_job_is_one_run_that_is_judged_against_its_start(tr
 
 def test_a_model_that_is_no_better_than_its_start_says_so(train, trained, tmp_path, capsys):
     out = train(tmp_path, "--init", trained, "--lr", 5, "--steps", 4, *TASK)
-    assert "Warning: on accuracy and AUROC, this model is no better than" in capsys.readouterr().out
+    assert "Warning: on the mean of accuracy and AUROC, this model is no better than" in capsys.readouterr().out
     assert "the starting model" in tags(out)["pcoc.verdict"]
     assert "the starting model" not in tags(trained)["pcoc.verdict"]
 

@@ -77,7 +77,7 @@ def test_damaged_files_are_unreadable(content):
 @pytest.mark.parametrize(("mode", "ends", "top"), [("crop", False, 0), ("whole", True, 200), ("squash", True, 0)])
 def test_framing_keeps_the_ends_of_a_long_object_unless_it_crops(mode, ends, top):
     pixels = np.full((20, 80, 3), 200, np.uint8)
-    pixels[2:-2, 2:-2], pixels[2:-2, 4:16] = 0, (255, 0, 0)
+    pixels[3:-3, 3:-3], pixels[3:-3, 4:16] = 0, (255, 0, 0)
     found = frame(Image.fromarray(pixels), Framing(size=40, mode=mode))
     assert found.shape == (40, 40, 3)
     assert (found == (255, 0, 0)).all(-1).any() == ends
@@ -155,7 +155,8 @@ def test_a_long_image_keeps_its_shorter_side_in_a_store_and_losses_are_named():
     strip = encoded(SHOWN.resize((2400, 240)))
     assert for_store(strip, 512, bgr=False) == (strip, 240, [])
     assert for_store(encoded(SHOWN.resize((4800, 480))), 512, bgr=False)[1:] == (256, [SCALED_DOWN])
-    assert for_store(encoded(SHOWN, "TIFF", save_all=True, append_images=[GREY]), 512, bgr=False)[2] == [FIRST_FRAME]
+    frames = encoded(SHOWN.copy(), "TIFF", save_all=True, append_images=[SHOWN.rotate(180)])
+    assert for_store(frames, 512, bgr=False)[2] == [FIRST_FRAME]
 
 
 def test_cut_outs_are_framed_whole_and_photos_are_cropped():

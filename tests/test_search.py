@@ -85,14 +85,33 @@ def test_the_search_recovers_the_true_values_despite_failing_trials(joined, tmp_
     space, judge = space_of("--temperature", "1", "--count-exponent", "1"), Judge("nll", 0)
     first = [space.nearest({**CURRENT, "alpha": alpha}) for alpha in (0.95, 0.85)]
     first.append(first_guess(space, CURRENT, streams))
-    options = {"earlier": [], "seed": 0, "rungs": 1, "use_gpus": False, "folder": Location.of(tmp_path)}
-    search(unreliable, space, judge, count=200, first=first, on_trial=lambda t, _: trials.append(t), **options)
-    assert len(trials) == 200 and sum(not trial.metrics for trial in trials) >= 2
+    options = {"earlier": [], "seed": 0, "rungs": 1, "device": "cpu", "folder": Location.of(tmp_path)}
+    search(unreliable, space, judge, count=12, first=first, on_trial=lambda t, _: trials.append(t), **options)
+    assert len(trials) == 12 and sum(not trial.metrics for trial in trials) >= 2
     best, fresh = trials[judge.winner([trial.metrics for trial in trials])], streams_from_the_model(1)
     start, found, true = (
         measure(head_outcomes(PosteriorHead(**v), fresh))["nll"] for v in (CURRENT, best.values, TRUE)
     )
     assert found < 1.01 * true < 0.8 * start
+
+
+@pytest.mark.processes
+def test_the_sampler_alone_recovers_the_true_values_on_a_path_that_its_seed_fixes(joined, tmp_path):
+    rescore, judge = Rescore([streams_from_the_model(0)], ("nll", "known_accuracy")), Judge("nll", 0)
+    space = space_of("--temperature", "1", "--count-exponent", "1")
+
+    def path(count):
+        trials = []
+        options = {"earlier": [], "first": [], "seed": 0, "rungs": 1, "device": "cpu", "parallel": 1}
+        folder = Location.of(tmp_path / str(count))
+        search(rescore, space, judge, count=count, folder=folder, on_trial=lambda t, _: trials.append(t), **options)
+        return trials
+
+    trials = path(200)
+    assert [trial.point for trial in path(20)] == [trial.point for trial in trials[:20]]
+    best, fresh = trials[judge.winner([trial.metrics for trial in trials])], streams_from_the_model(1)
+    found, true = (measure(head_outcomes(PosteriorHead(**values), fresh))["nll"] for values in (best.values, TRUE))
+    assert found < 1.01 * true
     late = [judge.cost(trial.metrics) for trial in trials[100:]]
     assert np.median(late) < 1.25 * judge.cost(best.metrics)  # The sampler closes in; random points do not.
 

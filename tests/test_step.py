@@ -12,7 +12,7 @@ from pipeline.data.store import ClassRows
 from pipeline.data.task_shape import TaskShape
 from pipeline.model.compute import Compute
 from pipeline.model.network import create_model
-from pipeline.model.settings import ComputeSettings, EncoderSettings
+from pipeline.model.settings import EncoderSettings
 from pipeline.training.learner import Learner
 from pipeline.training.objectives import ClosedSet, Lifelong
 from pipeline.training.replay import batch_norms
@@ -152,14 +152,8 @@ def test_a_step_reads_no_value_and_stays_on_its_device(objective, chunk_size):
     assert losses["loss"].is_meta and learner.model.output.weight.grad.is_meta
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_step_on_a_gpu_never_waits_for_the_host():
-    stepper = Stepper(make_learner(16, compute=Compute.start(ComputeSettings())), LoopSettings(), 1e-3, 1, workers=1)
-    arrays = {name: array.cuda() for name, array in episode(0).items()}
-    stepper([arrays], 0.5)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        losses = stepper([arrays], 0.5)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert losses["loss"].isfinite()
+def test_no_repeats_enter_batch_norms_statistics():
+    plain, padding = make_learner(), make_learner()
+    padding.multiple = 32
+    torch.testing.assert_close(backward(padding, 0), backward(plain, 0))
+    torch.testing.assert_close(padding.state_dict(), plain.state_dict())

@@ -11,14 +11,12 @@ from pipeline.schema import Framing, FramingMode
 def frame(image: Image.Image, framing: Framing) -> np.ndarray:
     """An RGB picture to (size, size, 3) in uint8."""
     size, resampling = framing.size, Image.Resampling[framing.interpolation.upper()]
-    if framing.mode == "squash":
-        return np.asarray(image.resize((size, size), resampling))
     if framing.mode == "whole":
         width, height = (max(1, round(size * side / max(image.size))) for side in image.size)
         return _padded(np.asarray(image.resize((width, height), resampling)), size)
-    side = min(image.size) * framing.crop_fraction
-    left, top = (image.width - side) / 2, (image.height - side) / 2
-    box = (left, top, min(left + side, image.width), min(top + side, image.height))
+    kept = [framing.crop_fraction * (side if framing.mode == "squash" else min(image.size)) for side in image.size]
+    left, top = (image.width - kept[0]) / 2, (image.height - kept[1]) / 2
+    box = (left, top, min(left + kept[0], image.width), min(top + kept[1], image.height))
     return np.asarray(image.resize((size, size), resampling, box))
 
 

@@ -8,17 +8,21 @@ from typing import Any
 import pyarrow as pa
 import ray.data
 from ray.data import ExecutionResources, TaskPoolStrategy
-from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from pipeline.data.episodes import Episode, Episodes
 from pipeline.distributed.runtime import data_context, packed, unpacked
+
+try:
+    from ray.data._internal.execution.execution_callback import ExecutionCallback
+except ImportError:  # The name is private. Without it, training is only slower.
+    ExecutionCallback = object
 
 BLOCK_BYTES = 2**24
 BUFFER_BYTES = 2**28  # Of episodes made ahead, for each worker.
 
 
 class Rest(ExecutionCallback):
-    """While its buffer is full, Ray Data's scheduling thread spins, and takes a core and the GIL from training."""
+    """Sleeps 50 ms a step, because Ray Data busy-waits on a full buffer and takes a core and the GIL from training."""
 
     def on_execution_step(self, executor: Any) -> None:
         time.sleep(0.05)
@@ -26,7 +30,8 @@ class Rest(ExecutionCallback):
 
 def ray_stream(tasks: int, episodes: Episodes, indices: range) -> Iterator[Episode]:
     """Each worker builds its own dataset of indices: splitting a shared one would drop or reorder rows."""
-    os.environ["RAY_DATA_EXECUTION_CALLBACKS"] = f"{__name__}.{Rest.__name__}"
+    if ExecutionCallback is not object:
+        os.environ["RAY_DATA_EXECUTION_CALLBACKS"] = f"{__name__}.{Rest.__name__}"
     context = data_context()
     context.target_max_block_size = BLOCK_BYTES
     context.execution_options.resource_limits = ExecutionResources.for_limits(object_store_memory=BUFFER_BYTES)
@@ -34,8 +39,17 @@ def ray_stream(tasks: int, episodes: Episodes, indices: range) -> Iterator[Episo
     def make(row: pa.Table) -> pa.Table:
         return packed(episodes, indices[row.column("id")[0].as_py()])
 
+    dataset = ray.data.range(len(indices), override_num_blocks=min(200, -(-len(indices) // 8)))
+    if tasks > 1:
+        # Blocks come out in order, so tasks work side by side only if all of their output fits the buffer.
+        size = sum(array.nbytes for array in episodes(indices[0]).values())
+        context.execution_options.resource_limits = ExecutionResources.for_limits(
+            object_store_memory=max(BUFFER_BYTES, 4 * tasks * max(size, BLOCK_BYTES))
+        )
+        dataset = dataset.repartition(target_num_rows_per_block=max(1, min(64, 2 * BLOCK_BYTES // size)))
     # Tasks that ask for little: an actor, or a whole CPU, would wait for ever beside the workers of a small machine.
-    dataset = ray.data.range(len(indices), override_num_blocks=min(200, -(-len(indices) // 8))).map_batches(
-        make, batch_size=1, batch_format="pyarrow", num_cpus=0.25, compute=TaskPoolStrategy(size=tasks)
+    return unpacked(
+        dataset.map_batches(
+            make, batch_size=1, batch_format="pyarrow", num_cpus=0.25, compute=TaskPoolStrategy(size=tasks)
+        )
     )
-    return unpacked(dataset)

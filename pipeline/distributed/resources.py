@@ -5,12 +5,17 @@ import os
 import urllib.error
 import urllib.request
 from dataclasses import dataclass
+from functools import cache
 
 import ray
 
-from pipeline.distributed.settings import WorkerSettings
+from pipeline.console import say
+from pipeline.distributed.runtime import cluster_resources, connect
+from pipeline.distributed.settings import PoolSettings
 from pipeline.errors import PcocError
 from pipeline.storage import Location
+
+ACTOR_BYTES = 2**31
 
 
 @dataclass(frozen=True)
@@ -18,15 +23,42 @@ class Team:
     workers: int
     gpu: bool
     cpus_reserved: float  # For each worker.
+    awaited: bool = False  # The cluster has yet to grow to it.
 
 
-def choose_team(settings: WorkerSettings, device: str, resources: dict[str, float]) -> Team:
+def cpu_stands_in() -> bool:
+    """For rehearsals: Ray's logical GPUs are reserved as real ones would be, and the CPU computes."""
+    return os.environ.get("PCOC_CPU_AS_GPU") == "1"
+
+
+def _cuda_works() -> bool:
+    from pipeline.model.compute import cuda_works
+
+    return cuda_works()
+
+
+@cache
+def _torch_can_use_gpus() -> bool:
+    """Ray also counts Apple's GPU, and cards that this build of torch cannot drive."""
+    works = cpu_stands_in() or ray.get(ray.remote(num_cpus=0, num_gpus=0.01)(_cuda_works).remote())
+    if not works:
+        say("Ray reports a GPU, but torch cannot use it through CUDA, so the CPU takes its place.")
+    return works
+
+
+def usable_resources(device: str) -> dict[str, float]:
+    resources = cluster_resources()
+    usable = device != "cpu" and resources.get("GPU", 0) > 0 and _torch_can_use_gpus()
+    return resources if usable else {**resources, "GPU": 0}
+
+
+def choose_team(settings: PoolSettings, device: str, resources: dict[str, float]) -> Team:
     cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
     gpu = device == "cuda" or (device == "auto" and gpus > 0)
     workers = settings.workers or (max(gpus, 1) if gpu else 1)
-    if settings.autoscale:
-        return Team(workers, gpu, 1)
     kind, available = ("GPUs", gpus) if gpu else ("CPU cores", cpus)
+    if settings.autoscale:
+        return Team(workers, gpu, 1, awaited=workers > available)
     if workers > available:
         remedy = f"Use --workers {available} or fewer" if available else "Use --device cpu" if gpu else "Add a node"
         raise PcocError(
@@ -35,6 +67,13 @@ def choose_team(settings: WorkerSettings, device: str, resources: dict[str, floa
         )
     # One whole CPU must stay free, or Ray Data's tasks never start.
     return Team(workers, gpu, min(0.5, math.floor(100 * max(cpus - 1, 0) / workers) / 100))
+
+
+def choose_pool(settings: PoolSettings, device: str, resources: dict[str, float]) -> Team:
+    """Actors that embed. Processes of one thread are faster than one of many, as far as the memory goes."""
+    team = choose_team(settings, device, resources)
+    cores = min(resources.get("CPU", 1), resources.get("memory", math.inf) // ACTOR_BYTES)
+    return team if team.gpu else Team(settings.workers or max(1, int(cores)), False, 1)
 
 
 def _unreachable(files: dict[str, Location], tracking_uri: str) -> list[str]:
@@ -62,6 +101,7 @@ def _unreachable(files: dict[str, Location], tracking_uri: str) -> list[str]:
 
 def check_nodes(files: dict[str, Location], tracking_uri: str) -> None:
     """`files` maps the remedy to a file that every node must see. One node needs no check."""
+    connect()
     nodes = [node for node in ray.nodes() if node["Alive"]]
     if len(nodes) < 2:
         return

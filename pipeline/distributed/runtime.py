@@ -72,18 +72,22 @@ def unpacked(dataset: Any) -> Iterator[Any]:
             yield result
 
 
-def ray_map(function: Callable[[Any], Any], items: Sequence[Any], use_gpus: bool = False) -> Iterator[Any]:
-    """`map` on Ray Data, one task an item."""
+def one_block_each(items: Sequence[Any]) -> Any:
+    """A dataset that no task has to read, so it needs no free CPU."""
     connect()
     data_context()
+    cells = (pa.array([ray.cloudpickle.dumps(item)], pa.large_binary()) for item in items)
+    return ray.data.from_arrow([pa.table({"item": cell}) for cell in cells])
+
+
+def item_of(row: pa.Table) -> Any:
+    return pickle.loads(row.column("item")[0].as_buffer())
+
+
+def ray_map(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """`map` on Ray Data, one task an item."""
 
     def apply(row: pa.Table) -> pa.Table:
-        return packed(function, pickle.loads(row.column("item")[0].as_buffer()))
+        return packed(function, item_of(row))
 
-    tables = [pa.table({"item": pa.array([ray.cloudpickle.dumps(item)], pa.large_binary())}) for item in items]
-    gpus = 1 if use_gpus and ray.cluster_resources().get("GPU") else 0
-    # With a batch size, Ray would bundle these small blocks into one task.
-    mapped = ray.data.from_arrow(tables).map_batches(
-        apply, batch_size=None, batch_format="pyarrow", num_cpus=1, num_gpus=gpus
-    )
-    return unpacked(mapped)
+    return unpacked(one_block_each(items).map_batches(apply, batch_size=None, batch_format="pyarrow", num_cpus=1))

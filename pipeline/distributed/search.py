@@ -12,7 +12,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from pipeline.distributed.runtime import cluster_resources
+from pipeline.distributed.resources import usable_resources
 from pipeline.storage import Location
 from pipeline.tuning.space import Judge, Space, Trial, TrialFunction, Values
 
@@ -71,9 +71,10 @@ def search(
     first: list[Values],
     seed: int,
     rungs: int,
-    use_gpus: bool,
+    device: str,
     folder: Location,
     on_trial: Callable[[Trial, str | None], None],
+    parallel: int | None = None,
 ) -> None:
     """Runs `count` trials, the points `first` before any others. Each reports `rungs` times unless it is stopped."""
     os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
@@ -81,11 +82,11 @@ def search(
     os.environ.setdefault("TUNE_DISABLE_SIGINT_HANDLER", "1")
     os.environ.setdefault("RAY_CHDIR_TO_TRIAL_DIR", "0")
     os.environ.setdefault("TUNE_GLOBAL_CHECKPOINT_S", "86400")  # The caller's record of trials is what resumes.
-    resources = cluster_resources()
+    resources = usable_resources(device)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    gpu = use_gpus and resources.get("GPU", 0) > 0
-    at_once = max(1, min(MAX_AT_ONCE, int(resources["GPU" if gpu else "CPU"])))
+    gpu = resources["GPU"] > 0
+    at_once = max(1, min(parallel or MAX_AT_ONCE, int(resources["GPU" if gpu else "CPU"])))
 
     distributions = {
         name: optuna.distributions.FloatDistribution(r.low, r.high, r.log) for name, r in space.ranges.items()

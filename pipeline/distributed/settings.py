@@ -10,10 +10,13 @@ class RaySettings(Settings):
     """Do everything in this process, on one device."""
 
 
-class WorkerSettings(RaySettings):
+class PoolSettings(RaySettings):
     workers: int | None = Field(default=None, ge=1, le=4096)
-    """Training workers. Default: one a GPU, or one in all on the CPU."""
+    """Default: one a GPU. On CPUs, one trains, and one a core embeds."""
     autoscale: bool = False
     """Wait for a cluster that can grow, instead of refusing workers that it lacks."""
+
+
+class WorkerSettings(PoolSettings):
     max_failures: int = Field(default=3, ge=0)
     """How often workers are restarted from the last checkpoint."""

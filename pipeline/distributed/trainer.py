@@ -6,25 +6,43 @@ reads and writes its own checkpoint, so that it resumes in the same way with and
 
 import logging
 import os
+import sys
 import threading
 import uuid
 from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Queue
 
-from pipeline.distributed.resources import Team
+from pipeline.distributed.resources import Team, cpu_stands_in
 from pipeline.errors import PcocError
 from pipeline.storage import Location
 from pipeline.training.loop import Report
+from pipeline.training.objectives import Own
 from pipeline.training.plan import Plan
 from pipeline.training.step import out_of_memory
 
 # The loop runs in a thread, and only glibc's main arena can keep large blocks.
 _KEEP_FREED_MEMORY = {"MALLOC_ARENA_MAX": "1"}
+# The others wait in a collective while rank 0 validates. It is Ray that notices a dead worker, and not this limit.
+COLLECTIVE_SECONDS = 86_400
+
+
+def _trainer(team: Team) -> Any:
+    if team.workers == 1:
+        # One worker needs no process group, which spares Ray's controller the import of torch. Ray may move this class.
+        with suppress(ImportError):
+            from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+            return DataParallelTrainer
+    from ray.train.torch import TorchConfig, TorchTrainer
+
+    backend = "nccl" if team.gpu and not cpu_stands_in() else "gloo"
+    return partial(TorchTrainer, torch_config=TorchConfig(backend=backend, timeout_s=COLLECTIVE_SECONDS))
 
 
 def train_on_ray(plan: Plan, team: Team, max_failures: int, folder: Location, report: Report) -> None:
@@ -33,20 +51,18 @@ def train_on_ray(plan: Plan, team: Team, max_failures: int, folder: Location, re
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     inbox = Queue(actor_options={"num_cpus": 0, "label_selector": here})
+    if isinstance(plan.objective, Own):  # Its module travels with it, so the workers need no copy.
+        ray.cloudpickle.register_pickle_by_value(sys.modules[type(plan.objective.loss).__module__])
     stored, gpu = ray.put(plan), team.gpu
+    # Ray's default is to start workers again for ever. Only a cluster that may still grow is worth that wait.
+    start_failures = -1 if team.awaited else max_failures
 
     def start() -> None:
         from pipeline.distributed.worker import work
 
         work(ray.get(stored), gpu, inbox)
 
-    # Ray's controller unpickles `start` and the trainer. One worker needs no process group, so it is spared torch.
-    kind: type[DataParallelTrainer] = DataParallelTrainer
-    if team.workers > 1:
-        from ray.train.torch import TorchTrainer
-
-        kind = TorchTrainer
-    trainer = kind(
+    trainer = _trainer(team)(
         start,
         scaling_config=ScalingConfig(
             num_workers=team.workers,
@@ -57,7 +73,7 @@ def train_on_ray(plan: Plan, team: Team, max_failures: int, folder: Location, re
         run_config=RunConfig(
             name=f"ray-{uuid.uuid4().hex[:8]}",
             storage_path=folder.uri,
-            failure_config=FailureConfig(max_failures=max_failures),
+            failure_config=FailureConfig(max_failures=max_failures, controller_failure_limit=start_failures),
             worker_runtime_env={"env_vars": _KEEP_FREED_MEMORY if plan.compute.keep_freed_memory else {}},
         ),
     )

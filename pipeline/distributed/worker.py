@@ -4,12 +4,14 @@ from functools import partial
 
 import ray
 import ray.train
+import torch
 from ray.train.torch import get_device
 from ray.util.queue import Queue
 
 from pipeline.distributed.episode_stream import ray_stream
+from pipeline.distributed.resources import cpu_stands_in
 from pipeline.errors import PcocError
-from pipeline.model.compute import Compute
+from pipeline.model.compute import Compute, cuda_works
 from pipeline.training.loop import train
 from pipeline.training.plan import Plan
 
@@ -21,7 +23,9 @@ def work(plan: Plan, gpu: bool, inbox: Queue) -> None:
     settings = plan.compute.model_copy(update={"threads": plan.compute.threads or (min(share, 4) if gpu else share)})
     data_tasks = max(1, share - 1 if gpu else share // 8)
     try:
-        compute = Compute.start(settings, get_device())
+        if gpu and not (cuda_works() or cpu_stands_in()):
+            raise PcocError("A worker has a GPU that torch cannot use. Check its driver, or use --device cpu.")
+        compute = Compute.start(settings, get_device() if gpu and cuda_works() else torch.device("cpu"))
         train(plan, compute, lambda *report: inbox.put(report), partial(ray_stream, data_tasks))
     except PcocError as error:  # A restart would only meet it again.
         inbox.put(error)

@@ -12,6 +12,7 @@ from pipeline.evaluation.baselines import FlagThenCluster, fit_logistic_regressi
 from pipeline.evaluation.methods import Method, Thresholded, cosine, head_outcomes, position_only, similarities
 from pipeline.evaluation.metrics import METRICS, NOVELTY, Estimate, estimate
 from pipeline.evaluation.outcomes import Outcomes
+from pipeline.evaluation.own import OwnMethod
 from pipeline.evaluation.protocols import Batch, Protocol, TaskSet
 from pipeline.evaluation.served import Served
 from pipeline.heads.fitting import fit_head
@@ -117,6 +118,7 @@ def compare(
     )
     makers = method_makers(Served(served, test.features), model, protocol, fitting, few)
     wanted = {next(iter(makers)), "ncm_cosine", *(only or makers)}
+    makers |= {name: partial(OwnMethod, name) for name in only if ":" in name and protocol.teaches}
     found |= _run(
         {name: make() for name, make in makers.items() if name in wanted}, test.tasks.batches(z, measured_base)
     )
@@ -129,9 +131,13 @@ def compare(
     return found
 
 
+def _metrics(method: str) -> tuple[str, ...]:
+    return ("known_accuracy", *NOVELTY) if ":" in method else _RANKING_ONLY.get(method, METRICS)
+
+
 def estimates(methods: dict[str, Outcomes], auroc_by_task: bool) -> dict[str, dict[str, Estimate]]:
-    return {name: estimate(found, _RANKING_ONLY.get(name, METRICS), auroc_by_task) for name, found in methods.items()}
+    return {name: estimate(found, _metrics(name), auroc_by_task) for name, found in methods.items()}
 
 
 def calibrated(methods: dict[str, Outcomes]) -> dict[str, Outcomes]:
-    return {name: found for name, found in methods.items() if name not in _RANKING_ONLY}
+    return {name: found for name, found in methods.items() if _metrics(name) == METRICS}

@@ -2,14 +2,14 @@
 
 import hashlib
 import io
-from collections.abc import Iterable
+from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 
 from pipeline.data.images import UnreadableImage
-from pipeline.data.ingest import Mapper
 from pipeline.data.store import Store
 from pipeline.errors import PcocError
 from pipeline.model.compute import Compute
@@ -18,28 +18,24 @@ from pipeline.model.network import Model
 from pipeline.model.settings import ComputeSettings
 from pipeline.storage import Location, digest
 
-ROWS_A_TASK = 512
 
-
-def _extract(model: Model, store: Store, split: str, settings: ComputeSettings, rows: np.ndarray) -> np.ndarray:
-    compute = Compute.start(settings)
+def store_embedder(
+    model: Model, store: Store, split: str, settings: ComputeSettings
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Puts a copy of the model on the device. The function that it returns maps rows (N,) to features (N, width)."""
+    compute, model = Compute.start(settings), deepcopy(model)
     compute.place(model)
-    files = dict(store.read(split, rows))
-    embedder, features = Embedder(model, compute, cache=bool(model.config.architecture)), []
-    for found in embedder.pictures(files[i] for i in range(len(rows))):
-        if isinstance(found, UnreadableImage):
-            raise PcocError(f"An image in the store {store.location} cannot be read: {found}. Ingest it again.")
-        features.append(found.features)
-    model.cpu()
-    return np.stack(features)
+    embedder = Embedder(model, compute, cache=bool(model.config.architecture))
 
+    def embed(rows: np.ndarray) -> np.ndarray:
+        files, features = dict(store.read(split, rows)), []
+        for found in embedder.pictures(files[i] for i in range(len(rows))):
+            if isinstance(found, UnreadableImage):
+                raise PcocError(f"An image in the store {store.location} cannot be read: {found}. Ingest it again.")
+            features.append(found.features)
+        return np.stack(features)
 
-def extract_features(
-    model: Model, store: Store, split: str, rows: np.ndarray, settings: ComputeSettings, mapper: Mapper = map
-) -> Iterable[np.ndarray]:
-    """Rows (N,) to features (N, width), piece by piece."""
-    pieces = [rows[start : start + ROWS_A_TASK] for start in range(0, len(rows), ROWS_A_TASK)]
-    return mapper(partial(_extract, model, store, split, settings), pieces)
+    return embed
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """What users choose about protocols."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pipeline.schema import known_or_own
 
 ProtocolName = Literal[
     "open_set",
@@ -14,18 +16,8 @@ ProtocolName = Literal[
     "inbox_nothing_new",
     "inbox_all",
 ]
-MethodName = Literal[
-    "recognizer",
-    "recognizer_unlabelled",
-    "discover",
-    "lpcoc",
-    "lpcoc_no_crp",
-    "pcoc",
-    "protonet",
-    "ncm_euclidean",
-    "ncm_cosine",
-    "nearest_neighbour",
-    "logistic_regression",
-    "cosine_hdbscan",
-    "cosine_average_linkage",
-]
+METHODS = (
+    *("recognizer", "recognizer_unlabelled", "discover", "lpcoc", "lpcoc_no_crp", "pcoc", "protonet", "ncm_euclidean"),
+    *("ncm_cosine", "nearest_neighbour", "logistic_regression", "cosine_hdbscan", "cosine_average_linkage"),
+)
+MethodName = Annotated[str, known_or_own(*METHODS)]

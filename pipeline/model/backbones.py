@@ -1,13 +1,9 @@
 """Backbones that train from scratch. Each maps images (N, 3, H, W) to features (N, ...)."""
 
-import os
-import sys
-from importlib import import_module
-
 import torch
 from torch import Tensor, nn
 
-from pipeline.errors import PcocError
+from pipeline.plugins import own_instance
 
 
 def _conv(inputs: int, outputs: int, kernel: int = 3) -> list[nn.Module]:
@@ -71,22 +67,4 @@ def build(name: str, size: int) -> nn.Module:
         network = resnet18()
         network.fc = nn.Identity()
         return network
-    return _own(name)
-
-
-def _own(name: str) -> nn.Module:
-    module, _, attribute = name.partition(":")
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        kind = getattr(import_module(module), attribute)
-    except (ImportError, AttributeError) as error:
-        raise PcocError(
-            f"Cannot import the backbone {name} ({error}). Put it in the current folder or on PYTHONPATH."
-        ) from None
-    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
-        raise PcocError(f"The backbone {name} must be a torch.nn.Module class.")
-    try:
-        return kind()
-    except TypeError as error:
-        raise PcocError(f"The backbone {name} must need no arguments: {error}") from None
+    return own_instance(name, "backbone", nn.Module)

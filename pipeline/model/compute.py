@@ -24,9 +24,11 @@ class Compute:
     def start(cls, settings: ComputeSettings, device: torch.device | None = None) -> "Compute":
         """Applies the settings to this process."""
         if device is None:
-            if settings.device == "cuda" and not torch.cuda.is_available():
-                raise PcocError("--device cuda was asked for, but torch finds no GPU. Use --device cpu.")
-            device = torch.device("cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu")
+            if settings.device == "cuda" and not cuda_works():
+                raise PcocError(
+                    "--device cuda was asked for, but torch finds no GPU that it can use. Use --device cpu."
+                )
+            device = torch.device("cuda" if settings.device != "cpu" and cuda_works() else "cpu")
         if settings.threads:
             torch.set_num_threads(settings.threads)
         if settings.keep_freed_memory and platform.libc_ver()[0] == "glibc" and os.name == "posix":
@@ -34,9 +36,11 @@ class Compute:
             libc = ctypes.CDLL(None)
             libc.mallopt(_M_MMAP_MAX, 0)
             libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        dtype = _dtype(settings.precision, device)
         if device.type == "cuda":
             torch.backends.cudnn.benchmark = True
-        return cls(device, _dtype(settings.precision, device), settings.channels_last)
+            torch.backends.cudnn.allow_tf32 = False  # It would give float32 convolutions ten bits of precision.
+        return cls(device, dtype, settings.channels_last)
 
     @property
     def memory_format(self) -> torch.memory_format:
@@ -56,4 +60,17 @@ def _dtype(precision: str, device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     # Emulated bf16 is far slower than float32.
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return torch.bfloat16 if cpu_has("avx512_bf16") else torch.float32
+
+
+def cpu_has(feature: str) -> bool:
+    """torch tells this only by private functions. Where one has gone, the answer is no."""
+    return bool(getattr(torch.cpu, f"_is_{feature}_supported", bool)())
+
+
+def cuda_works() -> bool:
+    """A card can be visible and yet too old for this build of torch, so something is computed on it."""
+    try:
+        return torch.cuda.is_available() and torch.ones(1, device="cuda").add(1).item() == 2
+    except RuntimeError:
+        return False

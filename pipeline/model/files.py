@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from pipeline.errors import PcocError
+from pipeline.model import hub
 from pipeline.model.network import Model, ModelConfig, blank_model, create_model, refuse_other_encoder
 from pipeline.model.settings import EncoderSettings, FramingSettings
 from pipeline.options import validate
@@ -89,5 +90,5 @@ def requirements(model: Model) -> list[str]:
     """The packages, as installed here, with which MLflow can load this model elsewhere."""
     names = ["mlflow", "torch", "torchvision", "numpy", "scipy", "pandas", "pyarrow", "pillow", "pillow-heif"]
     names += ["pydantic", "pyyaml", "safetensors", "filelock"]
-    names += [model.config.architecture["library"]] if model.config.architecture else []
+    names += [hub.package(model.config.architecture)] if model.config.architecture else []
     return [f"{name}=={version(name).partition('+')[0]}" for name in names]

@@ -118,8 +118,10 @@ def create_model(settings: EncoderSettings, default_size: int = 84) -> Model:
         fields = {"architecture": found.architecture, "mean": found.mean, "std": found.std}
     else:
         backbone, framing = backbones.build(name, settings.image_size or default_size), Framing(size=default_size)
-    mode = settings.framing or "crop"
-    fraction = (settings.crop_fraction or framing.crop_fraction) if mode == "crop" else 1.0
+    mode = settings.framing or ("crop" if settings.crop_fraction else framing.mode)
+    fraction = framing.crop_fraction if mode == framing.mode else 1.0
+    if mode == "crop" and settings.crop_fraction:
+        fraction = settings.crop_fraction
     size = settings.image_size or framing.size
     framing = Framing(size=size, mode=mode, crop_fraction=fraction, interpolation=framing.interpolation)
     try:

@@ -13,7 +13,8 @@ BUILT_IN = ("conv4", "resnet12", "resnet18")
 class FramingSettings(Settings):
     framing: FramingMode | None = None
     """How a picture becomes a square: crop its centre, pad the whole of it, or squash it.
-    Default: whole for objects on a plain background and for very long pictures, and crop for other photos."""
+    Default: whole for objects on a plain background and for very long pictures, and for other photos crop,
+    or what a hub backbone's authors do."""
     average_turns: bool | None = None
     """Average an image's features over four quarter turns, for things with no upright. Takes four times as long."""
 

@@ -1,4 +1,4 @@
-# Small grey images of things with no upright, in classes of very uneven size. Under 25 minutes on two cores.
+# Small grey images of things with no upright, in classes of very uneven size.
 common:
   backbone: hf:timm/resnet18.a1_in1k
   image_size: 96

@@ -13,7 +13,6 @@ from pipeline.data.listing import Listed
 from pipeline.data.pictures import Picture, content, is_picture, name_of
 from pipeline.errors import PcocError
 from pipeline.guard import output_path
-from pipeline.model.compute import Compute
 from pipeline.model.embedder import Embedded, Embedder
 from pipeline.model.files import open_model
 from pipeline.model.network import Model, refuse_other_encoder
@@ -44,13 +43,9 @@ class Recognizer:
         self._embedder = self._place(knowledge.model)
 
     def _place(self, model: Model) -> Embedder:
-        settings = self._settings
-        compute = Compute.start(
-            ComputeSettings(device=settings.device, precision=settings.precision, keep_freed_memory=False)
-        )
-        compute.place(model.eval().requires_grad_(False).backbone)
-        model.mean, model.std = model.mean.to(compute.device), model.std.to(compute.device)
-        return Embedder(model, compute, settings.cache and bool(model.config.architecture))
+        own = self._settings  # A library leaves its host's allocator alone.
+        settings = ComputeSettings(device=own.device, precision=own.precision, keep_freed_memory=False)
+        return Embedder.serving(model, settings, own.cache)
 
     @classmethod
     def load(
@@ -60,7 +55,7 @@ class Recognizer:
         framing: FramingMode | None = None,
         average_turns: bool | None = None,
         device: str = "auto",
-        precision: str = "float32",
+        precision: str = "auto",
         cache: bool = False,
     ) -> "Recognizer":
         """Opens a saved recogniser, a model folder, or a backbone such as `hf:facebook/dinov2-small`.
@@ -112,7 +107,10 @@ class Recognizer:
             self.knowledge = after
             return before
 
-    def embed(self, images: Iterable[Listed]) -> Iterator[tuple[Listed, Embedded | UnreadableImage]]:
+    def embed(
+        self, images: Iterable[Listed], quick: bool = False
+    ) -> Iterator[tuple[Listed, Embedded | UnreadableImage]]:
+        """`quick` is for images that will not be taught: see `Embedder.pictures`."""
         remaining, waiting = iter(images), deque[Listed]()
         first = list(islice(remaining, reading.FRAMING_SAMPLE if self.knowledge.model.config.framing_open else 0))
         if first:
@@ -126,18 +124,18 @@ class Recognizer:
 
         return (
             (waiting.popleft(), found)
-            for found in self._embedder.pictures(contents(), self.knowledge.examples.features_by_id)
+            for found in self._embedder.pictures(contents(), self.knowledge.examples.features_by_id, quick)
         )
 
-    def _strictly(self, images: Iterable[Listed]) -> Iterator[tuple[Listed, Embedded]]:
-        for image, found in self.embed(images):
+    def _strictly(self, images: Iterable[Listed], quick: bool = False) -> Iterator[tuple[Listed, Embedded]]:
+        for image, found in self.embed(images, quick):
             if isinstance(found, UnreadableImage):
                 raise PcocError(f"Cannot read {image.name or 'an image'}: {found}.")
             yield image, found
 
-    def _embedded(self, images: Pictures) -> list[Embedded]:
+    def _embedded(self, images: Pictures, quick: bool = False) -> list[Embedded]:
         listed = (Listed(name_of(image) or "", content(image), "", None) for image in _several(images))
-        return [found for _, found in self._strictly(listed)]
+        return [found for _, found in self._strictly(listed, quick)]
 
     def _examples(
         self, images: Pictures, labels: Iterable[str], groups: Iterable[str | None] | None, thumbnails: bool
@@ -212,7 +210,7 @@ class Recognizer:
 
     def predict(self, images: Pictures) -> list[Prediction]:
         """Judges each image alone, so no result depends on the others."""
-        embedded, knowledge = self._embedded(images), self.knowledge
+        embedded, knowledge = self._embedded(images, quick=True), self.knowledge
         return [
             one for i in range(0, len(embedded), 256) for one in answers.predict(knowledge, embedded[i : i + 256])[0]
         ]
@@ -228,7 +226,7 @@ class Recognizer:
 
     def similar(self, images: Pictures, count: int = 3) -> list[list[Similar]]:
         """For each image, the nearest taught examples."""
-        return answers.similar(self.knowledge, self._embedded(images), count)
+        return answers.similar(self.knowledge, self._embedded(images, quick=True), count)
 
     def examples(self, label: str | None = None) -> list[Example]:
         """The taught images, of one class or of all."""

@@ -29,7 +29,7 @@ class RateSettings(Settings):
 class InferenceSettings(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """auto takes a GPU if torch can use one."""
-    precision: Literal["float32", "bf16"] = "float32"
-    """The backbone's arithmetic. bf16 is faster on hardware that has it, and changes the results slightly."""
+    precision: Literal["auto", "float32", "bf16"] = "auto"
+    """The backbone's arithmetic. auto is bf16 for a hub backbone on hardware that has it, and otherwise float32."""
     cache: bool = True
     """Keep files' embeddings under $PCOC_HOME/cache, so that they are not embedded again."""

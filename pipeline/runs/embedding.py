@@ -1,32 +1,59 @@
 """Embeds a store's images for a job, and keeps what a hub backbone has embedded for later jobs."""
 
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
 import numpy as np
 import torch
 
 from pipeline.console import progress, say
-from pipeline.data.ingest import Mapper
+from pipeline.data.embeddings import Embeddings
 from pipeline.data.store import ClassRows, Store
-from pipeline.evaluation.features import FeatureFile, extract_features
+from pipeline.distributed.settings import PoolSettings
+from pipeline.evaluation.features import FeatureFile, store_embedder
 from pipeline.model.network import Model
-from pipeline.runs.inputs import mapper, storage_root
+from pipeline.model.settings import ComputeSettings
+from pipeline.runs.inputs import storage_root
 from pipeline.runs.settings import OnModel, Training
 
+ROWS_A_PIECE = 256
+WORTH_A_CLUSTER = 1000  # Images. Fewer are embedded sooner than Ray starts.
 
-def _extract(
-    model: Model, store: Store, split: str, rows: np.ndarray, config: OnModel | Training, on: Mapper
-) -> np.ndarray:
+
+def on_pool(
+    loader: Callable[[ComputeSettings], Callable[[Any], Any]],
+    pieces: Sequence[Any],
+    pool: PoolSettings,
+    compute: ComputeSettings,
+) -> Iterable[Any]:
+    if pool.no_ray:
+        return map(loader(compute), pieces)
+    from pipeline.distributed.pool import pool_map
+
+    return pool_map(loader, pieces, pool, compute)
+
+
+def _extract(model: Model, store: Store, split: str, rows: np.ndarray, config: OnModel | Training) -> np.ndarray:
     say(f"Embedding {len(rows):,} {split} images")
-    pieces = extract_features(model, store, split, rows, config, on)
-    return np.concatenate(list(progress(pieces, len(rows), "Embedded", len)))
+    given = config.model_dump(include={*PoolSettings.model_fields})
+    if not (os.environ.get("RAY_ADDRESS") or (model.config.architecture and len(rows) >= WORTH_A_CLUSTER)):
+        given["no_ray"] = True
+    if isinstance(config, Training) and not config.autoscale:
+        given["workers"] = None  # That is how many train. All can embed.
+    pieces = [rows[start : start + ROWS_A_PIECE] for start in range(0, len(rows), ROWS_A_PIECE)]
+    found = on_pool(partial(store_embedder, model, store, split), pieces, PoolSettings(**given), config)
+    return np.concatenate(list(progress(found, len(rows), "Embedded", len)))
 
 
 def frozen_features(
-    model: Model, store: Store, config: OnModel | Training, no_ray: bool, split: str, classes: ClassRows
+    model: Model, store: Store, config: OnModel | Training, split: str, classes: ClassRows
 ) -> FeatureFile:
     rows = classes.rows()
     file = FeatureFile.of(storage_root(config.storage), model, store, split, rows, config.precision)
     if not file.location.exists():
-        file.write(_extract(model, store, split, rows, config, mapper(no_ray, use_gpus=config.device != "cpu")))
+        file.write(_extract(model, store, split, rows, config))
     return file
 
 
@@ -35,8 +62,10 @@ def features(model: Model, store: Store, parts: list[tuple[str, ClassRows]], con
     found = []
     for split, classes in parts:
         store.check(split)
-        if model.config.architecture:
-            found.append(frozen_features(model, store, config, True, split, classes)(np.arange(classes.counts.sum())))
+        if isinstance(store, Embeddings):
+            found.append(store.vectors[split][classes.rows()])
+        elif model.config.architecture:
+            found.append(frozen_features(model, store, config, split, classes)(np.arange(classes.counts.sum())))
         else:
-            found.append(_extract(model, store, split, classes.rows(), config, map))
+            found.append(_extract(model, store, split, classes.rows(), config))
     return torch.from_numpy(np.concatenate(found))

@@ -28,6 +28,7 @@ _PLACES = {"out", "run_name", "storage"}
 # These may change when a run is resumed. The data and the model are compared by content instead of by path.
 _FREE = {
     "workers",
+    "parallel",
     "autoscale",
     "max_failures",
     "no_ray",

@@ -15,11 +15,11 @@ from pipeline.data.store import MANIFEST, Store, is_store
 from pipeline.storage import Location, home
 
 
-def mapper(no_ray: bool, use_gpus: bool = False) -> Mapper:
+def mapper(no_ray: bool) -> Mapper:
     def on_ray(function: Any, items: Any) -> Any:
         from pipeline.distributed.runtime import ray_map
 
-        return ray_map(function, items, use_gpus)
+        return ray_map(function, items)
 
     return map if no_ray else on_ray
 

@@ -39,7 +39,7 @@ class Training(SourceSettings, WorkerSettings, TrainingSettings, Job):
 class OnModel(SourceSettings, CacheSettings, ComputeSettings, FramingSettings, Job):
     model: str | None = Field(default=None, description=f"{_MODEL} Default: the newest finished one.")
     data: str | None = None
-    """A store, or any source that ingest reads. Default: the model's own."""
+    """A store, or any source that ingest reads. Default: the model's own. evaluate also takes Parquet of embeddings."""
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Fixes the tasks."""
     tasks: int | None = Field(default=None, ge=1, le=100_000)

@@ -1,7 +1,7 @@
 """Carries out training plans as one MLflow run, with or without Ray."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -81,9 +81,9 @@ def best_model(model: Model, checkpoint: Location) -> Best:
 def _train(plan: Plan, config: Training, setup: Setup, run: Running, report: _Progress) -> None:
     if config.no_ray:
         return train(plan, Compute.start(config), report)
-    from pipeline.distributed import resources, runtime, trainer
+    from pipeline.distributed import resources, trainer
 
-    team = resources.choose_team(config, config.device, runtime.cluster_resources())
+    team = resources.choose_team(config, config.device, resources.usable_resources(config.device))
     if (plan.settings.tasks_per_step or team.workers) % team.workers:
         raise PcocError(f"--tasks-per-step {config.tasks_per_step} must be a multiple of the {team.workers} workers.")
     shared = {
@@ -92,6 +92,8 @@ def _train(plan: Plan, config: Training, setup: Setup, run: Running, report: _Pr
     }
     resources.check_nodes(shared, tracking.where())
     say(f"Training on {team.workers} {'GPU' if team.gpu else 'CPU'} worker{'s' * (team.workers > 1)}")
+    if team.awaited:
+        say("Waiting for the cluster to grow. `ray status` shows how far it is.")
     trainer.train_on_ray(plan, team, config.max_failures, run.folder, report)
 
 
@@ -112,13 +114,16 @@ def _start_metrics(checkpoint: Location) -> dict[str, float]:
     return {name.removeprefix("val_"): value for name, value in metrics.items()}
 
 
-def carry_out(job: str, config: Training, setup: Setup, stages: list[Stage], tags: dict[str, str]) -> None:
+def carry_out(
+    job: str, config: Training, setup: Setup, stages: list[Stage], tags: dict[str, str], own_code: Sequence[Path] = ()
+) -> None:
     """Runs the stages in turn, each from the model that validated best in the one before, and writes the last's."""
     model, store, source = setup.model, setup.store, setup.model.config.origin
     inputs = {"init_weights": weights_digest(model)} if config.init else {}
     with job_run(job, config, store, inputs, MODEL_FILES, source, tags) as run:
         if run is None:
             return
+        run.tracker.log_files(own_code)
         say(f"Data: {summary(store)}")
         origin = Origin(
             job=job,

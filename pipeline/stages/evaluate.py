@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from pipeline.console import say, some, table
+from pipeline.data.embeddings import Embeddings, holds_embeddings
 from pipeline.data.store import Store
 from pipeline.errors import PcocError
 from pipeline.evaluation import plots
@@ -18,16 +19,17 @@ from pipeline.evaluation.protocols import PROTOCOLS, TaskSet
 from pipeline.evaluation.validation import embed
 from pipeline.heads.statistics import Classes, class_means
 from pipeline.model.files import weights_digest
-from pipeline.model.network import Model
+from pipeline.model.network import Model, ModelConfig
+from pipeline.plugins import source_files
 from pipeline.runs.embedding import features
 from pipeline.runs.folders import earlier_model, job_run
 from pipeline.runs.inputs import open_data, storage_root
 from pipeline.runs.models import model_data, open_model
+from pipeline.schema import Framing
 from pipeline.stages.settings import Evaluate
-from pipeline.storage import Location
+from pipeline.storage import Location, user_path
 from pipeline.training.setup import held_out_images, settle_on
 
-BASE_IMAGES = 100  # Of each base class, for the baselines' class means.
 PICTURES = ("roc.png", "reliability.png", "accuracy_by_examples.png", "mistakes.png")
 FILES = ("metrics.json", "differences.json", "notes.json", *PICTURES)
 _OF_INBOX = ("known_accuracy", "auroc", "found_at_5", *OF_VERDICTS)
@@ -57,7 +59,9 @@ def _protocols(config: Evaluate, model: Model, hold_out: int) -> list[str]:
 
 
 def _measured_base(model: Model, store: Store, hold_out: int, config: Evaluate) -> Classes:
-    classes = store.classes("train").without_last(hold_out).first(BASE_IMAGES)
+    """From as many images of each class as the model's own means have seen."""
+    trained = model.config.origin.settings if model.config.origin else {}
+    classes = store.classes("train").without_last(hold_out).first(trained.get("frozen_images"))
     z = embed(model, features(model, store, [("train", classes)], config)).double()
     count = model.config.pseudo_count
     return Classes(z.new_full((len(classes),), count), count * class_means(z, torch.from_numpy(classes.labels())))
@@ -83,6 +87,8 @@ def _draw(images: Images, name: str, tasks: TaskSet, methods: dict[str, Outcomes
     plots.plot_roc(methods, name, out / "roc.png")
     plots.plot_reliability(calibrated(methods), name, out / "reliability.png")
     plots.plot_learning(calibrated(methods), name, out / "accuracy_by_examples.png")
+    if isinstance(images.store, Embeddings):
+        return
     lead = next(iter(methods))
     mistakes = images.mistakes(tasks, methods[lead])
     plots.contact_sheet(
@@ -131,10 +137,21 @@ def _seen_in_training(model: Model, images: Images) -> list[str]:
     return [name for name in images.classes.names if name in trained]
 
 
+def _inputs(config: Evaluate) -> tuple[Model, Store]:
+    if config.data and not config.image_column and holds_embeddings(file := user_path(config.data)):
+        config.warn_idle("on ready-made embeddings", "model", "framing", "average_turns")
+        given = Embeddings.of(file, config)
+        own = ModelConfig(backbone="none", framing=Framing(size=1), width=given.width, dim=given.width)
+        return Model(own, torch.nn.Identity()).requires_grad_(False), given
+    model = open_model(config.model or earlier_model(config), config).requires_grad_(False)
+    store = open_data(model_data(model, config.data), config, storage_root(config.storage), config.no_ray)
+    settle_on(store, model)
+    return model, store
+
+
 def run(config: Evaluate) -> None:
-    served = open_model(config.model or earlier_model(config), config).requires_grad_(False)
-    store = open_data(model_data(served, config.data), config, storage_root(config.storage), config.no_ray)
-    settle_on(store, served)
+    own_code = source_files(config.methods)
+    served, store = _inputs(config)
     hold_out = held_out_images(served, store)
     protocols = _protocols(config, served, hold_out)
     with_base = any(PROTOCOLS[name].base for name in protocols)
@@ -144,6 +161,8 @@ def run(config: Evaluate) -> None:
             f"Warning: the model was trained on {len(seen)} of these {len(test.classes)} classes, "
             f"so the scores are too good: {some(seen)}."
         )
+    if own_code and (streams := [name for name in protocols if not PROTOCOLS[name].teaches]):
+        remarks.append(f"Your own methods need a fixed support set, so they are left out of {', '.join(streams)}.")
     # Baselines are fitted on tasks like those that they are scored on, but need new classes in them.
     tasks = {
         name: (
@@ -172,12 +191,19 @@ def run(config: Evaluate) -> None:
                 say(note)
             if name == protocols[0]:
                 _draw(test, name, drawn, methods, job.out)
-            job.tracker.log(0, {f"{name}/{m}/{k}": e.mean for m, row in results[name].items() for k, e in row.items()})
+            job.tracker.log(
+                0,
+                {
+                    f"{name}/{m.replace(':', '.')}/{k}": e.mean
+                    for m, row in results[name].items()
+                    for k, e in row.items()
+                },
+            )
         written = {"classes_seen_in_training": seen, "notes": remarks, **{name: t[0][1] for name, t in tasks.items()}}
         Location.of(job.out / "notes.json").write(json.dumps(written, indent=1).encode())
         _write({name: _differences(found) for name, found in results.items()}, job.out / "differences.json")
         _write(results, job.out / "metrics.json")
-        job.tracker.log_files(job.out / name for name in FILES)
+        job.tracker.log_files([*(job.out / name for name in FILES if (job.out / name).exists()), *own_code])
         if remarks:
             job.tracker.tag("mlflow.note.content", " ".join(remarks))
         say("\n".join(["", *remarks]))

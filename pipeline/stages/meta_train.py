@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from pipeline.plugins import source_files
 from pipeline.runs.embedding import frozen_features
 from pipeline.runs.training import Stage, carry_out, open_setup
 from pipeline.stages.settings import MetaTrain
@@ -9,10 +10,11 @@ from pipeline.training.planning import check_task, inner_pretraining_plan, meta_
 
 
 def run(config: MetaTrain) -> None:
+    own_code = source_files([config.objective])
     setup = open_setup(config)
     fit = check_task(config, setup)
-    embed = partial(frozen_features, setup.model, setup.store, config, config.no_ray)
+    embed = partial(frozen_features, setup.model, setup.store, config)
     stages = [Stage(partial(meta_training_plan, config, fit, embed))]
     if config.pretrain_tasks:
         stages.insert(0, Stage(partial(inner_pretraining_plan, config), prefix="pretrain_"))
-    carry_out("meta-train", config, setup, stages, {"pcoc.task": str(fit.shape)})
+    carry_out("meta-train", config, setup, stages, {"pcoc.task": str(fit.shape)}, own_code)

@@ -29,7 +29,10 @@ def run(config: Predict) -> None:
     kept: list[Row] = []
 
     def rows() -> Iterator[Row]:
-        images = ((image.name, found) for image, found in readable(recognizer.embed(read_files(paths)), len(paths)))
+        images = (
+            (image.name, found)
+            for image, found in readable(recognizer.embed(read_files(paths), quick=True), len(paths))
+        )
         while batch := list(islice(images, 32)):
             names, embedded = zip(*batch, strict=True)
             similar = answers.similar(knowledge, embedded, config.similar) if config.similar else [[]] * len(batch)

@@ -5,14 +5,16 @@ from typing import Literal
 from pydantic import Field
 
 from pipeline.data.settings import ReadingSettings, SourceSettings, Split
-from pipeline.distributed.settings import RaySettings
+from pipeline.distributed.settings import PoolSettings, RaySettings
 from pipeline.evaluation.settings import MethodName, ProtocolName
-from pipeline.model.settings import FinetuneSettings, FramingSettings
+from pipeline.model.settings import ComputeSettings, FinetuneSettings, FramingSettings
 from pipeline.recognition.settings import InferenceSettings, RateSettings, Share
 from pipeline.runs.settings import OnModel, Training
 from pipeline.schema import Command
 from pipeline.training.settings import MetaTrainingSettings, PretrainingSettings
 from pipeline.tuning.settings import SearchSettings
+
+_USUAL_TRAINING = ("data", "out", "backbone", "init", "tasks", "lr", "augment", "chunk_size", "workers", "no_ray")
 
 
 class Ingest(RaySettings, SourceSettings, Command):
@@ -42,24 +44,35 @@ class Inspect(Command):
 class Pretrain(Training, PretrainingSettings):
     """Pre-train an encoder by Gaussian discriminant analysis on the training classes."""
 
+    usual = (*_USUAL_TRAINING, "batch_size")
+    example = "pcoc pretrain --data photos/ --out pre"
+
 
 class MetaTrain(Training, MetaTrainingSettings):
     """Meta-train L-PCOC or I-PCOC."""
 
+    usual = (*_USUAL_TRAINING, "frozen", "setting")
+    example = "pcoc meta-train --data photos/ --backbone hf:facebook/dinov2-small --out mine"
 
-class Evaluate(RaySettings, FinetuneSettings, OnModel):
+
+class Evaluate(PoolSettings, FinetuneSettings, OnModel):
     """Compare a model's head with the baselines, on the same tasks."""
 
+    usual = ("model", "data", "out", "split", "protocols", "methods", "tasks", "taught_from", "finetune", "no_ray")
+    example = "pcoc evaluate --model mine --protocols open_set inbox --out scores"
     split: Split = "test"
     """Use val to choose settings, and test to report."""
     protocols: list[ProtocolName] = []
     """Default: all that the model allows, less inbox_nothing_new and inbox_all."""
     methods: list[MethodName] = []
-    """Run only these, beside the lead method and ncm_cosine. Default: all."""
+    """Run only these, beside the lead method and ncm_cosine: names from its table, or your own module:Class."""
 
 
 class TuneCrp(SearchSettings, OnModel):
     """Search α, β, Σε and the head's other values on validation classes."""
+
+    usual = ("model", "data", "out", "trials", "protocol", "objective", "search", "alpha", "beta", "noise_var")
+    example = "pcoc tune-crp --model mine --out tuned"
 
 
 class Teach(InferenceSettings, ReadingSettings, FinetuneSettings, FramingSettings, RateSettings, Command):
@@ -110,6 +123,22 @@ class Predict(OnImages):
 
     similar: int = Field(default=0, ge=0, le=100)
     """Also list this many of the nearest taught images."""
+
+
+class PredictBulk(PoolSettings, ComputeSettings, RateSettings, OnRecognizer):
+    """Predict on very many images with Ray Data, into Parquet. The same command resumes it."""
+
+    positional = ("recognizer", "source")
+    source: str
+    """A folder of images or of Parquet files, one Parquet file, or a prefix such as s3://bucket/photos."""
+    out: str
+    """A new folder or URI, which every node can write to."""
+    embeddings: bool = False
+    """Also write the backbone's embedding of each image."""
+    top: int = Field(default=0, ge=0, le=1000)
+    """Also list this many of the most probable known classes."""
+    image_column: str | None = None
+    """For Parquet. Default: image or img."""
 
 
 class Discover(FramingSettings, OnImages):
@@ -228,6 +257,7 @@ class Ui(Command):
 COMMANDS: dict[str, type[Command]] = {
     "teach": Teach,
     "predict": Predict,
+    "predict-bulk": PredictBulk,
     "discover": Discover,
     "serve": Serve,
     "check": Check,

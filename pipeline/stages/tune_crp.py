@@ -95,7 +95,7 @@ def _retraining(config: TuneCrp, model: Model, store: Store, validation: Validat
         },
     )
     setup = Setup.of(training, store, deepcopy(model))
-    embed = partial(frozen_features, setup.model, store, training, False)
+    embed = partial(frozen_features, setup.model, store, training)
     plan = meta_training_plan(training, check_task(training, setup), embed, setup, folder)
     images = {"images": plan.validation.images, "held_out": validation.held_out and plan.validation.held_out}
     return Retrain(replace(plan, validation=replace(validation, **images)))  # type: ignore[arg-type]
@@ -162,7 +162,8 @@ def _winner(config: TuneCrp, plan: _Search, job: Running) -> Trial:
             first=[*plan.guesses(), plan.space.nearest(plan.current)][len(ledger.trials) - 1 :],
             seed=config.seed,
             rungs=plan.rungs,
-            use_gpus=plan.rungs > 1 and config.device != "cpu",
+            parallel=config.parallel,
+            device=config.device if plan.rungs > 1 else "cpu",
             folder=job.folder / "trials",
             on_trial=lambda trial, error: ledger.add(trial, error, judge),
         )

@@ -69,7 +69,10 @@ class Learner(nn.Module):
         count = len(episode["inputs"])
         arrays = [episode["inputs"], episode.get("geometry"), episode.get("colour")]
         chunks = -(-count // (self.chunk_size or count))
-        if self.multiple > 1:  # Filled up with repeats, whose features are dropped.
+        if self.multiple > 1 and any(norm.training for norm in batch_norms(self.model.backbone)):
+            # Repeats would enter BatchNorm's statistics. So sizes vary, and tuning for each would not pay.
+            torch.backends.cudnn.benchmark = False
+        elif self.multiple > 1:  # Filled up with repeats, whose features are dropped.
             size = -(-count // (chunks * self.multiple)) * self.multiple
             size = min(size, self.chunk_size or size)
             rows = torch.arange(chunks * size, device=episode["inputs"].device) % count

@@ -1,12 +1,16 @@
 """Training losses. Each maps an episode's backbone features to named losses, `loss` being the total."""
 
+import traceback
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, nll_loss
 
+from pipeline.errors import PcocError
 from pipeline.heads.closed_set import pcoc_logits, prototype_logits
 from pipeline.heads.statistics import Classes, stream_targets
 from pipeline.model.network import Model
+from pipeline.plugins import own_instance
 
 Arrays = dict[str, Tensor]
 
@@ -69,6 +73,30 @@ class ClosedSet(Objective):
         else:
             logits = prototype_logits(evidence) / (2 * head.noise_var * head.temperature)
         return {"loss": cross_entropy(logits, labels.index_fill(0, support, -1), ignore_index=-1)}
+
+
+class Own(Objective):
+    """A user's loss: `loss(support, support_labels, query, query_labels)`, where novel queries have label -1."""
+
+    def __init__(self, name: str, n_way: int) -> None:
+        super().__init__()
+        self.name, self.n_way, self.loss = name, n_way, own_instance(name, "objective", nn.Module)
+
+    def trains(self, model: Model) -> list[nn.Parameter]:
+        return [*model.output.parameters()]
+
+    def forward(self, model: Model, features: Tensor, episode: Arrays) -> Arrays:
+        z, labels, support, query = model.project(features), episode["labels"], episode["support"], episode["query"]
+        try:
+            found = self.loss(
+                z[support], labels[support], z[query], labels[query].where(labels[query] < self.n_way, -1)
+            )
+        except (TypeError, ValueError, IndexError, AttributeError) as error:
+            raise PcocError(f"The objective {self.name} failed:\n{traceback.format_exc()}") from error
+        losses = found if isinstance(found, dict) else {"loss": found}
+        if "loss" not in losses or not all(isinstance(value, Tensor) and not value.ndim for value in losses.values()):
+            raise PcocError(f"The objective {self.name} must return a scalar tensor, or a dict of them with a 'loss'.")
+        return losses
 
 
 class Incremental(Objective):

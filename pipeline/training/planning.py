@@ -13,7 +13,7 @@ from pipeline.evaluation.features import FeatureFile
 from pipeline.evaluation.validation import Labelled, Validation
 from pipeline.model.files import snapshot
 from pipeline.storage import Location
-from pipeline.training.objectives import ClosedSet, Discriminant, Incremental, Lifelong, Objective
+from pipeline.training.objectives import ClosedSet, Discriminant, Incremental, Lifelong, Objective, Own
 from pipeline.training.plan import Plan, Start
 from pipeline.training.settings import MetaTrainingSettings, PretrainingSettings
 from pipeline.training.setup import Setup
@@ -93,6 +93,8 @@ def _task(config: MetaTrainingSettings, images: Labelled, fit: Fit, frozen: bool
     tasks = Tasks(images.classes.select(fit.usable), images.read, *drawing, fit.shape)
     if config.objective == "lpcoc":
         return tasks, Lifelong(fit.shape.n_way, config.adaptation_weight)
+    if ":" in config.objective:
+        return tasks, Own(config.objective, fit.shape.n_way)
     return tasks, ClosedSet(fit.shape.n_way, bayesian=config.objective == "pcoc")
 
 
@@ -135,7 +137,7 @@ def meta_training_plan(
             images=labelled("val", setup.val_classes),
             tasks=config.val_tasks,
             held_out=held_out,
-            closed_set=config.objective != "lpcoc",
+            closed_set=config.objective in ("pcoc", "protonet"),
             protocol="incremental_frozen" if held_out else "open_set",
         ),
         settings=config,

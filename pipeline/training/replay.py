@@ -12,10 +12,11 @@ import torch
 from torch import Tensor, nn
 
 Chunk = Callable[[], Tensor]
+BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d | nn.SyncBatchNorm
 
 
-def batch_norms(module: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
-    return [m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+def batch_norms(module: nn.Module) -> list[BatchNorm]:
+    return [m for m in module.modules() if isinstance(m, BatchNorm)]
 
 
 def replayed(chunks: Sequence[Chunk], backbone: nn.Module, device: torch.device) -> Tensor:
@@ -41,7 +42,9 @@ class _Replay(torch.autograd.Function):
             for device, state in ctx.gpu_states.items():
                 torch.cuda.set_rng_state(state, device)
             for chunk, gradient in zip(ctx.chunks, gradients[0].split(ctx.sizes), strict=True):
-                torch._foreach_add_(totals, torch.autograd.grad(chunk(), ctx.free, gradient, materialize_grads=True))
+                parts = torch.autograd.grad(chunk(), ctx.free, gradient, materialize_grads=True)
+                for total, part in zip(totals, parts, strict=True):
+                    total.add_(part)
         return None, None, None, *totals
 
 

@@ -1,12 +1,12 @@
 """What users choose about objectives and the training loop."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from pipeline.data.settings import AugmentSettings, CacheSettings, TaskSettings
 from pipeline.model.settings import ComputeSettings, EncoderSettings, HeadSettings
-from pipeline.schema import Settings
+from pipeline.schema import Settings, known_or_own
 
 
 class LoopSettings(Settings):
@@ -49,8 +49,8 @@ class LoopSettings(Settings):
 class ObjectiveSettings(Settings):
     setting: Literal["lifelong", "incremental"] = "lifelong"
     """lifelong trains L-PCOC. incremental trains I-PCOC, which keeps the training classes."""
-    objective: Literal["lpcoc", "pcoc", "protonet"] = "lpcoc"
-    """pcoc and protonet are the appendix's closed-set models."""
+    objective: Annotated[str, known_or_own("lpcoc", "pcoc", "protonet")] = "lpcoc"
+    """lpcoc, the appendix's closed-set models pcoc and protonet, or your own loss as module:Class."""
     adaptation_weight: float = Field(default=0.1, ge=0)
     """Weight of the adaptation loss."""
     stream_length: int = Field(default=500, ge=2, le=100_000)
@@ -88,5 +88,5 @@ class MetaTrainingSettings(PretrainingSettings, HeadSettings, TaskSettings, Obje
     @model_validator(mode="after")
     def _objective(self) -> Self:
         if self.setting == "incremental" and (self.objective != "lpcoc" or self.turn_classes):
-            raise ValueError("setting incremental works with neither a closed-set objective nor turn_classes")
+            raise ValueError("setting incremental works with neither another objective nor turn_classes")
         return self

@@ -35,6 +35,8 @@ class SearchSettings(Settings):
 
     trials: int | None = Field(default=None, ge=1, le=10_000)
     """Default: 200; 60 with --protocol inbox, and 8 with --mode retrain."""
+    parallel: int | None = Field(default=None, ge=1, le=4096)
+    """The most trials at once. With 1, --seed fixes the whole search. Default: up to 8."""
     mode: Literal["rescore", "retrain"] = "rescore"
     """rescore keeps the encoder. retrain meta-trains the model further in each trial."""
     search: Literal["all", "paper"] = "all"

@@ -18,7 +18,7 @@ from pipeline.errors import PcocError
 
 
 @contextmanager
-def _opened(file: Path) -> Iterator[pq.ParquetFile]:
+def opened_parquet(file: Path) -> Iterator[pq.ParquetFile]:
     try:
         # A buffer keeps a large row group from being read at once.
         with pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False) as parquet:
@@ -27,7 +27,7 @@ def _opened(file: Path) -> Iterator[pq.ParquetFile]:
         raise PcocError(f"{file} is not readable Parquet: {describe_start(file) or error}") from None
 
 
-def _column(file: Path, schema: pa.Schema, given: str | None, usual: tuple[str, ...], flag: str) -> str:
+def column_named(file: Path | str, schema: pa.Schema, given: str | None, usual: tuple[str, ...], flag: str) -> str:
     present = {name.casefold(): name for name in schema.names}
     wanted = (given,) if given else usual
     for name in wanted:
@@ -54,8 +54,16 @@ def _name(file: Path, value: Any, names: list[str] | None) -> str | None:
     return class_name(value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)) or None
 
 
+def read_labels(file: Path, parquet: pq.ParquetFile, column: str) -> list[str | None]:
+    if pa.types.is_nested(parquet.schema_arrow.field(column).type):
+        raise PcocError(f"{file} must have one label an image in {column!r}.")
+    values, names = parquet.read([column]).column(0).to_pylist(), _class_names(parquet.schema_arrow, column)
+    meaning = {value: _name(file, value, names) for value in set(values)}
+    return [meaning[value] for value in values]
+
+
 def _read(file: Path, column: str, groups: list[int], row: int) -> Iterator[Item]:
-    with _opened(file) as parquet:
+    with opened_parquet(file) as parquet:
         for batch in parquet.iter_batches(64, groups, [column], use_threads=False):
             for cell in batch.column(0).to_pylist():
                 content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
@@ -69,24 +77,21 @@ def _read(file: Path, column: str, groups: list[int], row: int) -> Iterator[Item
 def _parts(root: Path, files: list[Path], settings: ReadingSettings) -> list[Part]:
     parts = []
     for file in files:
-        with _opened(file) as parquet:
+        with opened_parquet(file) as parquet:
             schema = parquet.schema_arrow
-            image = _column(file, schema, settings.image_column, ("image", "img"), "--image-column")
-            label = _column(file, schema, settings.label_column, ("label", "fine_label"), "--label-column")
+            image = column_named(file, schema, settings.image_column, ("image", "img"), "--image-column")
+            label = column_named(file, schema, settings.label_column, ("label", "fine_label"), "--label-column")
             kind = schema.field(image).type
-            if not (pa.types.is_struct(kind) or "binary" in str(kind)) or pa.types.is_nested(schema.field(label).type):
-                raise PcocError(f"{file} must have image files in {image!r}, and one label an image in {label!r}.")
-            values = parquet.read([label]).column(0).to_pylist()
+            if not (pa.types.is_struct(kind) or "binary" in str(kind)):
+                raise PcocError(f"{file} must have image files in {image!r}.")
+            labels = read_labels(file, parquet, label)
             sizes = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
-        names = _class_names(schema, label)
-        meaning = {value: _name(file, value, names) for value in set(values)}
         groups, start, stop = [], 0, 0
         for group, size in enumerate(sizes):
             groups.append(group)
             stop += size
             if stop - start >= PART_IMAGES or group == len(sizes) - 1:
-                labels = [meaning[value] for value in values[start:stop]]
-                parts.append(Part(labels, split_of(file, root), partial(_read, file, image, groups, start)))
+                parts.append(Part(labels[start:stop], split_of(file, root), partial(_read, file, image, groups, start)))
                 groups, start = [], stop
     return parts
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import tempfile
 import warnings
 from copy import deepcopy
 from importlib.util import find_spec
@@ -10,10 +11,13 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from pipeline.console import warn
 from pipeline.errors import PcocError
+from pipeline.guard import claim_folder
 from pipeline.model.compute import Compute
 from pipeline.recognition.classifier import Classifier
-from pipeline.storage import Location
+
+ONE_FILE_BYTES = 1536 * 2**20  # Protobuf cannot hold 2 GiB.
 
 
 class _Graph(nn.Module):
@@ -48,4 +52,13 @@ def export_onnx(classifier: Classifier, file: Path) -> None:
     for node in program.model.graph:
         node.metadata_props.clear()  # Stack traces, with this machine's paths.
     program.model.metadata_props.update(labels=json.dumps(classifier.labels), framing=framing.model_dump_json())
-    Location.of(file).write(program.model_proto.SerializeToString())
+    size = sum(value.const_value.nbytes for value in program.model.graph.initializers.values() if value.const_value)
+    large, data = size > ONE_FILE_BYTES, f"{file.name}.data"
+    claim_folder(file.parent, [data] * large)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".export") as draft:
+        program.save(Path(draft, file.name), external_data=large)
+        for name in [data] * large + [file.name]:
+            Path(draft, name).replace(file.with_name(name))
+    if large:
+        warn(f"The weights are too large for one ONNX file. Keep {data} beside it.")

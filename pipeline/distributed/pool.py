@@ -1,0 +1,59 @@
+"""A pool of Ray Data actors that each load a model once, and then work through many pieces."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import ray
+import ray.data
+
+from pipeline.console import warn
+from pipeline.distributed.resources import choose_pool, usable_resources
+from pipeline.distributed.runtime import item_of, one_block_each, packed, unpacked
+from pipeline.distributed.settings import PoolSettings
+from pipeline.errors import PcocError
+from pipeline.model.settings import ComputeSettings
+
+Loader = Callable[[ComputeSettings], Callable[[Any], Any]]  # Loads a model, and gives the function to apply.
+RESTARTS = 3
+
+
+class _Actor:
+    def __init__(self, loader: list[ray.ObjectRef], settings: ComputeSettings, share: int) -> None:
+        here = ray.get_runtime_context().get_node_id()
+        cores = next(int(node["Resources"].get("CPU", 1)) for node in ray.nodes() if node["NodeID"] == here)
+        self.settings = settings.model_copy(update={"threads": settings.threads or max(1, min(share, cores))})
+        self.loader, self.function = loader[0], None
+
+    def _apply(self, item: Any) -> Any:
+        # Not in the constructor, where Ray would answer a refusal with a restart.
+        self.function = self.function or ray.get(self.loader)(self.settings)
+        return self.function(item)  # type: ignore[misc]
+
+    def __call__(self, row: pa.Table) -> pa.Table:
+        return packed(self._apply, item_of(row))
+
+
+def pool_map(loader: Loader, items: Sequence[Any], pool: PoolSettings, settings: ComputeSettings) -> Iterator[Any]:
+    """Results come in the items' order. An item whose actor dies is given to another."""
+    resources = usable_resources(settings.device)
+    team = choose_pool(pool, settings.device, resources)
+    size = min(team.workers, len(items))
+    warn(f"Embedding on {size} {'GPU' if team.gpu else 'CPU'} actor{'s' * (size > 1)}")
+    own = ComputeSettings(**settings.model_dump(include={*ComputeSettings.model_fields}))
+    own = own if team.gpu else own.model_copy(update={"device": "cpu"})
+    mapped = one_block_each(items).map_batches(
+        _Actor,
+        fn_constructor_args=([ray.put(loader)], own, int(resources.get("CPU", 1)) // size),
+        compute=ray.data.ActorPoolStrategy(size=size, max_tasks_in_flight_per_actor=2),
+        batch_size=1,
+        batch_format="pyarrow",
+        num_cpus=team.cpus_reserved,
+        num_gpus=int(team.gpu),
+        max_restarts=RESTARTS,
+        max_task_retries=RESTARTS,
+    )
+    try:
+        yield from unpacked(mapped)
+    except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError):
+        raise PcocError("An actor was killed again and again. If it ran out of memory, lower --workers.") from None

@@ -1,0 +1,88 @@
+"""Predicts on very many images with a pool of actors. Each piece becomes one file, so a second run does the rest."""
+
+from typing import Any
+
+import pyarrow.dataset
+
+from pipeline.console import progress, say
+from pipeline.data.pieces import Pieces
+from pipeline.errors import PcocError
+from pipeline.model.embedder import signature
+from pipeline.recognition.bulk import Bulk, part_name
+from pipeline.recognition.knowledge import Knowledge
+from pipeline.recognition.settings import InferenceSettings
+from pipeline.runs.embedding import on_pool
+from pipeline.runs.folders import output_folder
+from pipeline.runs.recognizers import open_recognizer
+from pipeline.schema import Stored, parse_stored, stored_json
+from pipeline.stages.settings import PredictBulk
+from pipeline.storage import Location, digest
+
+RECORD, DONE = "_pcoc.json", "_SUCCESS"  # Parquet readers pass over names that start with an underscore.
+
+
+class Record(Stored):
+    """What a second run must share with the first."""
+
+    images: str
+    recogniser: str
+    flags: dict[str, Any]
+
+
+def _identity(knowledge: Knowledge) -> str:
+    taught, fitted = sorted(example.key for example in knowledge.examples), knowledge.classifier.calibration.fitted
+    return digest(signature(knowledge.model, None), taught, knowledge.base, fitted.model_dump())
+
+
+def _claim(out: Location, record: Record) -> set[str]:
+    """Returns the names of the files that an earlier run left."""
+    if out.exists():
+        raise PcocError(f"{out} is a file, where a folder is needed. Choose another --out.")
+    names = set(out.names())
+    if RECORD in names:
+        earlier = parse_stored(Record, (out / RECORD).read(), out / RECORD)
+        if changed := [name for name in Record.model_fields if getattr(earlier, name) != getattr(record, name)]:
+            raise PcocError(f"The {' and '.join(changed)} changed since {out} was begun. Choose another --out.")
+    elif any(not name.startswith(".") for name in names):
+        raise PcocError(f"{out} holds other files. Choose a new or empty folder as --out.")
+    else:
+        (out / RECORD).write(stored_json(record))
+    return names
+
+
+def _summary(out: Location) -> str:
+    rows = pyarrow.dataset.dataset(out.path, filesystem=out.fs, format="parquet")
+    total = unreadable = unnamed = 0
+    for part in rows.get_fragments():
+        table = part.to_table(columns=["label", "error"], use_threads=False)
+        total, unnamed = total + len(table), unnamed + table["label"].null_count
+        unreadable += len(table) - table["error"].null_count
+    return f"{total:,} images: {total - unnamed:,} known, {unnamed - unreadable:,} new, {unreadable:,} unreadable."
+
+
+def run(config: PredictBulk) -> None:
+    out = Location.of(config.out if "://" in config.out else output_folder(config.out))
+    knowledge = open_recognizer(config.recognizer, InferenceSettings(device="cpu")).knowledge
+    knowledge = knowledge.with_settings(false_alarms=config.false_alarms, novel_rate=config.novel_rate)
+    if not knowledge.labels:
+        raise PcocError(f"{config.recognizer} knows no classes yet. Run `pcoc teach` first.")
+    if isinstance(config.false_alarms, float) and knowledge.classifier.conformal_threshold is None:
+        raise PcocError(knowledge.promise())
+    pieces = Pieces.of(Location.of(config.source), config.image_column, without=out)
+    flags = {**config.model_dump(include={"embeddings", "top", "image_column"}), **knowledge.settings.model_dump()}
+    there = _claim(out, Record(images=pieces.fingerprint, recogniser=_identity(knowledge), flags=flags))
+    left = [number for number in range(pieces.count) if part_name(number) not in there]
+    if left:
+        done = f", of which {pieces.count - len(left):,} are done" if len(left) < pieces.count else ""
+        say(f"{pieces.images:,} images in {pieces.count:,} pieces{done}")
+        if not config.no_ray:
+            from pipeline.distributed.resources import check_nodes
+
+            check_nodes({"pass a bucket or a shared disk as --out": out / RECORD}, "")
+        bulk = Bulk(knowledge.classifier, pieces, out, config.embeddings, config.top)
+        for _ in progress(on_pool(bulk.load, left, config, config), len(left), "Pieces:"):
+            pass
+    for name in (name for name in out.names() if name.startswith(".part-") and name.endswith(".draft")):
+        (out / name).delete()
+    (out / DONE).write(b"")
+    say(f"{_summary(out)}\nResults: {out}")
