@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: train review test quick setup lint faults bench
+.PHONY: train review test quick setup lint faults bench gpu-check
 
 train: setup
 	$(BIN)/python jobs/meta_train.py $(ARGS)
@@ -35,8 +35,14 @@ faults: setup
 	$(BIN)/python -m pytest tests/faults $(ARGS)
 
 bench: .venv/.peers
+	$(BIN)/python -m benchmarks.prediction
+	$(BIN)/python -m benchmarks.bulk
+	$(BIN)/python -m benchmarks.episodes
 	$(BIN)/python -m benchmarks.training $(ARGS)
 	$(BIN)/python -m benchmarks.scoring
+
+gpu-check: setup
+	$(BIN)/python -m benchmarks.gpu_check
 
 .venv/.peers: .venv/.ready
 	$(BIN)/python -m pip install --quiet -c constraints.txt 'easyfsl==1.5.0'

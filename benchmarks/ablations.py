@@ -1,9 +1,8 @@
-"""What each part of the method adds, on Omniglot's test split: short runs of equal budget, three seeds."""
+"""What each part of the loss adds, on Omniglot's test split: short runs of equal budget, three seeds."""
 
 import argparse
 import io
 import json
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -12,49 +11,27 @@ import numpy as np
 from pipeline import cli
 from pipeline.console import table
 
-COMMON = "--preset omniglot --no-ray --threads 1 --val-images 20 --val-tasks 100 --fit-images 800"
+COMMON = "--preset omniglot --no-ray --threads 1 --val-images 20 --val-tasks 100 --fit-images 800 --steps 100"
 TASK = "--n-way 20 --n-novel 5 --max-shot 10 --n-query 4 --validate-every 1000"  # About 210 images.
-STEPS = 100
+SCORING = "--threads 1 --protocols open_set five_way_1shot --tasks 150 --methods ncm_cosine"
 VARIANTS = {
-    "L-PCOC": ("", ["lpcoc", "lpcoc_finetuned", "ncm_cosine"]),
-    "no adaptation loss": ("--adaptation-weight 0", ["lpcoc"]),
-    "half the images in pre-training": (f"--steps {STEPS // 2} --lr 0.003", ["lpcoc"]),  # As from scratch.
-    "prototypical network": ("--objective protonet", ["protonet", "ncm_euclidean", "ncm_cosine"]),
-    "bf16, channels-last": ("--precision bf16", ["lpcoc"]),
-    "float32, NCHW": ("--precision float32 --no-channels-last", ["lpcoc"]),
+    "L-PCOC": "",
+    "no adaptation loss": "--adaptation-weight 0",
+    "adaptation weight 1": "--adaptation-weight 1",
+    "10 shots only, no adaptation loss": "--min-shot 10 --n-way 12 --adaptation-weight 0",
+    "10 shots only, adaptation weight 1": "--min-shot 10 --n-way 12 --adaptation-weight 1",
+    "prototypical network": "--objective protonet",
+    "L-PCOC in float32 and NCHW": "--precision float32 --no-channels-last",
 }
+FIGURES = (("open_set", "known_accuracy"), ("open_set", "auroc"), ("five_way_1shot", "known_accuracy"))
 
 
-def _run(command: str, *paths: object) -> None:
+def scores(data: str, out: Path, flags: str) -> list[float]:
     with redirect_stdout(io.StringIO()):
-        cli.run([*command.split(), *map(str, paths)])
-
-
-def scores(data: str, out: Path, name: str, seed: int) -> dict[str, dict[str, dict[str, float]]]:
-    flags, methods = VARIANTS[name]
-    start: list[object] = []
-    if "pre-training" in name:
-        _run(
-            f"pretrain {COMMON} --seed {seed} --steps {STEPS // 2} --batch-size 210 --validate-every 1000",
-            "--data",
-            data,
-            "--out",
-            out / "pre",
-        )
-        start = ["--init", out / "pre"]
-    _run(
-        f"meta-train {COMMON} {TASK} --seed {seed} --steps {STEPS} {flags}",
-        "--data",
-        data,
-        "--out",
-        out / "meta",
-        *start,
-    )
-    extra = "--finetune" if "lpcoc_finetuned" in methods else flags if "--precision" in flags else ""
-    _run(
-        f"evaluate --threads 1 --protocols open_set --tasks 150 {extra}", "--model", out / "meta", "--out", out / "test"
-    )
-    return json.loads((out / "test" / "metrics.json").read_text())["open_set"]
+        cli.run([*f"meta-train {COMMON} {TASK} {flags}".split(), "--data", data, "--out", str(out / "meta")])
+        cli.run([*f"evaluate {SCORING}".split(), "--model", str(out / "meta"), "--out", str(out / "test")])
+    found = json.loads((out / "test" / "metrics.json").read_text())
+    return [found[protocol]["lpcoc"][metric]["mean"] for protocol, metric in FIGURES]
 
 
 def main() -> None:
@@ -62,20 +39,10 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("out", type=Path, help="The same command resumes what is in this folder.")
     options, rows = parser.parse_args(), []
-    with ProcessPoolExecutor() as pool:
-        started = {
-            name: [pool.submit(scores, options.data, options.out / f"{number}-{seed}", name, seed) for seed in range(3)]
-            for number, name in enumerate(VARIANTS)
-        }
-    for name, (_, methods) in VARIANTS.items():
-        runs = [run.result() for run in started[name]]
-        for method in methods:
-            cells = []
-            for metric in ("known_accuracy", "auroc"):
-                means, interval = [run[method][metric]["mean"] for run in runs], runs[0][method][metric]["ci95"]
-                cells.append(f"{np.mean(means):.4f} (sd {np.std(means, ddof=1):.4f}, ±{interval:.4f})")
-            rows.append([name, method, *cells])
-    table(["training", "scorer", "known_accuracy (over seeds, over tasks)", "auroc"], rows)
+    for number, (name, flags) in enumerate(VARIANTS.items()):
+        runs = np.array([scores(options.data, options.out / f"{number}-{n}", f"{flags} --seed {n}") for n in range(3)])
+        rows.append([name, *(f"{column.mean():.3f} ({column.std(ddof=1):.3f})" for column in runs.T)])
+    table(["mean (standard deviation) over seeds", *(" ".join(figure) for figure in FIGURES)], rows)
 
 
 if __name__ == "__main__":

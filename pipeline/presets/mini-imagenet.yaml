@@ -17,7 +17,8 @@ meta-train:
   n_novel: 5
   n_query: 6
 incremental:
-  tasks: 100
-  validate_every: 50
+  frozen: true
+  frozen_images: 200
+  tasks: 3000
+  validate_every: 300
   n_way: 40
-  lr: 0.0001

@@ -24,7 +24,9 @@ def judge(own: Metrics, rivals: dict[str, Metrics], tracker: Run) -> None:
     gains = {name: _score(own) - _score(metrics) for name, metrics in rivals.items()}
     unbeaten = [name for name, gain in gains.items() if gain < MARGIN]
     if unbeaten:
-        verdict = f"Warning: on the mean of accuracy and AUROC, this model is no better than {', nor than '.join(unbeaten)}."
+        verdict = (
+            f"Warning: on the mean of accuracy and AUROC, this model is no better than {', nor than '.join(unbeaten)}."
+        )
     else:
         least = 100 * min(gains.values())
         verdict = f"On the mean of accuracy and AUROC, this model beats each of these by at least {least:.1f} points."

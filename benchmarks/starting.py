@@ -1,0 +1,64 @@
+"""The cases that users start with, on frozen DINOv2-small: one image a class, and one class only."""
+
+import argparse
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.generated import DINO
+from pipeline import Recognizer
+from pipeline.console import table
+from pipeline.data.listing import labelled_images
+from pipeline.data.settings import ReadingSettings
+from pipeline.data.sources.folders import Naming
+from pipeline.model.embedder import Embedded, stacked
+from pipeline.recognition.examples import Example
+from pipeline.recognition.knowledge import Knowledge
+from pipeline.recognition.reading import readable
+
+
+def embedded(source: str, a_class: int) -> tuple[Knowledge, dict[str, list[Embedded]]]:
+    recognizer, seen, images = Recognizer.load(DINO, cache=True), Counter[str](), []
+    for image in labelled_images(source, ReadingSettings(), Naming(1, False, set())):
+        seen[image.label] += 1
+        images += [image] * (seen[image.label] <= a_class)
+    classes: dict[str, list[Embedded]] = {label: [] for label in seen}
+    for image, found in readable(recognizer.embed(images), len(images)):
+        classes[image.label].append(found)
+    return recognizer.knowledge, classes
+
+
+def draws(source: str, a_class: int, ways: int, shots: int, count: int) -> Iterator[list[float]]:
+    """False alarms, new images found and AUROC. All images that are not taught are asked about."""
+    (blank, classes), rng = embedded(source, a_class), np.random.default_rng(0)
+    names = list(classes)
+    for draw in range(count):
+        known = [names[draw % len(names)]] if ways == 1 else rng.choice(names, ways, replace=False).tolist()
+        taught = [
+            Example(name, classes[name][i].hash, classes[name][i].features)
+            for name in known
+            for i in rng.choice(len(classes[name]), shots, replace=False)
+        ]
+        used = {example.id for example in taught}
+        asked = [(image, name not in known) for name in names for image in classes[name] if image.hash not in used]
+        verdicts = blank.taught(taught).calibrated().classifier.classify(stacked([image for image, _ in asked]))
+        new, flagged = np.array([new for _, new in asked]), verdicts.new.numpy()
+        yield [flagged[~new].mean(), flagged[new].mean(), roc_auc_score(new, verdicts.score)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--one-shot", nargs="*", default=[], help="Sources to teach one image of 6 classes from.")
+    parser.add_argument("--one-class", nargs="*", default=[], help="Sources to teach 30 images of one class from.")
+    options, rows = parser.parse_args(), []
+    cases = [(source, 30, 6, 1) for source in options.one_shot] + [(source, 80, 1, 30) for source in options.one_class]
+    for source, a_class, ways, shots in cases:
+        found = np.array(list(draws(source, a_class, ways, shots, 120)))
+        rows.append([source, f"{ways} x {shots}", *(f"{c.mean():.3f} ({c.std():.3f})" for c in found.T)])
+    table(["mean (standard deviation) of 120 draws", "taught", "false alarms", "new found", "AUROC"], rows)
+
+
+if __name__ == "__main__":
+    main()
