@@ -61,5 +61,5 @@ def write_photos(folder: Path, count: int, size: tuple[int, int] = (500, 375)) -
     folder.mkdir(parents=True)
     for i in range(count):
         scene = Image.fromarray(rng.integers(232, size=(9, 12, 3), dtype=np.uint8)).resize(size)
-        Image.fromarray(np.minimum(scene, 231) + grain).save(folder / f"{i:06}.jpg", quality=90)
+        Image.fromarray(np.asarray(scene).clip(max=231) + grain).save(folder / f"{i:06}.jpg", quality=90)
     return sorted(folder.iterdir())

@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import psutil
@@ -89,3 +91,16 @@ def test_after_an_actor_and_then_the_driver_are_killed_every_image_is_there_once
     assert "are done" in finish(launch(*command, env=cluster[1]))
     assert sorted(row["row"] for row in rows(out)) == list(range(len(files)))
     assert early in (False, (out / "part-000000.parquet").stat().st_ino) and (out / "_SUCCESS").exists()
+
+
+@pytest.mark.processes
+def test_an_item_that_kills_its_actor_every_time_ends_the_job(home):
+    script = """
+import os
+from pipeline.distributed.pool import pool_map
+from pipeline.distributed.settings import PoolSettings
+from pipeline.model.settings import ComputeSettings
+list(pool_map(lambda settings: os._exit, [1], PoolSettings(), ComputeSettings(device="cpu")))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "killed again and again" in done.stderr and "core_worker" not in done.stderr

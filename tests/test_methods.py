@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -18,7 +17,7 @@ from pipeline.evaluation.metrics import measure
 from pipeline.evaluation.outcomes import in_right_group
 from pipeline.evaluation.protocols import PROTOCOLS, sample_tasks
 from pipeline.evaluation.served import Served
-from pipeline.evaluation.settings import MethodName
+from pipeline.evaluation.settings import METHODS
 from pipeline.model.embedder import stacked
 from pipeline.storage import Location
 
@@ -39,10 +38,10 @@ def arena():
 
 
 def test_every_method_has_a_name(arena):
-    assert set(arena[0]) == set(get_args(MethodName))
+    assert set(arena[0]) == set(METHODS)
 
 
-@pytest.mark.parametrize("name", get_args(MethodName))
+@pytest.mark.parametrize("name", METHODS)
 def test_a_method_learns_ignores_other_tasks_and_never_sees_the_truth(arena, name):
     (makers, z), tasks = arena, inboxes()
     method = makers[name]()

@@ -162,11 +162,11 @@ def test_the_paper_preset_keeps_the_papers_head(train, tmp_path):
 
 
 def test_a_frozen_backbone_is_embedded_once_and_stays_as_it_is(train, trained, tmp_path, capsys):
-    out = train(tmp_path / "a", "--init", trained, "--frozen", *SHORT)
+    out = train(tmp_path / "a", "--init", trained, "--frozen", "--frozen-images", 23, *SHORT)
     assert "Embedding" in capsys.readouterr().out
     torch.testing.assert_close(load_model(out).backbone.state_dict(), load_model(trained).backbone.state_dict())
     assert not torch.equal(checkpoint(out).learner["model.output.weight"], load_model(trained).output.weight)
-    train(tmp_path / "b", "--init", trained, "--frozen", *SHORT, "--seed", 1)
+    train(tmp_path / "b", "--init", trained, "--frozen", "--frozen-images", 23, *SHORT, "--seed", 1)
     assert "Embedding" not in capsys.readouterr().out
 
 

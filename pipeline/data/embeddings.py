@@ -73,7 +73,7 @@ class Embeddings(Store):
         for row, name in enumerate(labels):
             if name is not None:
                 rows[name].append(row)
-                found[name].add(given[row] and split_named(given[row]))
+                found[name].add(split_named(str(given[row])))
         # Nothing is trained, so all classes can validate or test.
         shares = {"val_share": 1 / 3, "test_share": 2 / 3}
         unset = {key: share for key, share in shares.items() if not settings.model_fields_set & shares.keys()}
@@ -101,4 +101,4 @@ class Embeddings(Store):
 
     def read(self, split: str, rows: np.ndarray, column: str = "source") -> Iterator[tuple[int, bytes]]:
         """There are no images to read, only the names in a `path` column."""
-        return ((position, self.sources[split][row]) for position, row in enumerate(rows))  # type: ignore[misc]
+        return ((position, self.sources[split][row]) for position, row in enumerate(rows))

@@ -1,5 +1,6 @@
 """A pool of Ray Data actors that each load a model once, and then work through many pieces."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,17 +16,31 @@ from pipeline.errors import PcocError
 from pipeline.model.settings import ComputeSettings
 
 Loader = Callable[[ComputeSettings], Callable[[Any], Any]]  # Loads a model, and gives the function to apply.
-RESTARTS = 3
+TRIES = 4
+
+
+class _Tries:
+    """Counts how often each item was begun. Ray Data would restart an actor that an item kills for ever."""
+
+    def __init__(self) -> None:
+        self.counts = Counter[int]()
+
+    def begin(self, number: int) -> int:
+        self.counts[number] += 1
+        return self.counts[number]
 
 
 class _Actor:
-    def __init__(self, loader: list[ray.ObjectRef], settings: ComputeSettings, share: int) -> None:
+    def __init__(self, loader: list[ray.ObjectRef], settings: ComputeSettings, share: int, tries: Any) -> None:
         here = ray.get_runtime_context().get_node_id()
         cores = next(int(node["Resources"].get("CPU", 1)) for node in ray.nodes() if node["NodeID"] == here)
         self.settings = settings.model_copy(update={"threads": settings.threads or max(1, min(share, cores))})
-        self.loader, self.function = loader[0], None
+        self.loader, self.function, self.tries = loader[0], None, tries
 
-    def _apply(self, item: Any) -> Any:
+    def _apply(self, numbered: tuple[int, Any]) -> Any:
+        number, item = numbered
+        if ray.get(self.tries.begin.remote(number)) > TRIES:
+            raise PcocError("An actor was killed again and again. If it ran out of memory, lower --workers.")
         # Not in the constructor, where Ray would answer a refusal with a restart.
         self.function = self.function or ray.get(self.loader)(self.settings)
         return self.function(item)  # type: ignore[misc]
@@ -42,18 +57,15 @@ def pool_map(loader: Loader, items: Sequence[Any], pool: PoolSettings, settings:
     warn(f"Embedding on {size} {'GPU' if team.gpu else 'CPU'} actor{'s' * (size > 1)}")
     own = ComputeSettings(**settings.model_dump(include={*ComputeSettings.model_fields}))
     own = own if team.gpu else own.model_copy(update={"device": "cpu"})
-    mapped = one_block_each(items).map_batches(
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # The one node that the job cannot outlive.
+    tries = ray.remote(num_cpus=0, label_selector=here)(_Tries).remote()
+    mapped = one_block_each(list(enumerate(items))).map_batches(
         _Actor,
-        fn_constructor_args=([ray.put(loader)], own, int(resources.get("CPU", 1)) // size),
+        fn_constructor_args=([ray.put(loader)], own, int(resources.get("CPU", 1)) // size, tries),
         compute=ray.data.ActorPoolStrategy(size=size, max_tasks_in_flight_per_actor=2),
         batch_size=1,
         batch_format="pyarrow",
         num_cpus=team.cpus_reserved,
         num_gpus=int(team.gpu),
-        max_restarts=RESTARTS,
-        max_task_retries=RESTARTS,
     )
-    try:
-        yield from unpacked(mapped)
-    except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError):
-        raise PcocError("An actor was killed again and again. If it ran out of memory, lower --workers.") from None
+    yield from unpacked(mapped)

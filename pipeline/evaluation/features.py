@@ -12,7 +12,6 @@ import numpy as np
 from pipeline.data.images import UnreadableImage
 from pipeline.data.store import Store
 from pipeline.errors import PcocError
-from pipeline.model.compute import Compute
 from pipeline.model.embedder import Embedder, signature
 from pipeline.model.network import Model
 from pipeline.model.settings import ComputeSettings
@@ -23,9 +22,7 @@ def store_embedder(
     model: Model, store: Store, split: str, settings: ComputeSettings
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Puts a copy of the model on the device. The function that it returns maps rows (N,) to features (N, width)."""
-    compute, model = Compute.start(settings), deepcopy(model)
-    compute.place(model)
-    embedder = Embedder(model, compute, cache=bool(model.config.architecture))
+    embedder = Embedder.serving(deepcopy(model), settings, cache=True)
 
     def embed(rows: np.ndarray) -> np.ndarray:
         files, features = dict(store.read(split, rows)), []

@@ -108,7 +108,7 @@ class Embedder:
             def next_batch() -> list[_Prepared]:
                 sources = list(map(content, islice(remaining, BATCH)))
                 lazy = any(isinstance(source, Image.Image) for source in sources)  # Two may share one open file.
-                return list((map if lazy else decoders.map)(partial(self._prepare, quick), sources))  # type: ignore[operator]
+                return list((map if lazy else decoders.map)(partial(self._prepare, quick), sources))
 
             pending = reader.submit(next_batch)
             while batch := pending.result():

@@ -5,10 +5,10 @@ common:
   hold_out: 100
   fit_images: 3840
 pretrain:
-  tasks: 32000
+  tasks: 16000
   lr: 0.004
   log_every: 100
-  validate_every: 8000
+  validate_every: 16000
 meta-train:
   tasks: 450
   lr: 0.0005
