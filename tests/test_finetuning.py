@@ -34,18 +34,20 @@ def pretrained(tmp_path_factory):
     return root
 
 
-def changed(out, folder):
-    start = download(str(folder)).module.state_dict()
-    end = checkpoint(out).learner
+def changed(out, backbone):
+    start, end = backbone.state_dict(), checkpoint(out).learner
     return {name for name, value in start.items() if not torch.equal(value, end[f"model.backbone.{name}"])}
 
 
 @pytest.mark.parametrize("name", ["vit", "resnet"])
 def test_fine_tuning_gains_on_its_defaults_and_keeps_batch_norms_statistics(train, pretrained, tmp_path, name):
-    out = train(tmp_path, "--backbone", f"hf:{pretrained / name}", "--no-frozen", "--steps", 100, *TASK)
+    """The defaults are for a backbone that has learned something, so a random one is half trained first."""
+    flags = ("--backbone", f"hf:{pretrained / name}", "--lr", 0.002, "--steps", 60)
+    start = train(tmp_path / "start", *flags, job="pretrain")
+    out = train(tmp_path / "out", "--init", start, "--no-frozen", "--steps", 100, *TASK)
     history = checkpoint(out).progress.history
     assert history[-1][1]["val_score"] > history[0][1]["val_score"]
-    moved = changed(out, pretrained / name)
+    moved = changed(out, load_model(start).backbone)
     assert any("embed" in key for key in moved) and not any("running" in key for key in moved)
 
 
@@ -53,7 +55,7 @@ def test_fine_tuning_gains_on_its_defaults_and_keeps_batch_norms_statistics(trai
 @pytest.mark.parametrize("job", ["pretrain", "meta-train"])
 def test_only_the_last_blocks_train(train, pretrained, tmp_path, name, last, job):
     flags = ("--backbone", f"hf:{pretrained / name}", "--steps", 2, "--train-blocks")
-    moved = changed(train(tmp_path / "a", *flags, 1, job=job), pretrained / name)
+    moved = changed(train(tmp_path / "a", *flags, 1, job=job), download(str(pretrained / name)).module)
     assert moved and all(key.removeprefix("network.").startswith(last) for key in moved)
     with pytest.raises(PcocError, match="more than the 3 blocks"):
         train(tmp_path / "b", *flags, 4, job=job)

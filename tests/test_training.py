@@ -154,9 +154,14 @@ def test_closed_set_objectives_learn(train, tmp_path, objective):
     assert history[-1][1]["val_known_accuracy"] > history[0][1]["val_known_accuracy"]
 
 
-def test_the_paper_preset_keeps_the_papers_head(train, tmp_path):
-    small = ("--backbone", "conv4", "--image-size", 16, "--hold-out", 0)
-    (_, first), *_, (_, values) = checkpoint(train(tmp_path, "--preset", "paper", *small, *SHORT)).progress.history
+def test_the_paper_preset_learns_and_keeps_the_papers_head(train, tmp_path):
+    small = ("--backbone", "conv4", "--image-size", 16, "--hold-out", 0, "--n-way", 10, "--n-novel", 4, "--n-query", 3)
+    history = checkpoint(
+        train(tmp_path, "--preset", "paper", *small, "--steps", 60, "--log-every", 10)
+    ).progress.history
+    (_, first), *_, (_, values) = history
+    losses = [logged["loss"] for _, logged in history if "loss" in logged]
+    assert losses[-1] < losses[0] and values["val_score"] > first["val_score"]
     assert values["noise_var"] == first["noise_var"] and values["prior_var"] != first["prior_var"]
     assert (values["temperature"], values["count_exponent"], values["alpha"]) == (1, 1, 0.5)
 
