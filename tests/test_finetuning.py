@@ -39,12 +39,13 @@ def changed(out, backbone):
     return {name for name, value in start.items() if not torch.equal(value, end[f"model.backbone.{name}"])}
 
 
-@pytest.mark.parametrize("name", ["vit", "resnet"])
-def test_fine_tuning_gains_on_its_defaults_and_keeps_batch_norms_statistics(train, pretrained, tmp_path, name):
+@pytest.mark.parametrize(("name", "steps"), [("vit", 60), ("resnet", 20)])
+def test_fine_tuning_gains_on_its_defaults_and_keeps_batch_norms_statistics(train, pretrained, tmp_path, name, steps):
     """The defaults are for a backbone that has learned something, so a random one is half trained first."""
-    flags = ("--backbone", f"hf:{pretrained / name}", "--lr", 0.002, "--steps", 60)
+    flags = ("--backbone", f"hf:{pretrained / name}", "--lr", 0.002, "--steps", steps, "--precision", "float32")
     start = train(tmp_path / "start", *flags, job="pretrain")
-    out = train(tmp_path / "out", "--init", start, "--no-frozen", "--steps", 100, *TASK)
+    task = ("--n-way", 10, "--n-novel", 4, "--n-query", 3, "--val-tasks", 50, "--validate-every", 200)
+    out = train(tmp_path / "out", "--init", start, "--no-frozen", "--steps", 200, "--precision", "float32", *task)
     history = checkpoint(out).progress.history
     assert history[-1][1]["val_score"] > history[0][1]["val_score"]
     moved = changed(out, load_model(start).backbone)

@@ -24,6 +24,8 @@ def test_before_any_teaching_everything_is_new(blank, tmp_path):
 
 def test_it_calls_a_class_new_and_then_learns_it_from_one_image(taught):
     """Over many classes, since which few are missed depends on the processor that trained the model."""
+    taught.teach(*examples(dict.fromkeys("abcde", 16)))  # Under 39 images, the single oddest one sets the threshold.
+    taught.calibrate()
     answers = []
     for kind in range(200, 240):
         (before,) = taught.predict([picture(kind, 1)])
