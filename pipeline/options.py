@@ -43,6 +43,10 @@ def _kinds(annotation: Any) -> Iterator[Any]:
             yield from _kinds(part)
 
 
+def _choices(field: FieldInfo) -> list[str]:
+    return [choice for kind in _kinds(field.annotation) if get_origin(kind) is Literal for choice in get_args(kind)]
+
+
 def _options(field: FieldInfo) -> dict[str, Any]:
     many = any(get_origin(kind) is list for kind in _kinds(field.annotation))
     return {"help": " ".join((field.description or "").split()).replace("%", "%%"), **({"nargs": "+"} if many else {})}
@@ -64,9 +68,8 @@ def add_flags(
     # The command's own settings first, then each part's in a group of its own.
     for owner in settings.__mro__:
         for name in (name for name in vars(owner).get("__annotations__", {}) if name in fields):
-            options, kinds = _options(field := fields.pop(name)), list(_kinds(field.annotation))
-            choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
-            if bool in kinds:
+            options, choices = _options(field := fields.pop(name)), _choices(field)
+            if bool in _kinds(field.annotation):
                 options["action"] = "store_true" if field.default is False else argparse.BooleanOptionalAction
             else:
                 options["metavar"] = (
@@ -116,9 +119,16 @@ def read_preset(name: str, command: str, values: dict[str, Any]) -> dict[str, An
     return {key: value for section in chosen for key, value in sections.get(section, {}).items()}
 
 
+def _in_any_case(value: Any, choices: list[str]) -> Any:
+    if isinstance(value, list):
+        return [_in_any_case(one, choices) for one in value]
+    return value.lower() if isinstance(value, str) and value.lower() in choices else value
+
+
 def validate(settings: type[S], values: dict[str, Any]) -> S:
+    choices = {name: _choices(field) for name, field in settings.model_fields.items()}
     try:
-        return settings.model_validate(values)
+        return settings.model_validate({name: _in_any_case(v, choices.get(name, [])) for name, v in values.items()})
     except ValidationError as error:
         problems = []
         for found in error.errors():

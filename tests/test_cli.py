@@ -19,6 +19,12 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset(tmp_path):
     assert (config.tasks, config.n_way, config.lr, config.seed, config.chunk_size) == (60_000, 7, 0.001, 2, 32)
 
 
+def test_a_choice_may_be_in_any_letter_case_and_a_name_keeps_its_own(tmp_path):
+    (tmp_path / "c.yaml").write_text("framing: WHOLE\nprotocols: [Inbox]\nrun_name: Whole\n")
+    config = parse("evaluate", ["--config", str(tmp_path / "c.yaml")])
+    assert (config.framing, config.protocols, config.run_name) == ("whole", ["inbox"], "Whole")
+
+
 @pytest.mark.parametrize("preset", preset_names())
 @pytest.mark.parametrize("job", [["pretrain"], ["meta-train"], ["meta-train", "--setting", "incremental"]])
 def test_presets_are_valid(preset, job):

@@ -42,20 +42,8 @@ def test_the_main_job_with_no_arguments(cluster, home):
 
 
 def test_a_job_in_a_temporary_copy_keeps_its_outputs(cluster, home, store):
-    submit(
-        "--working-dir",
-        ".",
-        "--",
-        "python",
-        "jobs/meta_train.py",
-        "--data",
-        store,
-        "--steps",
-        2,
-        "--out",
-        "kept",
-        *QUICK,
-    )
+    flags = ("--data", store, "--steps", 2, "--out", "kept", *QUICK)
+    submit("--working-dir", ".", "--", "python", "jobs/meta_train.py", *flags)
     assert status(home / "kept") == "FINISHED"
     assert load_model(home / "kept").config.origin.store == str(store)
 
