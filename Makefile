@@ -21,7 +21,7 @@ setup: .venv/.ready
 
 .venv/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[hub,onnx,dev]'
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[hub,onnx,dev]'
 	touch $@
 
 lint: setup

@@ -11,6 +11,7 @@ command -v ray >/dev/null || { echo "There is no ray command. Run 'make setup' f
 export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 # Ray then listens on loopback alone.
 export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
 export RAY_worker_niceness=${RAY_worker_niceness:-0} # At Ray's own 15, any busy program starves training.
+export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0 # With one node, there is nowhere to move work to.
 export RAY_AUTH_MODE=token MLFLOW_DISABLE_TELEMETRY=true
 
 ray get-auth-token --generate >/dev/null # It prints the token.

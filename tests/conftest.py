@@ -14,6 +14,11 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 
+def pytest_collection_modifyitems(items):
+    """The quick tests first, so that a fault shows early."""
+    items.sort(key=lambda item: "processes" in item.keywords)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("home")

@@ -33,6 +33,7 @@ def test_it_listens_on_loopback_only_and_wants_its_token(cluster):
         urllib.request.urlopen("http://127.0.0.1:8265/api/jobs/", timeout=30)
 
 
+@pytest.mark.timeout(900)
 def test_the_main_job_with_no_arguments(cluster, home):
     before = set(home.glob("runs/*"))
     assert "held-out validation classes" in submit("--", "python", "jobs/meta_train.py")

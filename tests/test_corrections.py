@@ -177,13 +177,25 @@ def test_two_writers_keep_each_others_changes(saved):
 
 
 @pytest.mark.processes
-@pytest.mark.parametrize("new", [False, True])
-def test_two_teach_commands_at_once_both_land(trained, saved, tmp_path, new):
+def test_two_teach_commands_at_once_both_land(saved, tmp_path):
     folders = [write_classes(tmp_path / name, {name: kind}, 3) for name, kind in (("x", 1), ("y", 2))]
-    out = tmp_path / "new" if new else saved
-    for process in [launch("teach", trained if new else saved, folder, "--out", out) for folder in folders]:
+    for process in [launch("teach", saved, folder) for folder in folders]:
         finish(process)
-    assert {"x", "y"} <= set(counts(out))
+    assert {"x", "y"} <= set(counts(saved))
+
+
+def test_a_recogniser_that_appears_while_another_is_taught_is_joined(trained, tmp_path, monkeypatch):
+    x, y = (write_classes(tmp_path / name, {name: kind}, 3) for name, kind in (("x", 1), ("y", 2)))
+    save = Recognizer.save
+
+    def overtaken(*arguments, **options):
+        monkeypatch.undo()
+        pcoc("teach", trained, y, "--out", tmp_path / "new")
+        save(*arguments, **options)
+
+    monkeypatch.setattr(Recognizer, "save", overtaken)
+    pcoc("teach", trained, x, "--out", tmp_path / "new")
+    assert counts(tmp_path / "new") == {"x": 3, "y": 3}
 
 
 def test_readers_see_the_old_state_or_the_new(saved, trained):

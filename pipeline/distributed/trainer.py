@@ -53,14 +53,14 @@ def train_on_ray(plan: Plan, team: Team, max_failures: int, folder: Location, re
     inbox = Queue(actor_options={"num_cpus": 0, "label_selector": here})
     if isinstance(plan.objective, Own):  # Its module travels with it, so the workers need no copy.
         ray.cloudpickle.register_pickle_by_value(sys.modules[type(plan.objective.loss).__module__])
-    stored, gpu = ray.put(plan), team.gpu
+    stored, gpu, cuda = ray.put(plan), team.gpu, team.gpu and not cpu_stands_in()
     # Ray's default is to start workers again for ever. Only a cluster that may still grow is worth that wait.
     start_failures = -1 if team.awaited else max_failures
 
     def start() -> None:
         from pipeline.distributed.worker import work
 
-        work(ray.get(stored), gpu, inbox)
+        work(ray.get(stored), gpu, cuda, inbox)
 
     trainer = _trainer(team)(
         start,

@@ -33,14 +33,14 @@ def _axes(title: str, x: str, y: str) -> Axes:
 
 
 def _save(axes: Axes, file: Path) -> None:
-    axes.legend(fontsize="small")
+    axes.legend(fontsize="small", loc="lower right")
     axes.figure.savefig(file, dpi=120)  # type: ignore[union-attr]
 
 
 @np.errstate(invalid="ignore")  # With nothing new, there is no curve.
 def plot_roc(methods: dict[str, Outcomes], protocol: str, file: Path) -> None:
     axes = _axes(
-        f"Finding novel classes: {protocol}",
+        f"Finding novel classes: {protocol}, all tasks pooled",
         "share of known queries called novel",
         "share of novel queries found",
     )
@@ -79,6 +79,7 @@ def plot_reliability(methods: dict[str, Outcomes], protocol: str, file: Path) ->
 
 def plot_learning(methods: dict[str, Outcomes], protocol: str, file: Path) -> None:
     axes = _axes(f"Accuracy against examples seen: {protocol}", "examples of the query's class", "known_accuracy")
+    axes.locator_params("x", integer=True, min_n_ticks=1)
     for name, outcomes in methods.items():
         known = outcomes.valid & ~outcomes.novel
         examples = outcomes.examples[known]
@@ -88,7 +89,6 @@ def plot_learning(methods: dict[str, Outcomes], protocol: str, file: Path) -> No
             label=name,
             lw=1.2,
         )
-    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     _save(axes, file)
 
 
