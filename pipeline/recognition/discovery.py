@@ -19,11 +19,12 @@ from pipeline.recognition.classifier import Verdicts
 from pipeline.recognition.knowledge import Knowledge
 
 FEWEST_TOGETHER = 10  # A smaller inbox says too little, so each image is judged alone.
-FALSE_ALARMS = 0.08  # The cap, unless the user has set a rate.
+FALSE_ALARMS = 0.06  # The cap on taught images, unless the user has set a rate. An inbox's come to up to half more.
 DUPLICATE = 0.97  # Images with a larger cosine, about the centre, count as one.
 TAUGHT_A_CLASS = 50
 CLUSTER_WEIGHT, RIVAL_WEIGHT = 0.45, 0.5  # In the novelty score, beside 1 for the image's own cosine.
 SLOPE, STIFFNESS = 5.0, 0.1  # What the score's scaling is pulled towards, and how hard.
+TRUST = 0.85  # In that scaling: taught images, left out or hidden, are easier to tell apart than an inbox's.
 ONE_SHOT_MARGIN = 0.35  # Of the way from a typical new image to a typical known one.
 HIDDEN_BIAS = 0.5  # Over K: a hidden class is further from the others than a new one, having moved their centre.
 DOMINANT = 0.6  # A known class with this share of the inbox sets the metric and splits into clusters that look new.
@@ -53,6 +54,7 @@ class Inbox:
     units: Tensor
     blind: Tensor
     informed: Tensor | None  # None if the images are judged alone.
+    direct: Tensor  # (N, K): cosines to the classes in `informed`'s metric, before smoothing.
 
     @classmethod
     @torch.no_grad()
@@ -70,11 +72,14 @@ class Inbox:
         burst = _bursts(z - centre)
         pooled = torch.cat([taught, class_means(z, burst)])
         scatter, informed = Scatter.among_neighbours(pooled, pooled - centre), None
+        direct = z[:0]
         together = len(pooled) - len(taught) >= FEWEST_TOGETHER and classes > 1 and not knowledge.base
         if together and not _dominated(knowledge, features, torch.cdist(z, class_means(taught, labels)).argmin(1)):
-            informed = _view(pooled, scatter + Scatter.within_classes(taught, labels), centre)
+            plain = _view(pooled, scatter + Scatter.within_classes(taught, labels), centre)
+            informed, direct = smoothed(plain), _to_classes(plain, labels)
         blind = _view(pooled, scatter, centre)
-        return cls(knowledge, features, burst[order.argsort()], labels, units, blind, informed)
+        blind = smoothed(blind) if len(blind) >= FEWEST_TOGETHER else blind
+        return cls(knowledge, features, burst[order.argsort()], labels, units, blind, informed, direct)
 
     @torch.no_grad()
     def sort(self, grouping: Grouping, coarseness: float = 1.0) -> Sorted:
@@ -147,7 +152,7 @@ class Inbox:
         slope, offset = SLOPE, SLOPE * (ONE_SHOT_MARGIN * gap - novel.mean())
         if len(known):
             weights = np.r_[class_weights(labels.numpy()[usable]), class_weights(labels.numpy())]
-            slope, offset = fit_scaling(known, novel, weights, SLOPE, STIFFNESS)
+            slope, offset = (TRUST * value for value in fit_scaling(known, novel, weights, SLOPE, STIFFNESS))
         factor = torch.from_numpy(slope * scores + offset)
         odds = (
             _prior_log_odds(factor)
@@ -163,19 +168,24 @@ class Inbox:
         return Verdicts(log_joint[self.place], factor[self.place], is_new(factor, threshold)[self.place])
 
     def _known_cosines(self, cluster: Tensor) -> Tensor:
-        """(N, K): the mean of an image's cosines to a class's taught images, and to all images in its cluster."""
+        """(N, K): an image's cosine to a class's taught images, averaged with its neighbourhood's cosines to those and
+        to all images in the class's cluster."""
         assert self.informed is not None
         taught, classes = len(self.labels), len(self.knowledge.labels)
         z, own = self.informed[taught:], cluster[taught:]
         grown = cosines_without_self(
             z, own.masked_fill(own >= classes, -1), totals(self.informed, cluster)[1][:classes]
         )
-        return (grown + z @ normalize(totals(self.informed[:taught], self.labels)[1]).T) / 2
+        return (grown + _to_classes(self.informed, self.labels)) / 4 + self.direct / 2
 
 
 def _view(z: Tensor, scatter: Scatter, centre: Tensor) -> Tensor:
-    z = normalize(scatter.metric(centre, on_sphere=False)(z) if len(z) >= FEWEST_TOGETHER else z - centre)
-    return smoothed(z) if len(z) >= FEWEST_TOGETHER else z
+    return normalize(scatter.metric(centre, on_sphere=False)(z) if len(z) >= FEWEST_TOGETHER else z - centre)
+
+
+def _to_classes(z: Tensor, labels: Tensor) -> Tensor:
+    """(N, K): the cosines of the inbox's vectors to the class means of the taught ones, which come first in `z`."""
+    return z[len(labels) :] @ normalize(totals(z[: len(labels)], labels)[1]).T
 
 
 def _dominated(knowledge: Knowledge, features: Tensor, nearest_class: Tensor) -> bool:
