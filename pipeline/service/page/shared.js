@@ -4,9 +4,12 @@ export const $ = (id) => document.getElementById(id);
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const images = (count) => `${count.toLocaleString("en")} image${count === 1 ? "" : "s"}`;
 
+/** Lets a long name wrap after its underscores, and not in the middle of a word. */
+const breakable = (child) => (typeof child === "string" ? child.split(/(?<=_)/).flatMap((part) => [part, document.createElement("wbr")]).slice(0, -1) : child);
+
 export function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
+  made.append(...children.flatMap(breakable));
   return made;
 }
 
