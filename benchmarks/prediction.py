@@ -19,6 +19,7 @@ from benchmarks.harness import seconds
 from pipeline import Recognizer
 from pipeline.console import say, table
 from pipeline.data.listing import read_files
+from pipeline.model.compute import cpu_has
 
 RATIOS = [
     ("ours", "transformers"),
@@ -72,6 +73,8 @@ def compare(scratch: Path, device: str, rounds: int) -> None:
         "transformers, 24 MP": (stock, large),
         "ours, 24 MP": (ours.predict, large),
     }
+    if device == "cpu" and not cpu_has("avx512_bf16"):  # Emulated, it would take many minutes and show nothing.
+        del runs["transformers, bf16"]
     for predict, _ in runs.values():
         predict(photos[:16])
     rates = [
@@ -79,7 +82,7 @@ def compare(scratch: Path, device: str, rounds: int) -> None:
         for _ in range(rounds)
     ]
     table(["median", "images/s"], [[name, f"{statistics.median(r[name] for r in rates):.1f}"] for name in runs])
-    ratios = {f"{a} / {b}": [r[a] / r[b] for r in rates] for a, b in RATIOS}
+    ratios = {f"{a} / {b}": [r[a] / r[b] for r in rates] for a, b in RATIOS if b in runs}
     table(
         ["ratio within a round", "median", "least", "most"],
         [[text, *(f"{f(found):.2f}" for f in (statistics.median, min, max))] for text, found in ratios.items()],
