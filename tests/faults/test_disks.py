@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from samples import finish, launch, picture, status, write_classes
+from samples import finish, launch, status, write_classes
 from watching import STEPS, assert_as_undisturbed, saved, under_way
 
 from pipeline import Recognizer
@@ -46,12 +46,18 @@ def test_the_disk_fills_during_training(job, undisturbed, small_disk, tmp_path):
 
 
 def test_the_disk_is_full_when_a_recogniser_is_saved(trained, small_disk, tmp_path):
+    def inside(*arguments, code=0):
+        """SQLite resolves links, so it cannot reach the disk through /proc."""
+        enter = ["nsenter", "--target", small_disk.parts[2], "--user", "--mount", "--preserve-credentials"]
+        command = [*enter, sys.executable, "-m", "pipeline", *arguments]
+        return finish(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True), code)
+
     first, more = write_classes(tmp_path / "first", {"a": 1, "b": 2}, 3), write_classes(tmp_path / "more", {"c": 3}, 3)
-    finish(launch("teach", trained, first, "--out", small_disk / "r"))
-    before = Recognizer.load(small_disk / "r").predict([picture(1, 9)])
+    inside("teach", trained, first, "--out", out := tmp_path / "disk" / "r")
+    before = inside("predict", out, more)
     fill(small_disk)
-    assert "No space left on device" in finish(launch("teach", small_disk / "r", more), 2)
-    assert Recognizer.load(small_disk / "r").predict([picture(1, 9)]) == before
+    assert "No space left on device" in inside("teach", out, more, code=2)
+    assert inside("predict", out, more) == before
 
 
 KEEPS_SAVING = """

@@ -54,4 +54,4 @@ def all_gone(processes):
 def assert_as_undisturbed(out, reference):
     assert saved(out).best.step > 0 and same_weights(out, reference)
     assert (status(out), logged_steps(out)) == ("FINISHED", [1, *EVERY])
-    assert query("select count(*) from runs where name = ?", out.name) == [(1,)]
+    assert query("select count(*) from runs where name like ?", f"%: {out.name}") == [(1,)]
