@@ -253,13 +253,21 @@ def download_model(run_id: str, folder: Path) -> Path:
         raise PcocError(f"Cannot fetch the model of the MLflow run {run_id}: {error}") from None
 
 
+def ui_app() -> Any:
+    """MLflow's own app, less its login plug-in. A search tries to import that, and fails the requests beside it."""
+    sys.modules["mlflow.server.auth"] = None  # type: ignore[assignment]
+    from mlflow.server.fastapi_app import app
+
+    return app
+
+
 def serve_ui(port: int) -> None:
     """Runs the MLflow server, on loopback only, until it is interrupted."""
     connect()
     command = ["-m", "mlflow", "server", "--backend-store-uri", tracking_uri(), "--host", "127.0.0.1"]
     command += ["--port", str(port), "--workers", "1", "--artifacts-destination", str(home() / "artifacts")]
-    command += ["--uvicorn-opts", "--log-level warning"]
-    env = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
+    command += ["--uvicorn-opts", "--log-level warning", "--app-name", "pcoc"]
+    env = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "PYTHONWARNINGS": "ignore", **os.environ}
     # MLflow passes signals on to uvicorn, which would get a terminal's Ctrl-C twice and end in a traceback.
     # So the server leaves the terminal's group, and ends when this process is told to.
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # Not under nohup.

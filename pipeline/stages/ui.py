@@ -15,5 +15,6 @@ def run(config: Ui) -> None:
         socket.create_server(("127.0.0.1", config.port)).close()
     except OSError:
         raise PcocError(f"Port {config.port} is taken. Choose another with --port.") from None
-    say(f"Open http://127.0.0.1:{config.port}/#/experiments/{tracking.connect()[1]}/runs (Ctrl-C stops it)")
+    page = f"experiments/{tracking.connect()[1]}/runs?workflowType=machine_learning"  # Not that for language models.
+    say(f"Open http://127.0.0.1:{config.port}/#/{page} (Ctrl-C stops it)")
     tracking.serve_ui(config.port)
