@@ -40,7 +40,7 @@ logging.getLogger("alembic").setLevel(logging.ERROR)
 warnings.filterwarnings("ignore", module="mlflow")
 
 EXPERIMENT = "pcoc"
-_KIND, _CLASSICAL = "mlflow.experimentKind", "custom_model_development"  # Else the UI is that for language models.
+_KIND, _CLASSICAL = "mlflow.experimentKind", "custom_model_development"  # Tells the UI that these are training runs.
 PATIENCE = 600  # Seconds that a finished job waits for a server to come back.
 T = TypeVar("T")
 
