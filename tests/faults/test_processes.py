@@ -83,6 +83,7 @@ def test_a_non_finite_loss_stops_all_workers(job, tmp_path):
 
 def test_two_jobs_start_together_on_a_new_home(job, store, tmp_path, monkeypatch):
     monkeypatch.setenv("PCOC_HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)  # MLflow sets it when a job runs in this process.
     outs = [tmp_path / "a", tmp_path / "b"]
     for process in [launch(*job(out, "--steps", 5, "--data", store.parent / "images")) for out in outs]:
         finish(process)
