@@ -40,6 +40,12 @@ def encoded(image, format="PNG", **options):
     return file.getvalue()
 
 
+def written(path):
+    """Changes when the file is written or replaced, and not when it is read."""
+    found = path.stat()
+    return found.st_ino, found.st_size, found.st_mtime_ns
+
+
 def write_classes(root, classes, count, start=0, **looks):
     """`classes` maps folder names to kinds."""
     for name, kind in classes.items():

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from generated import World
-from samples import examples, finish, launch, p_novel, pcoc, picture, write_classes
+from samples import examples, finish, launch, p_novel, pcoc, picture, write_classes, written
 
 from pipeline import PcocError, PosteriorHead, Recognizer
 from pipeline.data.images import decode
@@ -153,12 +153,12 @@ def test_thumbnails_are_kept_copied_and_can_be_left_out(saved, tmp_path):
 def test_adding_an_image_rewrites_neither_the_others_nor_the_backbone(saved):
     recognizer = Recognizer.load(saved)
     recognizer.update(lambda knowledge: knowledge.taught(World(dim=64).examples(range(20), 500)), save=True)
-    weights, before = (saved / "weights.safetensors").stat(), (saved / "taught.sqlite").read_bytes()
+    weights, before = written(saved / "weights.safetensors"), (saved / "taught.sqlite").read_bytes()
     recognizer.teach([picture(1, 0)], ["one more"])
     recognizer.save(saved)
     after = (saved / "taught.sqlite").read_bytes()
     pages = [before[start : start + 4096] != after[start : start + 4096] for start in range(0, len(before), 4096)]
-    assert np.mean(pages) < 0.05 and (saved / "weights.safetensors").stat() == weights
+    assert np.mean(pages) < 0.05 and written(saved / "weights.safetensors") == weights
     assert len(Recognizer.load(saved).examples()) == 10_025
 
 

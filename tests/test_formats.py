@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from samples import ROOT, pcoc, picture, status
+from samples import ROOT, pcoc, picture, status, written
 
 from pipeline import Recognizer
 from pipeline.data.images import decode
@@ -59,9 +59,9 @@ def test_the_interrupted_run_resumes_from_its_checkpoint(home):
 def test_the_recogniser_migrates_on_its_first_write_and_answers_as_before(tmp_path):
     folder = shutil.copytree(V1 / "recognizer", tmp_path / "r")
     first, second = Recognizer.load(folder), Recognizer.load(folder)
-    before, weights = first.predict(QUERIES), (folder / "weights.safetensors").stat()
+    before, weights = first.predict(QUERIES), written(folder / "weights.safetensors")
     first.save(folder)
-    assert not (folder / "taught.safetensors").exists() and (folder / "weights.safetensors").stat() == weights
+    assert not (folder / "taught.safetensors").exists() and written(folder / "weights.safetensors") == weights
     migrated = Recognizer.load(folder)
     assert migrated.predict(QUERIES) == before and migrated.examples() == second.examples()
     assert migrated.teach([picture(100, 0)], ["café"]) == 0

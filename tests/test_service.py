@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
-from samples import encoded, free_port, launch, listening, pcoc, picture, serving, wait_for, write_classes
+from samples import encoded, free_port, launch, listening, pcoc, picture, serving, wait_for, write_classes, written
 
 from pipeline import PcocError, Recognizer
 
@@ -138,7 +138,7 @@ def test_no_file_outside_the_inbox_is_served_or_written(saved, inbox, tmp_path):
 
 
 def test_a_review_goes_on_after_a_restart_and_is_exported(saved, inbox):
-    before = {path: path.stat() for path in inbox.rglob("*")}
+    before = {path: written(path) for path in inbox.rglob("*")}
     with serving(saved, inbox) as url:
         cards = settled(url)["cards"]
         assert [(card["kind"], card["size"]) for card in cards] == [("new", 12)] * 2 + [("known", 12)] * 2
@@ -155,7 +155,7 @@ def test_a_review_goes_on_after_a_restart_and_is_exported(saved, inbox):
     found = [(row["label"], row["status"]) for row in rows]
     expected = {("'=wren", "confirmed"): 4, ("'=wren", "predicted"): 8, ("a", "confirmed"): 11, ("", "skipped"): 12}
     assert {key: found.count(key) for key in expected} == expected and len(rows) == 48
-    assert before == {path: path.stat() for path in inbox.rglob("*")}
+    assert before == {path: written(path) for path in inbox.rglob("*")}
 
 
 def test_clients_and_a_teach_command_beside_them_lose_nothing(url, saved, tmp_path):
