@@ -5,10 +5,11 @@ common:
   hold_out: 100
   fit_images: 3840
 pretrain:
-  tasks: 16000
+  optimizer: muon
+  tasks: 10000
   lr: 0.004
   log_every: 100
-  validate_every: 16000
+  validate_every: 10000
 meta-train:
   tasks: 450
   lr: 0.0005

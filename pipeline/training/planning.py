@@ -77,7 +77,7 @@ def check_task(config: MetaTrainingSettings, setup: Setup) -> Fit:
         config.warn_idle("when the backbone trains", "frozen_images")
     elif not config.pretrain_tasks:
         of_backbone = ("augment", "train_size", "turn_classes", "chunk_size", "weight_decay", "train_blocks")
-        config.warn_idle("on a frozen backbone (see --no-frozen)", *of_backbone)
+        config.warn_idle("on a frozen backbone (see --no-frozen)", *of_backbone, "optimizer")
     fit = fit_task(_training_classes(config, setup), "train", TaskShape(), config)
     for note in fit.notes:
         say(note)

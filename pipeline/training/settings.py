@@ -19,8 +19,10 @@ class LoopSettings(Settings):
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Fixes the starting weights and every episode."""
     lr: float | None = Field(default=None, gt=0)
-    """AdamW's peak learning rate. Default: 0.003 from scratch, and 0.0003 with --init or a frozen backbone.
+    """The peak learning rate. Default: 0.003 from scratch, and 0.0003 with --init or a frozen backbone.
     For a hub backbone 0.00001, or if it has BatchNorm 0.0001, and 0.001 in pre-training."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """muon trains the backbone's convolutions by Muon, without decay. A network from scratch learns sooner by it."""
     head_lr: float = Field(default=0.03, ge=0)
     """Peak learning rate of the head's values. Base classes' means get a tenth of it."""
     weight_decay: float = Field(default=0.05, ge=0)

@@ -10,11 +10,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from pipeline.errors import PcocError
 from pipeline.training.learner import Learner
+from pipeline.training.muon import Muon
 from pipeline.training.objectives import Arrays
 from pipeline.training.settings import LoopSettings
 
 WARM_UP = 0.03
 MAX_GRADIENT_NORM = 10.0
+MUON_GAIN = 5.0  # Lets one learning rate suit both optimisers.
 
 
 def schedule(progress: float) -> float:
@@ -45,8 +47,9 @@ class Stepper:
     def __init__(self, learner: Learner, settings: LoopSettings, lr: float, output_gain: float, workers: int) -> None:
         """`output_gain` scales the output layer's learning rate to the size that its weights start at."""
         model, compute = learner.model, learner.compute
+        kernels = {p for p in model.backbone.parameters() if p.ndim == 4 and settings.optimizer == "muon"}
         groups = [
-            ([p for p in model.backbone.parameters() if p.ndim > 1], lr, settings.weight_decay),
+            ([p for p in model.backbone.parameters() if p.ndim > 1 and p not in kernels], lr, settings.weight_decay),
             (
                 [*(p for p in model.backbone.parameters() if p.ndim <= 1), *learner.objective.parameters()],
                 lr,
@@ -56,13 +59,15 @@ class Stepper:
             ([*model.head.parameters()], settings.head_lr, 0.0),
             ([model.base_means], settings.head_lr / 10, 0.0),
         ]
-        self.optimizer = torch.optim.AdamW(
+        adam = torch.optim.AdamW(
             [
                 {"params": [p for p in parameters if p.requires_grad], "peak": peak, "weight_decay": decay}
                 for parameters, peak, decay in groups
             ],
             fused=not model.output.weight.is_meta,
         )
+        trained = [p for p in model.backbone.parameters() if p in kernels and p.requires_grad]
+        self.optimizers: list[torch.optim.Optimizer] = [adam, *([Muon(trained, MUON_GAIN * lr)] if trained else [])]
         self.scaler = torch.amp.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
         self.learner = learner
         self.parallel = DistributedDataParallel(learner, broadcast_buffers=False) if workers > 1 else None
@@ -70,13 +75,15 @@ class Stepper:
     def __call__(self, episodes: list[Arrays], progress: float) -> Arrays:
         """Steps along the mean gradient of all workers' episodes, and gives this worker's mean losses."""
         self.learner.train()
-        self.optimizer.zero_grad()
+        self.learner.zero_grad()
         losses = self.backward(episodes)
-        self.scaler.unscale_(self.optimizer)
+        for optimizer in self.optimizers:
+            self.scaler.unscale_(optimizer)
         nn.utils.clip_grad_norm_(self.learner.parameters(), MAX_GRADIENT_NORM)
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["peak"] * schedule(progress)
-        self.scaler.step(self.optimizer)
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = group["peak"] * schedule(progress)
+            self.scaler.step(optimizer)
         self.scaler.update()
         return losses
 
@@ -100,20 +107,18 @@ class Stepper:
         return {
             f"{name}/{key}": value.detach().cpu().contiguous()
             for name, parameter in self.learner.named_parameters()
-            for key, value in self.optimizer.state.get(parameter, {}).items()
+            for optimizer in self.optimizers
+            for key, value in optimizer.state.get(parameter, {}).items()
         }
 
     def load_state(self, state: dict[str, Tensor]) -> None:
+        owners = {p: one for one in self.optimizers for group in one.param_groups for p in group["params"]}
         for name, parameter in self.learner.named_parameters():
-            if f"{name}/step" in state:
+            for key in (key for key in ("step", "exp_avg", "exp_avg_sq") if f"{name}/{key}" in state):
+                saved = state[f"{name}/{key}"].to(parameter.device)
                 # A fused optimiser needs its moments laid out as the parameter is.
-                moments = {
-                    k: torch.empty_like(parameter).copy_(state[f"{name}/{k}"]) for k in ("exp_avg", "exp_avg_sq")
-                }
-                self.optimizer.state[parameter] = {
-                    "step": state[f"{name}/step"].to(parameter.device),
-                    **moments,
-                }
+                laid_out = saved if key == "step" else torch.empty_like(parameter).copy_(saved)
+                owners[parameter].state[parameter][key] = laid_out
 
 
 def out_of_memory(chunk_size: int | None) -> str:
