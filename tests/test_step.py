@@ -14,6 +14,7 @@ from pipeline.model.compute import Compute
 from pipeline.model.network import create_model
 from pipeline.model.settings import EncoderSettings
 from pipeline.training.learner import Learner
+from pipeline.training.muon import Muon
 from pipeline.training.objectives import ClosedSet, Lifelong
 from pipeline.training.replay import batch_norms
 from pipeline.training.settings import LoopSettings
@@ -157,3 +158,25 @@ def test_no_repeats_enter_batch_norms_statistics():
     padding.multiple = 32
     torch.testing.assert_close(backward(padding, 0), backward(plain, 0))
     torch.testing.assert_close(padding.state_dict(), plain.state_dict())
+
+
+@pytest.mark.parametrize("shape", [(8, 4, 3, 3), (16, 1, 2, 2)])
+def test_muon_steps_evenly_in_all_directions_and_keeps_the_norm(shape):
+    torch.manual_seed(0)
+    kernel = torch.nn.Parameter(torch.randn(shape, dtype=torch.float64))
+    before = kernel.detach().clone()
+    left, _, right = torch.linalg.svd(torch.randn_like(kernel).flatten(1), full_matrices=False)
+    kernel.grad = (left * torch.logspace(0, -2, len(right)) @ right).view(shape)
+    Muon([kernel], lr=0.01).step()
+    moved = (before - kernel.detach()).flatten(1)
+    along = (left.T @ moved @ right.T).diagonal()
+    assert along.min() > 0.4 * along.max() > 0
+    assert (kernel.norm() / before.norm()).item() == pytest.approx(1)
+    assert (moved.norm() / before.norm()).item() == pytest.approx(0.01, rel=0.1)
+
+
+def test_muon_leaves_a_kernel_whose_gradient_is_zero_and_moves_one_that_starts_at_zero():
+    still, empty = (torch.nn.Parameter(torch.full((4, 3, 3, 3), value)) for value in (1.0, 0.0))
+    still.grad, empty.grad = torch.zeros_like(still), torch.ones_like(empty)
+    Muon([still, empty], lr=0.01).step()
+    assert (still == 1).all() and (empty < 0).all()

@@ -42,8 +42,10 @@ def test_training_learns_and_is_recorded(trained):
     assert torch.equal(open_model(run_id(trained)).output.weight, load_model(trained).output.weight)
 
 
-def test_an_interrupted_run_resumes_to_the_same_weights_as_one_run(train, tmp_path, monkeypatch, capsys):
-    undisturbed, step = train(tmp_path / "a", *SMALL), Stepper.__call__
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_an_interrupted_run_resumes_to_the_same_weights_as_one_run(optimizer, train, tmp_path, monkeypatch, capsys):
+    flags = (*SMALL, "--optimizer", optimizer)
+    undisturbed, step = train(tmp_path / "a", *flags), Stepper.__call__
 
     def interrupted(self, episodes, progress):
         if progress > 0.6:
@@ -52,15 +54,15 @@ def test_an_interrupted_run_resumes_to_the_same_weights_as_one_run(train, tmp_pa
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Stepper, "__call__", interrupted)
-        train(tmp_path / "b", *SMALL)
+        train(tmp_path / "b", *flags)
     first = run_id(tmp_path / "b")
     assert (status(tmp_path / "b"), checkpoint(tmp_path / "b").progress.cursor) == ("KILLED", 6)
-    resumed = train(tmp_path / "b", *SMALL)
+    resumed = train(tmp_path / "b", *flags)
     torch.testing.assert_close(checkpoint(resumed).learner, checkpoint(undisturbed).learner, atol=0, rtol=0)
     assert same_weights(undisturbed, resumed)
     assert (run_id(resumed), status(resumed), logged_steps(resumed)) == (first, "FINISHED", [1, 2, 4, 6, 8, 10, 12])
     capsys.readouterr()
-    train(resumed, *SMALL)
+    train(resumed, *flags)
     assert "This run is finished" in capsys.readouterr().out
 
 
