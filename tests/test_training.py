@@ -8,6 +8,7 @@ import torch
 from samples import checkpoint, logged_steps, pcoc, query, run_id, same_weights, status
 
 from pipeline import PcocError, Recognizer
+from pipeline.evaluation.validation import Validation
 from pipeline.heads.fitting import variances
 from pipeline.model.backbones import Conv4
 from pipeline.model.files import load_model
@@ -144,6 +145,22 @@ def test_pretraining_then_ipcoc_then_the_incremental_protocol(train, tmp_path):
     metrics = json.loads((tmp_path / "e" / "metrics.json").read_text())
     assert metrics["incremental"]["ipcoc"]["support_accuracy"]["mean"] > 0.3
     assert "position_only" in metrics["incremental"] and "position_only" not in metrics["incremental_frozen"]
+
+
+def test_ipcoc_fits_its_head_on_streams_and_drops_base_means_that_learned_badly(train, tmp_path, monkeypatch):
+    fitted_on, sample = set(), Validation.sample
+    monkeypatch.setattr(Validation, "sample", lambda self, *rest: fitted_on.add(self.protocol) or sample(self, *rest))
+    step = Stepper.__call__
+
+    def scrambling(self, *arguments):
+        self.learner.model.base_means.data.copy_(self.learner.model.base_means.roll(1, 0))
+        return step(self, *arguments)
+
+    monkeypatch.setattr(Stepper, "__call__", scrambling)
+    flags = ("--setting", "incremental", "--hold-out", 8, "--frozen", "--stream-length", 60, "--steps", 3)
+    history = checkpoint(train(tmp_path, *flags)).progress.history
+    assert fitted_on == {"incremental"}
+    assert history[-1][1]["val_known_accuracy"] > 0.8 * history[0][1]["val_known_accuracy"] > 0.2
 
 
 @pytest.mark.parametrize("objective", ["protonet", "pcoc"])

@@ -106,7 +106,7 @@ def compare(
     """The lead method comes first. It and `ncm_cosine` run even if `only` names others.
 
     The recogniser starts from `served`, and the other methods from `model`. On the incremental protocols, `ipcoc`
-    starts from its learned means and the rest from `measured_base`.
+    starts from the model's own means and the rest from `measured_base`.
     """
     protocol, z, head = test.tasks.protocol, model.project(test.features), partial(head_outcomes, model.head)
     found: dict[str, Outcomes] = {}

@@ -71,7 +71,7 @@ def known_score_quantiles(head: PosteriorHead, batches: Iterable[Batch]) -> list
 
 @dataclass(frozen=True)
 class Validation:
-    """Fixed tasks. `held_out` has unseen images of the base classes, for `incremental_frozen`."""
+    """Fixed tasks. `held_out` has unseen images of the base classes, for the incremental protocols."""
 
     images: Labelled
     tasks: int

@@ -1,6 +1,7 @@
 """Starts the output layer and the head from the data, so that the first gradients do not wreck the encoder."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -39,10 +40,20 @@ def judged(
     """
     head = PosteriorHead(**model.head.values())
     if start.validation_head:
-        other_tasks = replace(validation, seed=validation.seed + 1, tasks=min(validation.tasks, 60))
+        # Base classes all have one count, so only a stream shows how the head should weigh a class of few images.
+        protocol = "incremental" if validation.held_out else validation.protocol
+        other_tasks = replace(validation, protocol=protocol, seed=validation.seed + 1, tasks=min(validation.tasks, 60))
         refit(head, other_tasks.sample(model, features), start, model.config.normalize, True)
     batches = validation.batches(model, features)
     return head, batches, validation.score(head, batches)
+
+
+def with_measured_means(model: Model, start: Start, compute: Compute) -> Model:
+    """The model with its base means measured afresh. It shares its backbone."""
+    measured = deepcopy(model, {id(model.backbone): model.backbone})
+    z = embed(model, start.sample.features(model, compute))
+    measured.base_means.data.copy_(class_means(z, torch.from_numpy(start.sample.classes.labels())))
+    return measured
 
 
 @torch.no_grad()

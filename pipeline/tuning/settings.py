@@ -43,7 +43,7 @@ class SearchSettings(Settings):
     """paper searches only α, β and Σε."""
     objective: MetricName = "nll"
     """The validation metric to improve. With --protocol inbox the default is grouped."""
-    protocol: Literal["varied", "open_set", "long_tail", "incremental_frozen", "inbox"] = "varied"
+    protocol: Literal["varied", "open_set", "long_tail", "incremental", "incremental_frozen", "inbox"] = "varied"
     """varied is frozen tasks of varied ways and shots. inbox searches the values of `discover`, and not the head's."""
     max_accuracy_loss: float = Field(default=0.005, ge=0, le=1)
     """How much known_accuracy a winner may cost."""
