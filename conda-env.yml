@@ -12,19 +12,19 @@ dependencies:
   - pandas
   - mlflow>=3.10,<4
   - fastapi>=0.115
-  - filelock>=3.16
+  - filelock>=3.24.2
   - jinja2>=3.1
   - matplotlib-base>=3.9
   - numpy>=2
   - optuna>=4
   - pillow>=11.3
   - pyarrow>=20
-  - pydantic>=2.9,<3
+  - pydantic>=2.12,<3
   - python-multipart>=0.0.18
   - pyyaml>=6
   - rich>=13
   - safetensors>=0.5
-  - scikit-learn>=1.4
+  - scikit-learn>=1.4.2
   - scipy>=1.13
   - uvicorn>=0.30
   - pip
