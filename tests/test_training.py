@@ -12,7 +12,7 @@ from pipeline.evaluation.validation import Validation
 from pipeline.heads.fitting import variances
 from pipeline.model.backbones import Conv4
 from pipeline.model.files import load_model
-from pipeline.model.output import fit_output
+from pipeline.model.output import fit_output, pull_back
 from pipeline.runs.models import open_model
 from pipeline.training.step import Stepper
 
@@ -161,6 +161,35 @@ def test_ipcoc_fits_its_head_on_streams_and_drops_base_means_that_learned_badly(
     history = checkpoint(train(tmp_path, *flags)).progress.history
     assert fitted_on == {"incremental"}
     assert history[-1][1]["val_known_accuracy"] > 0.8 * history[0][1]["val_known_accuracy"] > 0.2
+
+
+@pytest.mark.parametrize("share", [0, 1])
+def test_pulling_an_output_layer_back_centres_it_and_keeps_its_scale(share):
+    torch.manual_seed(0)
+    features, labels = torch.randn(200, 6) * torch.arange(1, 7) + 3, torch.arange(200) % 5
+    layer, closed = torch.nn.Linear(6, 6).requires_grad_(False), torch.nn.Linear(6, 6).requires_grad_(False)
+    before = layer(features) - layer(features).mean(0)
+    fit_output(closed, features, labels, True)
+    pull_back(layer, features, labels, True, share)
+    expected = closed(features) * before.square().mean().sqrt() if share else before
+    torch.testing.assert_close(layer(features), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_an_output_layer_that_drifts_off_centre_is_saved_centred(train, trained, tmp_path, monkeypatch):
+    step = Stepper.__call__
+
+    def drifting(self, *arguments):
+        losses = step(self, *arguments)
+        self.learner.model.output.bias.data.add_(1000 * self.learner.model.output.weight.data.std())
+        return losses
+
+    monkeypatch.setattr(Stepper, "__call__", drifting)
+    flags = ("--init", trained, "--frozen", "--steps", 1)
+    mended, left = (
+        checkpoint(train(tmp_path / flag, *flags, flag)).progress.history[-1][1]["val_score"]
+        for flag in ("--validation-head", "--no-validation-head")
+    )
+    assert mended > checkpoint(trained).progress.best.metrics["score"] - 0.03 > left
 
 
 @pytest.mark.parametrize("objective", ["protonet", "pcoc"])

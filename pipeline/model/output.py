@@ -1,5 +1,7 @@
 """Sets a model's output layer from the data, in closed form."""
 
+from copy import deepcopy
+
 import torch
 from torch import Tensor, nn
 
@@ -26,3 +28,13 @@ def fit_output(output: nn.Linear, features: Tensor, labels: Tensor, whiten: bool
     basis = basis / (centred @ basis).square().mean().clamp(min=TINY).sqrt()
     output.weight.copy_(basis.T)
     output.bias.copy_(-centre @ basis)
+
+
+@torch.no_grad()
+def pull_back(output: nn.Linear, features: Tensor, labels: Tensor, whiten: bool, share: float) -> None:
+    """Moves a trained layer `share` of the way to the closed form of its own scale, and centres these features."""
+    closed = deepcopy(output)
+    fit_output(closed, features, labels, whiten)
+    features = features.to(output.weight)
+    output.weight.lerp_(closed.weight * output(features).var(0, correction=0).mean().sqrt(), share)
+    output.bias.copy_(-output.weight @ features.mean(0))

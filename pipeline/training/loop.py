@@ -18,7 +18,7 @@ from pipeline.training.learner import Learner
 from pipeline.training.objectives import Arrays
 from pipeline.training.plan import Plan
 from pipeline.training.prefetch import prefetch
-from pipeline.training.start import judged, measure_batch_norm, start_from_data, with_measured_means
+from pipeline.training.start import judged, measure_batch_norm, start_from_data, variants
 from pipeline.training.step import Stepper, choose_parameters, schedule
 
 Report = Callable[[History, int], None]  # From rank 0: metrics, and the number of the last step.
@@ -39,9 +39,7 @@ def _validate(learner: Learner, plan: Plan, step: int, first: bool = False) -> t
         raise PcocError(f"The backbone's output is not finite at step {step}. Lower --lr, or try --precision float32.")
     if first or plan.start.when == "each validation":
         start_from_data(model, plan.start, plan.validation, features, compute)
-    candidates = [model]
-    if plan.validation.held_out and not first:
-        candidates.append(with_measured_means(model, plan.start, compute))  # Learned means overfit the streams.
+    candidates = [model] if first else [model, *variants(model, plan.start, compute)]
     verdicts = [(one, *judged(one, plan.start, plan.validation, features)) for one in candidates]
     model, head, batches, metrics = max(verdicts, key=lambda verdict: verdict[3]["score"])
     best = Best(step=step, metrics=metrics, validation_scores=known_score_quantiles(head, batches))

@@ -17,7 +17,7 @@ from pipeline.heads.statistics import class_means
 from pipeline.model.compute import Compute
 from pipeline.model.files import snapshot
 from pipeline.model.network import Model
-from pipeline.model.output import fit_output
+from pipeline.model.output import fit_output, pull_back
 from pipeline.training.plan import Start
 from pipeline.training.replay import batch_norms
 
@@ -48,12 +48,25 @@ def judged(
     return head, batches, validation.score(head, batches)
 
 
-def with_measured_means(model: Model, start: Start, compute: Compute) -> Model:
-    """The model with its base means measured afresh. It shares its backbone."""
-    measured = deepcopy(model, {id(model.backbone): model.backbone})
-    z = embed(model, start.sample.features(model, compute))
-    measured.base_means.data.copy_(class_means(z, torch.from_numpy(start.sample.classes.labels())))
-    return measured
+@torch.no_grad()
+def variants(model: Model, start: Start, compute: Compute) -> list[Model]:
+    """Copies of a meta-trained model, with what episodes overfit measured afresh. They share its backbone.
+
+    A network from scratch gets its output layer centred again, as it is and halfway back to the closed form.
+    """
+    from_scratch = not model.config.architecture
+    if start.when != "once" or not start.validation_head or not (from_scratch or len(model.base_means)):
+        return []
+    features, labels = start.sample.features(model, compute), torch.from_numpy(start.sample.classes.labels())
+    found = []
+    for share in (0.0, 0.5) if from_scratch else (None,):
+        variant = deepcopy(model, {id(model.backbone): model.backbone})
+        if share is not None:
+            pull_back(variant.output, features, labels, start.whiten is not False, share)
+        if len(variant.base_means):
+            variant.base_means.copy_(class_means(embed(variant, features), labels))
+        found.append(variant)
+    return found
 
 
 @torch.no_grad()
