@@ -33,7 +33,8 @@ def connect() -> None:
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR, runtime_env=environment, **own)
     except ConnectionError as error:
-        raise PcocError(f"Cannot join the Ray cluster at {address}: {error} Check RAY_ADDRESS, or unset it.") from None
+        cause = str(error) or "It may want a token, which Ray 2.54 sends only with RAY_AUTH_MODE=token."
+        raise PcocError(f"Cannot join the Ray cluster at {address}: {cause} Check RAY_ADDRESS, or unset it.") from None
     signal.signal(signal.SIGTERM, on_terminate)
 
 
