@@ -83,5 +83,5 @@ class FinetuneSettings(Settings):
     """Adapt the last linear layer to the support images."""
     finetune_steps: int = Field(default=10, ge=1, le=10_000)
     """Gradient steps of fine-tuning."""
-    finetune_lr: float = Field(default=0.003, gt=0)
+    finetune_lr: float = Field(default=0.0003, gt=0)
     """Fine-tuning's step size, relative to the size of the layer's weights."""
