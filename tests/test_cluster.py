@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import subprocess
+import sys
 import urllib.error
 import urllib.request
 
@@ -53,6 +54,23 @@ def test_ingest_on_ray_data_gives_the_same_store(cluster, store, tmp_path):
     finish(launch("ingest", store.parent / "images", tmp_path / "store", env=cluster[1]))
     ours, theirs = (Store.open(Location.of(path)).manifest for path in (tmp_path / "store", store))
     assert ours.fingerprint == theirs.fingerprint
+
+
+SEVERAL_TASKS = """
+from itertools import islice
+import numpy as np
+from pipeline.distributed import episode_stream, runtime
+
+runtime.connect()
+episode_stream.MAX_BLOCKS = 3
+stream = episode_stream.ray_stream(2, lambda i: {"inputs": np.full(2**21, i)}, range(1, 10**6, 2))
+print([int(episode["inputs"][0]) for episode in islice(stream, 15)])
+"""
+
+
+def test_several_data_tasks_begin_a_long_run_at_once_and_keep_its_order(cluster):
+    done = subprocess.run([sys.executable, "-c", SEVERAL_TASKS], env=cluster[1], capture_output=True, timeout=180)
+    assert str(list(range(1, 30, 2))) in done.stdout.decode(), done.stderr.decode()
 
 
 def test_two_workers_match_one_that_takes_both_episodes(cluster, store, train, tmp_path):

@@ -18,6 +18,7 @@ except ImportError:  # The name is private. Without it, training is only slower.
     ExecutionCallback = object
 
 BLOCK_BYTES = 2**24
+MAX_BLOCKS = 200  # Of a dataset. Ray plans them all before the first, so a long run takes one dataset after another.
 BUFFER_BYTES = 2**28  # Of episodes made ahead, for each worker.
 
 
@@ -34,19 +35,24 @@ def ray_stream(tasks: int, episodes: Episodes, indices: range) -> Iterator[Episo
         os.environ["RAY_DATA_EXECUTION_CALLBACKS"] = f"{__name__}.{Rest.__name__}"
     context = data_context()
     context.target_max_block_size = BLOCK_BYTES
-    context.execution_options.resource_limits = ExecutionResources.for_limits(object_store_memory=BUFFER_BYTES)
+    buffer, per_block, window = BUFFER_BYTES, 8, len(indices)
+    if tasks > 1:
+        tasks += min(tasks, 4)  # Spares, since a short task spends a quarter of its time waiting to be scheduled.
+        # Blocks come out in order, so tasks work side by side only if all of their output fits the buffer.
+        size = sum(array.nbytes for array in episodes(indices[0]).values())
+        buffer = max(buffer, 4 * tasks * max(size, BLOCK_BYTES))
+        per_block = max(1, min(64, 2 * BLOCK_BYTES // size))
+        window = per_block * MAX_BLOCKS
+    context.execution_options.resource_limits = ExecutionResources.for_limits(object_store_memory=buffer)
+    for start in range(0, len(indices), window):
+        yield from _made(tasks, episodes, indices[start : start + window], per_block)
 
+
+def _made(tasks: int, episodes: Episodes, indices: range, per_block: int) -> Iterator[Episode]:
     def make(row: pa.Table) -> pa.Table:
         return packed(episodes, indices[row.column("id")[0].as_py()])
 
-    dataset = ray.data.range(len(indices), override_num_blocks=min(200, -(-len(indices) // 8)))
-    if tasks > 1:
-        # Blocks come out in order, so tasks work side by side only if all of their output fits the buffer.
-        size = sum(array.nbytes for array in episodes(indices[0]).values())
-        context.execution_options.resource_limits = ExecutionResources.for_limits(
-            object_store_memory=max(BUFFER_BYTES, 4 * tasks * max(size, BLOCK_BYTES))
-        )
-        dataset = dataset.repartition(target_num_rows_per_block=max(1, min(64, 2 * BLOCK_BYTES // size)))
+    dataset = ray.data.range(len(indices), override_num_blocks=min(MAX_BLOCKS, -(-len(indices) // per_block)))
     # Tasks that ask for little: an actor, or a whole CPU, would wait for ever beside the workers of a small machine.
     return unpacked(
         dataset.map_batches(
