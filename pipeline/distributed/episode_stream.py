@@ -37,7 +37,7 @@ def ray_stream(tasks: int, episodes: Episodes, indices: range) -> Iterator[Episo
     context.target_max_block_size = BLOCK_BYTES
     buffer, per_block, window = BUFFER_BYTES, 8, len(indices)
     if tasks > 1:
-        tasks += min(tasks, 4)  # Spares, since a short task spends a quarter of its time waiting to be scheduled.
+        tasks += tasks // 2  # Spares, since a short task spends a quarter of its time waiting to be scheduled.
         # Blocks come out in order, so tasks work side by side only if all of their output fits the buffer.
         size = sum(array.nbytes for array in episodes(indices[0]).values())
         buffer = max(buffer, 4 * tasks * max(size, BLOCK_BYTES))
