@@ -203,6 +203,14 @@ def test_readers_see_the_old_state_or_the_new(saved, trained):
     other.teach(*examples(dict.fromkeys("abcd", 6)))
     other.calibrate()
 
+    def answer(recognizer):
+        return [(one.label, round(one.p_novel, 4)) for one in recognizer.predict([picture(100, 0), picture(102, 0)])]
+
+    whole = [answer(shared), answer(other)]
+    for groups in (True, False):
+        shared.calibrate(groups=groups)
+        whole.append(answer(shared))
+
     def write():
         for turn in range(12):
             shared.calibrate(groups=bool(turn % 2))
@@ -214,7 +222,7 @@ def test_readers_see_the_old_state_or_the_new(saved, trained):
         writing, reads = pool.submit(write), 0
         while not writing.done():
             for recognizer in (shared, Recognizer.load(saved)):
-                assert [one.label for one in recognizer.predict([picture(100, 0), picture(102, 0)])] == ["a", "c"]
+                assert answer(recognizer) in whole
             reads += 1
         writing.result()
     assert reads > 2
