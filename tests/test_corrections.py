@@ -204,7 +204,9 @@ def test_readers_see_the_old_state_or_the_new(saved, trained):
     other.calibrate()
 
     def answer(recognizer):
-        return [(one.label, round(one.p_novel, 4)) for one in recognizer.predict([picture(100, 0), picture(102, 0)])]
+        found = recognizer.predict([picture(100, 0), picture(102, 0)])
+        assert [one.nearest for one in found] == ["a", "c"]
+        return [(one.label, round(one.p_novel, 4)) for one in found]
 
     whole = [answer(shared), answer(other)]
     for groups in (True, False):
