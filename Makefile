@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -n 2 --dist loadgroup --durations 25
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: train review test quick setup lint faults bench gpu-check
+.PHONY: train review test quick full setup lint faults bench gpu-check
 
 train: setup
 	$(BIN)/python jobs/meta_train.py $(ARGS)
@@ -11,17 +12,21 @@ review: setup
 	$(BIN)/python examples/review_glyphs.py --open $(ARGS)
 
 test: setup
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) -m "not full" $(ARGS)
 
 # Without the tests that start Ray, a server or a browser.
 quick: setup
-	$(BIN)/python -m pytest -m "not processes" $(ARGS)
+	$(PYTEST) -m "not processes" $(ARGS)
+
+# The main job, and the check of a first GPU, at their full size.
+full: setup
+	$(BIN)/python -m pytest -m full $(ARGS)
 
 setup: .venv/.ready
 
 .venv/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[hub,onnx,dev]'
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[hub,fast,onnx,dev]'
 	@# pip would do this on one core. Some packages ship files that are not meant to compile.
 	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@
@@ -38,6 +43,7 @@ faults: setup
 
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks.prediction
+	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.bulk
 	$(BIN)/python -m benchmarks.episodes
 	$(BIN)/python -m benchmarks.training $(ARGS)

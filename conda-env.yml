@@ -12,7 +12,7 @@ dependencies:
   - pandas
   - mlflow>=3.10,<4
   - fastapi>=0.115
-  - filelock>=3.24.2
+  - filelock>=4
   - jinja2>=3.1
   - matplotlib-base>=3.9
   - numpy>=2
@@ -29,4 +29,4 @@ dependencies:
   - uvicorn>=0.30
   - pip
   - pip:
-      - --editable .[hub] # Also brings pillow-heif and the hub's libraries.
+      - --editable .[hub] # Also brings faiss, pillow-heif and the hub's libraries.

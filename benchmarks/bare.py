@@ -19,15 +19,15 @@ from pipeline.training.settings import LoopSettings
 from pipeline.training.step import Stepper, choose_parameters
 
 
-def measure(steps: int, warm_up: int, **settings: Any) -> dict[str, float]:
+def measure(steps: int, warm_up: int, ways: int = 40, **settings: Any) -> dict[str, float]:
     compute = Compute.start(ComputeSettings(**settings))
-    learner = Learner(create_model(EncoderSettings()), Lifelong(40, 0.1), compute)
+    learner = Learner(create_model(EncoderSettings()), Lifelong(ways, 0.1), compute)
     compute.place(learner)
     choose_parameters(learner)
     stepper = Stepper(learner, LoopSettings(), 1e-3, 1, workers=1)
     classes = ClassRows.packed([str(k) for k in range(64)], np.full(64, 20))
     pixels = np.random.default_rng(0).integers(256, size=(64 * 20, 84, 84, 3), dtype=np.uint8)
-    drawn = Tasks(classes, pixels.__getitem__, 0, "photos", False, TaskShape(40, 12, 5, 5, 10))(0)
+    drawn = Tasks(classes, pixels.__getitem__, 0, "photos", False, TaskShape(ways, ways * 3 // 10, 5, 5, 10))(0)
     episode = {name: torch.from_numpy(array).to(compute.device) for name, array in drawn.items()}
 
     def train() -> Iterator[int]:

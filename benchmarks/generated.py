@@ -36,14 +36,18 @@ def long_tail(count: int) -> np.ndarray:
     return np.random.default_rng(0).choice(CLASSES, count, p=share / share.sum())
 
 
-def features(labels: np.ndarray, seed: int) -> list[Embedded]:
+def vectors(labels: np.ndarray, seed: int) -> np.ndarray:
     """Classes that each spread along a few directions of their own, as real ones do."""
     shapes, rng = np.random.default_rng(0), np.random.default_rng(seed)
     rows = 0.5 * rng.standard_normal((len(labels), WIDTH), np.float32)
     for k in range(CLASSES):
         mean, axes = shapes.normal(size=WIDTH), 0.3 * shapes.normal(size=(12, WIDTH))
         rows[labels == k] += mean + rng.normal(size=((labels == k).sum(), 12)) @ axes
-    return [Embedded(rng.bytes(16).hex(), row) for row in rows]
+    return rows
+
+
+def features(labels: np.ndarray, seed: int) -> list[Embedded]:
+    return [Embedded(f"{seed:016x}{i:016x}", row) for i, row in enumerate(vectors(labels, seed))]
 
 
 def tiles(labels: Iterable[int], seed: int) -> list[Image.Image]:

@@ -3,6 +3,7 @@
 Only the last check needs Ray. With PCOC_CPU_AS_GPU=1 it rehearses on the CPU.
 """
 
+import json
 import os
 import platform
 import subprocess
@@ -19,9 +20,10 @@ from pipeline.model.compute import cuda_works
 
 def checks(device: str, scratch: str) -> dict[str, tuple[str, int]]:
     """Each one's arguments to Python, and its limit in seconds. The limits add up to under ten minutes."""
+    steps = {"device": device, "steps": 12, "warm_up": 6, "ways": 40 if device == "cuda" else 10}
     found = {
         "CUDA tests": ("-m pytest -q --tb=short tests/test_cuda.py", 150),
-        "training steps": ("-m benchmarks.bare " + f'{{"device":"{device}","steps":12,"warm_up":6}}', 90),
+        "training steps": ("-m benchmarks.bare " + json.dumps(steps, separators=(",", ":")), 90),
         "prediction": (f"-m benchmarks.prediction --device {device} --rounds 1", 180),
     }
     job = f"-m pipeline meta-train --device {device} --steps 20 --out {scratch}/run"

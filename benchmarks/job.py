@@ -17,7 +17,10 @@ from pipeline import cli
 from pipeline.storage import Location, home
 from pipeline.training.checkpoint import CHECKPOINT, Checkpoint
 
-TASK = "--n-way 40 --n-novel 12 --min-shot 5 --max-shot 5 --n-query 10"  # 720 images.
+
+def task(ways: int = 40) -> str:
+    """18 images for each of the ways, which are a multiple of ten."""
+    return f"--n-way {ways} --n-novel {ways * 3 // 10} --min-shot 5 --max-shot 5 --n-query 10"
 
 
 @contextmanager

@@ -1,5 +1,7 @@
-"""A recogniser at scale, after embedding: discovery in 50,000 images, and one more image taught to 100,000."""
+"""A recogniser at scale, after embedding: `discover` and `count` on bulk predictions, and 100,000 taught images."""
 
+import argparse
+import os
 import sys
 import tempfile
 import time
@@ -8,13 +10,24 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import torch
+from sklearn.metrics import adjusted_rand_score
 
-from benchmarks.generated import DINO, cheap_recognizer, features, long_tail, write_photos
-from benchmarks.harness import answer, in_process, seconds
-from pipeline import Recognizer
+from benchmarks.generated import DINO, WIDTH, cheap_recognizer, features, long_tail, tiles, vectors, write_photos
+from benchmarks.harness import seconds
+from pipeline import Recognizer, cli
 from pipeline.console import say
-from pipeline.recognition import answers
+from pipeline.data.pieces import PIECE
+from pipeline.heads.constants import NEIGHBOURS, PART
+from pipeline.heads.neighbours import nearest
+from pipeline.recognition.bulk import part_name
 from pipeline.recognition.examples import Example
+
+SAMPLE = 5000
+TAUGHT = np.repeat(np.arange(0, 100, 2), 5)  # Every other one of 100 long-tailed classes.
 
 
 def _teach(recognizer: Recognizer, labels: np.ndarray) -> None:
@@ -22,14 +35,60 @@ def _teach(recognizer: Recognizer, labels: np.ndarray) -> None:
     recognizer.update(lambda knowledge: knowledge.taught(examples).calibrated())
 
 
-def measure(images: int) -> dict[str, float]:
-    """Every other one of 100 long-tailed classes is taught with five images."""
-    recognizer, inbox = cheap_recognizer(), features(long_tail(images), 2)
-    _teach(recognizer, np.repeat(np.arange(0, 100, 2), 5))
-    answers.discover(recognizer.knowledge, inbox[:100])
+def _write_bulk(saved: Path, out: Path, labels: np.ndarray, embeddings: bool) -> None:
+    """One real piece, and then as many like it as there are `labels`."""
+    inbox = Path(tempfile.mkdtemp(dir=out.parent))
+    for i, image in enumerate(tiles(long_tail(PIECE), 2)):
+        image.save(inbox / f"{i}.png")
+    cli.run(["predict-bulk", str(saved), str(inbox), "--out", str(out), "--no-ray", *["--embeddings"] * embeddings])
+    piece, z = pq.read_table(out / part_name(0)), vectors(labels, 2) if embeddings else None
+    for number, start in enumerate(range(0, len(labels), PIECE)):
+        rows = range(len(labels))[start : start + PIECE]
+        forms = {"path": "/survey/{1}/{0}.jpg", "id": "{0:032x}", "sample": "{1}"}
+        own = {name: [form.format(row, row // SAMPLE) for row in rows] for name, form in forms.items()}
+        if z is not None:
+            own["embedding"] = pa.FixedSizeListArray.from_arrays(z[rows].ravel(), WIDTH).cast(pa.list_(pa.float32()))
+        columns = [own.get(name, piece[name][: len(rows)]) for name in piece.column_names]
+        pq.write_table(pa.table(columns, piece.schema), out / part_name(number), use_dictionary=False)
+
+
+def _command(name: str, saved: Path, source: Path, result: Path) -> str:
     began = time.perf_counter()
-    groups = len(answers.discover(recognizer.knowledge, inbox).groups)
-    return {"seconds": time.perf_counter() - began, "groups": groups}
+    with result.open("w") as file:
+        command = [sys.executable, "-m", "pipeline", name, str(saved), str(source), "--format", "csv"]
+        process = psutil.Popen(command, stdout=file)
+        peak = 0
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()
+            peak = int(status[0]) if status else peak
+            time.sleep(0.2)
+    assert process.returncode == 0
+    return f"{time.perf_counter() - began:.0f} s and {peak / 2**20:.1f} GiB"
+
+
+def bulk(scratch: Path, name: str, sizes: list[int]) -> None:
+    recognizer = cheap_recognizer()
+    if name == "discover":
+        _teach(recognizer, TAUGHT)
+    else:  # `count` reads the answers about the real piece, so that needs classes that it resembles.
+        recognizer.teach(tiles(TAUGHT, 1), list(map(str, TAUGHT)))
+        recognizer.calibrate()
+    recognizer.save(saved := scratch / "recognizer")
+    for size in sizes:
+        _write_bulk(saved, out := scratch / str(size), labels := long_tail(size), name == "discover")
+        say(f"{name} on {size:,} rows: {_command(name, saved, out, scratch / 'result.csv')}.")
+        if name == "discover":
+            group = pyarrow.csv.read_csv(scratch / "result.csv")["group"].fill_null(0).to_numpy()
+            new = ~np.isin(labels, TAUGHT)
+            say(f"The new images' groups: an adjusted Rand index of {adjusted_rand_score(labels[new], group[new]):.3f}")
+
+
+def recall() -> None:
+    z = torch.from_numpy(vectors(long_tail(PART), 2))
+    z = torch.nn.functional.normalize(z - z.mean(0))
+    exact, found = (z[::50] @ z.T).topk(NEIGHBOURS + 1).indices[:, 1:], nearest(z, NEIGHBOURS)[1][::50]
+    share = (found[..., None] == exact[:, None]).any(2).float().mean()
+    say(f"Among {PART:,} images, the index finds {share:.1%} of the nearest neighbours.")
 
 
 def one_more(scratch: Path) -> None:
@@ -46,13 +105,16 @@ def one_more(scratch: Path) -> None:
 
 
 def main() -> None:
-    found = {images: in_process("large", images=images) for images in (5000, 50_000)}
-    for images, one in found.items():
-        say(f"Discovery in {images:,}: {one['seconds']:.1f} s, {one['peak_gib']:.2f} GiB, {one['groups']} groups.")
-    say(f"Ten times the images take {found[50_000]['seconds'] / found[5000]['seconds']:.1f} times as long.")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["discover", "count", "taught"])
+    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        one_more(Path(scratch))
+        os.environ["PCOC_HOME"] = scratch
+        one_more(Path(scratch)) if options.what == "taught" else bulk(Path(scratch), options.what, options.rows)
+    if options.what == "discover":
+        recall()
 
 
 if __name__ == "__main__":
-    answer(measure) if sys.argv[1:] else main()
+    main()

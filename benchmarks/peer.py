@@ -43,10 +43,10 @@ class Photos(Dataset[Any]):
         return self.labels
 
 
-def measure(store: str, steps: int, warm_up: int, loaders: int, device: str) -> dict[str, float]:
+def measure(store: str, steps: int, warm_up: int, loaders: int, device: str, ways: int = 40) -> dict[str, float]:
     photos = Photos(Store.open(Location.of(store)))
-    # It has no novel classes, so 48 ways make up the 720 images of our 40 + 12. Loaders stay busy to the end.
-    sampler = TaskSampler(photos, n_way=48, n_shot=5, n_query=10, n_tasks=steps + 100)
+    # It has no novel classes, so a fifth more ways make up the images of ours. Loaders stay busy to the end.
+    sampler = TaskSampler(photos, n_way=ways * 6 // 5, n_shot=5, n_query=10, n_tasks=steps + 100)
     loader = DataLoader(
         photos,
         batch_sampler=sampler,

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -18,11 +19,12 @@ from benchmarks.generated import DINO, WIDTH, write_photos
 from benchmarks.harness import seconds
 from pipeline import Recognizer
 from pipeline.console import say, table
-from pipeline.data.listing import read_files
+from pipeline.data.listing import find_images, read_images
 from pipeline.model.compute import cpu_has
 
 RATIOS = [
     ("ours", "transformers"),
+    ("ours, without OpenVINO", "transformers"),
     ("ours, float32", "transformers"),
     ("ours", "transformers, bf16"),
     ("ours, 24 MP", "transformers, 24 MP"),
@@ -48,7 +50,7 @@ def peer(device: str, dtype: torch.dtype) -> Callable[[list[Path]], list[int]]:
 
 
 def _directions(recognizer: Recognizer, files: list[Path]) -> torch.Tensor:
-    rows = [found.features for _, found in recognizer.embed(read_files(files))]  # type: ignore[union-attr]
+    rows = [found.features for _, found in recognizer.embed(read_images(find_images(list(map(str, files)))))]  # type: ignore[union-attr]
     return normalize(torch.from_numpy(np.stack(rows)))
 
 
@@ -61,20 +63,23 @@ def compare(scratch: Path, device: str, rounds: int) -> None:
     teacher.calibrate()
     teacher.save(scratch / "recognizer")
     load, stock = partial(Recognizer.load, scratch / "recognizer", device=device), peer(device, torch.float32)
-    ours, exact, cached = load(), load(precision="float32"), load(cache=True)
+    ours, cached = load(), load(cache=True)
+    with patch.dict(os.environ, PCOC_OPENVINO="0"):
+        by_torch, exact = load(), load(precision="float32")
     cached.predict(photos)
     cached.calibrate(false_alarms=0.1)
     runs: dict[str, tuple[Callable[[list[Path]], object], list[Path]]] = {
         "transformers": (stock, photos),
         "ours": (ours.predict, photos),
         "transformers, bf16": (peer(device, torch.bfloat16), photos),
+        "ours, without OpenVINO": (by_torch.predict, photos),
         "ours, float32": (exact.predict, photos),
         "ours, second pass": (cached.predict, photos),
         "transformers, 24 MP": (stock, large),
         "ours, 24 MP": (ours.predict, large),
     }
     if device == "cpu" and not cpu_has("avx512_bf16"):  # Emulated, it would take many minutes and show nothing.
-        del runs["transformers, bf16"]
+        del runs["transformers, bf16"], runs["ours, float32"]
     for predict, _ in runs.values():
         predict(photos[:16])
     rates = [
@@ -82,13 +87,13 @@ def compare(scratch: Path, device: str, rounds: int) -> None:
         for _ in range(rounds)
     ]
     table(["median", "images/s"], [[name, f"{statistics.median(r[name] for r in rates):.1f}"] for name in runs])
-    ratios = {f"{a} / {b}": [r[a] / r[b] for r in rates] for a, b in RATIOS if b in runs}
+    ratios = {f"{a} / {b}": [r[a] / r[b] for r in rates] for a, b in RATIOS if {a, b} <= runs.keys()}
     table(
         ["ratio within a round", "median", "least", "most"],
         [[text, *(f"{f(found):.2f}" for f in (statistics.median, min, max))] for text, found in ratios.items()],
     )
     cosines = (_directions(ours, photos[:32]) * _directions(exact, photos[:32])).sum(1)
-    say(f"The lowest cosine between ours and ours in float32 is {cosines.min():.4f}.")
+    say(f"The lowest cosine between ours and torch in float32 is {cosines.min():.4f}.")
 
 
 def main() -> None:

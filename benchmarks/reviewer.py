@@ -24,7 +24,7 @@ from pipeline.data.settings import ReadingSettings
 from pipeline.data.sources.folders import Naming
 from pipeline.recognition import answers
 from pipeline.recognition.reading import readable
-from pipeline.service.page_routes import PAGE
+from pipeline.service.queue import PAGE
 
 PRECISION, SHARES = 0.95, (0.25, 0.5, 0.75, 0.9, 1)
 TAUGHT_CLASSES, SHOTS = 10, 5
@@ -115,11 +115,9 @@ def main() -> None:
     recognizer = Recognizer.load(options.model, cache=True)
     recognizer.teach([image.content for image in taught], [image.label for image in taught])  # type: ignore[misc]
     recognizer.calibrate()
-    embedded = {found.hash: (image, found) for image, found in readable(recognizer.embed(inbox), len(inbox))}
+    embedded = {found.id: (image, found) for image, found in readable(recognizer.embed(inbox), len(inbox))}
     truth = {
-        name: image.label
-        for name, (image, _) in embedded.items()
-        if name not in recognizer.knowledge.examples.features_by_id
+        name: image.label for name, (image, _) in embedded.items() if name not in recognizer.knowledge.examples.by_id
     }
     page, plain = Reviewer(truth), Reviewer(truth)
     predictions = answers.predict(recognizer.knowledge, [embedded[name][1] for name in truth])[0]

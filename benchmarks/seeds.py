@@ -13,6 +13,7 @@ from pipeline.storage import Location, home
 from pipeline.training.checkpoint import CHECKPOINT, Checkpoint
 
 FLAGS = "--backbone hf:timm/resnet18.a1_in1k --image-size 96 --frozen-images 30 --val-images 30 --threads 1 --no-ray"
+FLAGS += " --validate-on plain"
 METRICS = ("known_accuracy", "auroc")
 
 

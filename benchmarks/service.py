@@ -1,15 +1,22 @@
-"""The service under load: actions on an inbox of 20,000 embedded images, and eight clients at once."""
+"""The service under load: actions on an inbox of 20,000 embedded images, and eight clients at once.
 
+With --first-card N, it measures only the start, on an inbox of so many.
+"""
+
+import argparse
 import io
 import itertools
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import psutil
 from playwright.sync_api import sync_playwright
 
 from benchmarks.client import Client, served
@@ -44,9 +51,11 @@ def actions(client: Client) -> None:
         if number % 4 == 3:
             times["undo"].append(seconds(partial(client.call, "/review/undo", data=b""), 1))
         time.sleep(0.5)
-    client.settled()
-    label()
-    _show(times | {"new suggestions, in the background": [seconds(client.settled, 1)]})
+    later = []
+    for number in range(5):
+        client.call("/review/label", json={"ids": client.settled()["cards"][0]["ids"], "label": f"later {number}"})
+        later.append(seconds(client.settled, 1))
+    _show(times | {"new suggestions, in the background": later})
 
 
 def in_the_browser(client: Client) -> None:
@@ -81,16 +90,38 @@ def _work(client: Client, number: int) -> tuple[int, set[str]]:
     return turn, taught
 
 
+def start(client: Client, began: float) -> None:
+    def wait(done: Callable[[dict[str, Any]], object]) -> float:
+        while not done(client.call("/review")):
+            memory.append(max(child.memory_info().rss for child in psutil.Process().children()))
+            time.sleep(1)
+        return time.monotonic() - began
+
+    memory = [0]
+    first, whole = (
+        wait(lambda state: state["cards"]),
+        wait(lambda state: not (state["embedding"] or state["refreshing"])),
+    )
+    say(f"The first card came after {first:.0f} s, and all was read after {whole:.0f} s.")
+    say(f"That took {max(memory) / 2**30:.1f} GiB.")
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--first-card", type=int)
+    size = parser.parse_args().first_card
     recognizer, labels = cheap_recognizer(), np.repeat(np.arange(0, 100, 2), 5)
     recognizer.teach(tiles(labels, 1), list(map(str, labels)))
     recognizer.calibrate()
     with tempfile.TemporaryDirectory() as scratch:
         (inbox := Path(scratch, "inbox")).mkdir()
-        for i, image in enumerate(tiles(long_tail(IMAGES), 2)):
+        for i, image in enumerate(tiles(long_tail(size or IMAGES), 2)):
             image.save(inbox / f"{i}.png")
         recognizer.save(shared := Path(scratch, "shared"))
+        began = time.monotonic()
         with served(shutil.copytree(shared, Path(scratch, "review")), "--inbox", inbox) as client:
+            if size:
+                return start(client, began)
             actions(client)
             in_the_browser(client)
         with served(shared) as client, ThreadPoolExecutor(8) as pool:

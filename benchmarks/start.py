@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from benchmarks.harness import seconds
-from benchmarks.job import TASK, scratch_store, through_the_job
+from benchmarks.job import scratch_store, task, through_the_job
 from pipeline.console import table
 
 # What any job pays for Ray Train and Ray Data: a worker that only fetches one row.
@@ -44,8 +44,8 @@ def main() -> None:
         through_the_job("glyphs", "--no-ray", 0)  # Ingests it.
         runs: dict[str, Callable[[], dict[str, float]]] = {
             "the default job": partial(through_the_job, "glyphs", "", 0),
-            "720 images at 84 px": partial(through_the_job, store, TASK, 0),
-            "the same with --no-ray": partial(through_the_job, store, f"{TASK} --no-ray", 0),
+            "720 images at 84 px": partial(through_the_job, store, task(), 0),
+            "the same with --no-ray": partial(through_the_job, store, f"{task()} --no-ray", 0),
             "an empty Ray Train and Data job": _empty_job,
         }
         rounds = [{name: run() for name, run in runs.items()} for _ in range(3)]

@@ -1,4 +1,4 @@
-"""Meta-training speed beside easyfsl: Conv-4 at 84 px, 720 images a task. With --device cuda it needs no Ray."""
+"""Meta-training speed beside easyfsl: Conv-4 at 84 px. With --device cuda it needs no Ray."""
 
 import argparse
 import os
@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import KEEP_FREED_MEMORY, in_process
-from benchmarks.job import TASK, scratch_store, through_the_job
+from benchmarks.job import scratch_store, task, through_the_job
 from pipeline.console import say, table
 
 RATIOS = [
@@ -25,14 +25,19 @@ RATIOS = [
 ]
 
 
-def _cpu_runs(store: Path, loaders: int) -> dict[str, Callable[[], dict[str, float]]]:
-    """Runs that are compared stand next to each other. A heap that keeps freed memory grows for some steps."""
+def _cpu_runs(store: Path, loaders: int, ways: int) -> dict[str, Callable[[], dict[str, float]]]:
+    """Runs that are compared stand next to each other.
 
-    def job(flags: str, steps: int = 14, warm_up: int = 6) -> dict[str, float]:
-        return through_the_job(store, f"{TASK} --device cpu --val-images 20 --fit-images 1 {flags}", steps, warm_up)
+    For some steps a heap that keeps freed memory grows, and for a dozen Ray Data makes episodes ahead.
+    """
 
-    peer = partial(in_process, "peer", store=str(store), loaders=loaders, device="cpu")
-    bare = partial(in_process, "bare", device="cpu", warm_up=2)
+    def job(flags: str, steps: int = 24, warm_up: int = 14) -> dict[str, float]:
+        return through_the_job(
+            store, f"{task(ways)} --device cpu --val-images 20 --fit-images 1 {flags}", steps, warm_up
+        )
+
+    peer = partial(in_process, "peer", store=str(store), loaders=loaders, device="cpu", ways=ways)
+    bare = partial(in_process, "bare", device="cpu", warm_up=2, ways=ways)
     plain = partial(bare, steps=4, precision="float32")
     return {
         "easyfsl, allocator": partial(peer, KEEP_FREED_MEMORY, steps=9, warm_up=5),
@@ -44,24 +49,26 @@ def _cpu_runs(store: Path, loaders: int) -> dict[str, Callable[[], dict[str, flo
             plain, channels_last=False, keep_freed_memory=False, steps=2, warm_up=1
         ),
         "easyfsl": partial(peer, steps=3, warm_up=1),
-        "ours, float32": partial(job, "--precision float32", 5, 2),
-        "one worker": partial(job, "--threads 1", 11, 5),
-        "two workers": partial(job, "--threads 1 --workers 2", 11, 5),
+        "ours, float32": partial(job, "--precision float32"),
+        "one worker": partial(job, "--threads 1"),
+        "two workers": partial(job, "--threads 1 --workers 2"),
     }
 
 
-def _gpu_runs(store: Path, loaders: int) -> dict[str, Callable[[], dict[str, float]]]:
+def _gpu_runs(store: Path, loaders: int, ways: int) -> dict[str, Callable[[], dict[str, float]]]:
     return {
-        "easyfsl": partial(in_process, "peer", store=str(store), steps=90, warm_up=30, loaders=loaders, device="cuda"),
-        "ours": partial(through_the_job, store, f"{TASK} --device cuda --no-ray", 500, warm_up=100, every=50),
-        "bare": partial(in_process, "bare", steps=90, warm_up=30, device="cuda"),
+        "easyfsl": partial(
+            in_process, "peer", store=str(store), steps=90, warm_up=30, loaders=loaders, device="cuda", ways=ways
+        ),
+        "ours": partial(through_the_job, store, f"{task(ways)} --device cuda --no-ray", 500, warm_up=100, every=50),
+        "bare": partial(in_process, "bare", steps=90, warm_up=30, device="cuda", ways=ways),
     }
 
 
-def _best_loaders(store: Path, device: str) -> int:
+def _best_loaders(store: Path, device: str, ways: int) -> int:
     cores, steps = len(os.sched_getaffinity(0)), 60 if device == "cuda" else 4
     probe = partial(in_process, "peer", KEEP_FREED_MEMORY, store=str(store), steps=steps, warm_up=steps // 2)
-    rates = {count: probe(loaders=count, device=device)["rate"] for count in sorted({0, cores // 2, cores})}
+    rates = {count: probe(loaders=count, device=device, ways=ways)["rate"] for count in sorted({0, cores // 2, cores})}
     say("easyfsl's images/s by DataLoader workers: " + "; ".join(f"{k}: {v:.0f}" for k, v in rates.items()))
     return max(rates, key=rates.__getitem__)
 
@@ -70,12 +77,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--ways", type=int, default=40, help="A task has 18 images a way. In float32, 40 take 13 GiB.")
     parser.add_argument("--loaders", type=int, help="easyfsl's DataLoader workers. Default: the fastest number.")
     parser.add_argument("--skip", default="^$", help="Leave out the runs whose names match this, such as float32.")
     options = parser.parse_args()
     with scratch_store() as store:
-        loaders = _best_loaders(store, options.device) if options.loaders is None else options.loaders
-        runs = (_gpu_runs if options.device == "cuda" else _cpu_runs)(store, loaders)
+        loaders = _best_loaders(store, options.device, options.ways) if options.loaders is None else options.loaders
+        runs = (_gpu_runs if options.device == "cuda" else _cpu_runs)(store, loaders, options.ways)
         runs = {name: run for name, run in runs.items() if name == "ours" or not re.search(options.skip, name)}
         rounds = []
         for number in range(1, options.rounds + 1):

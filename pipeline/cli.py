@@ -1,12 +1,14 @@
 """The `pcoc` command. A stage is imported only once its flags have been accepted."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from pipeline.console import warn
@@ -14,9 +16,15 @@ from pipeline.errors import PcocError
 from pipeline.options import Parser, add_flags, preset_names, read_config, read_preset, validate
 from pipeline.runs.settings import Job, Training
 from pipeline.schema import Command
+from pipeline.stages.commands import COMMANDS
 from pipeline.stages.idle import warn_of_idle_flags
-from pipeline.stages.settings import COMMANDS
 from pipeline.storage import user_path
+
+_PATHS = {"data", "init", "model", "head", "strays", "unlabelled", "domains", "val_domains", "backbones"}
+
+
+def _absolute(name: Any) -> Any:
+    return os.path.abspath(name) if isinstance(name, str) and os.path.exists(name) else name
 
 
 def parse(name: str, arguments: Sequence[str]) -> Command:
@@ -43,11 +51,12 @@ def parse(name: str, arguments: Sequence[str]) -> Command:
     if issubclass(kind, Training):
         data = values.get("data", "glyphs")
         named = data if data in ("glyphs", "omniglot") and not os.path.exists(data) else None
-        if preset := values.pop("preset", None) or named:
+        if preset := values.pop("preset", None) or ("domains" if values.get("domains") else named):
+            if preset == "domains" and not values.get("domains"):
+                raise PcocError("The preset domains is for `meta-train --domains SOURCE...`. Name two or more sources.")
             values = {**read_preset(preset, name, values), **values}
-    for key in ("data", "init", "model"):  # So that the logged config works from any folder.
-        if issubclass(kind, Job) and isinstance(values.get(key), str) and os.path.exists(values[key]):
-            values[key] = os.path.abspath(values[key])
+    for key in values.keys() & _PATHS if issubclass(kind, Job) else ():  # So that the logged config works anywhere.
+        values[key] = list(map(_absolute, values[key])) if isinstance(values[key], list) else _absolute(values[key])
     config = validate(kind, values)
     config._typed.update(typed)
     warn_of_idle_flags(config)
@@ -62,7 +71,7 @@ def _spelled(arguments: Sequence[str]) -> list[str]:
     return [*flags, *arguments[end:]]
 
 
-def run(arguments: Sequence[str]) -> None:
+def run(arguments: Sequence[str], load: Callable[[str], ModuleType] = import_module) -> None:
     if not arguments or arguments[0] not in COMMANDS:
         parser = Parser(prog="pcoc", description="Few-shot open-world image recognition.")
         commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -70,7 +79,17 @@ def run(arguments: Sequence[str]) -> None:
             commands.add_parser(name, help=kind.__doc__)
         parser.parse_args(arguments or ["--help"])
     config = parse(arguments[0], arguments[1:])
-    import_module(f"pipeline.stages.{arguments[0].replace('-', '_')}").run(config)
+    load(f"pipeline.stages.{arguments[0].replace('-', '_')}").run(config)
+
+
+def _import_for_good(name: str) -> ModuleType:
+    """The collector would search torch's objects again and again as they are made, and once more at the exit."""
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _interrupt(*_: Any) -> None:
@@ -83,7 +102,7 @@ def main(command: str | None = None) -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's; our refusal follows it.
     try:
-        run([command, *sys.argv[1:]] if command else sys.argv[1:])
+        run([command, *sys.argv[1:]] if command else sys.argv[1:], _import_for_good)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)

@@ -18,6 +18,17 @@ from pipeline.schema import Settings
 PRESETS = resources.files("pipeline") / "presets"
 MAX_CONFIG_BYTES = 2**20
 S = TypeVar("S", bound=Settings)
+_SYNONYMS = {  # What other tools call a setting, and ours.
+    "output": "out",
+    "epochs": "tasks",
+    "gpu": "device",
+    "learning_rate": "lr",
+    "threshold": "false_alarms",
+    "backbone": "model models",
+    "model": "models init",
+    "json": "format",
+    "csv": "format",
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -29,7 +40,15 @@ class Parser(argparse.ArgumentParser):
 
 
 def _suggestion(word: str, known: list[str]) -> str:
-    return "".join(f" (did you mean {match}?)" for match in difflib.get_close_matches(word, known, 1))
+    """Only a name that is spelled nearly the same, that starts with this one, or that means the same."""
+    names, asked = {_key(name).strip("_"): name for name in known}, _key(word).strip("_")
+    longer = [name for name in names if len(asked) > 2 and name.startswith(f"{asked}_")]
+    close = [
+        *_SYNONYMS.get(asked, "").split(),
+        *difflib.get_close_matches(asked, names, 1, 0.8),
+        *longer[: len(longer) == 1],
+    ]
+    return next((f" (did you mean {names[name]}?)" for name in close if name in names), "")
 
 
 def preset_names() -> list[str]:

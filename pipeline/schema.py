@@ -73,6 +73,16 @@ class Framing(Settings):
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
 
 
+class Intake(Settings):
+    """What is taken of a file: some pages of a TIFF as its colours, and all but a strip of pixels at each edge."""
+
+    top: int = 0
+    right: int = 0
+    bottom: int = 0
+    left: int = 0
+    channels: tuple[int, ...] = ()  # Pages, from 1.
+
+
 S = TypeVar("S", bound=Stored)
 
 

@@ -5,8 +5,9 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -97,17 +98,17 @@ class Location:
             with replacing(Path(self.path)) as draft:
                 draft.write_bytes(content)
             return
-        # pyarrow commits an upload when it is closed, even after an error. So the object is written under another name.
-        folder, _, name = self.path.rpartition("/")
-        upload = f"{folder}/.{name}.{uuid.uuid4().hex[:8]}.draft"
-        try:
-            with self.fs.open_output_stream(upload, compression=None) as file:
-                file.write(content)
-            self.fs.move(upload, self.path)
-        except BaseException:
-            with suppress(OSError):
-                self.fs.delete_file(upload)
-            raise
+        import pyarrow
+
+        def upload(whole: Any) -> None:
+            with self.fs.open_output_stream(self.path, compression=None) as file:
+                file.write(whole)
+
+        # An object appears when its upload is closed, unless a part failed. So nothing else may come between opening
+        # and writing: the content is checked first, and Ctrl-C only reaches the main thread.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(lambda: None).result()  # A pool does not wait for a thread whose start Ctrl-C cut short.
+            thread.submit(upload, pyarrow.py_buffer(content)).result()
 
     def delete(self) -> None:
         (self.fs.delete_file if self.exists() else self.fs.delete_dir)(self.path)
@@ -131,27 +132,48 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yields a draft to fill, which then takes the place of `path`, where there is nothing or an empty folder."""
+    path = path.resolve()
+    draft = (path if path.is_dir() else path.parent) / f".{uuid.uuid4().hex[:8]}.draft"
+    try:
+        draft.mkdir(parents=True)
+        yield draft
+        if draft.parent != path:
+            draft.rename(path)
+        for entry in list(draft.iterdir()) if draft.parent == path else ():  # It may be a mount, or a shell's folder.
+            entry.rename(path / entry.name)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
 def saved_file(folder: Path, name: str) -> Path:
     """Where `save_files` left a file. A kill after its commit leaves some that have yet to move into place."""
     return folder / _COMMITTED / name if (folder / _COMMITTED / name).exists() else folder / name
 
 
 def finish_saving(folder: Path) -> None:
-    """Moves into place what `save_files` has committed."""
+    """Moves into place what `save_files` has committed, and removes the drafts of killed saves."""
+    for draft in folder.glob(f".{'[0-9a-f]' * 8}.draft"):
+        shutil.rmtree(draft, ignore_errors=True)
     if (folder / _COMMITTED).exists():
         for file in list((folder / _COMMITTED).iterdir()):
             file.replace(folder / file.name)
         (folder / _COMMITTED).rmdir()
 
 
-def save_files(folder: Path, files: dict[str, bytes]) -> None:
-    """Replaces several files together: one rename commits them all. Nothing else in the folder is touched."""
+def save_files(folder: Path, files: Mapping[str, bytes | Callable[[Path], None]]) -> None:
+    """Replaces several files together: one rename commits them all. A function writes the file that it is given.
+
+    Only one process may save to a folder at a time. Nothing else in it is touched.
+    """
     finish_saving(folder)
     draft = folder / f".{uuid.uuid4().hex[:8]}.draft"
     try:
         draft.mkdir(parents=True)
         for name, content in files.items():
-            (draft / name).write_bytes(content)
+            content(draft / name) if callable(content) else (draft / name).write_bytes(content)
             _flush(draft / name)
         draft.rename(folder / _COMMITTED)
     finally:

@@ -1,5 +1,7 @@
+import json
 import os
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -14,9 +16,17 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 
+def logical_gpus(node):
+    return getattr(node.module, "LOGICAL_GPUS", 0)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The quick tests first, so that a fault shows early."""
-    items.sort(key=lambda item: "processes" in item.keywords)
+    """The quick tests first, so that a fault shows early. A cluster has fixed ports, so one process has its tests."""
+    items.sort(key=lambda item: "processes" in item.keywords and 1 + logical_gpus(item))
+    for item in items:
+        if "cluster" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.xdist_group("cluster"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -26,6 +36,7 @@ def home(tmp_path_factory):
         patch.setenv("PCOC_HOME", str(folder))
         patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.setenv("PCOC_OPENVINO", "0")  # Each tiny backbone would be converted. test_runtime.py has it on.
         for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
             patch.delenv(name, raising=False)
         yield folder
@@ -73,15 +84,46 @@ def hub():
     return cached
 
 
+@pytest.fixture(scope="session")
+def pretrained(tmp_path_factory):
+    import transformers as hf
+
+    torch.manual_seed(0)
+    root = tmp_path_factory.mktemp("hub")
+    vit = hf.Dinov2Config(hidden_size=32, num_hidden_layers=3, num_attention_heads=2, image_size=16, patch_size=4)
+    resnet = hf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 32], depths=[1, 1, 1], layer_type="basic")
+    for name, config in {"vit": vit, "resnet": resnet}.items():
+        hf.AutoModel.from_config(config).save_pretrained(root / name)
+        view = {"size": 16, "crop_size": 16, "crop_pct": 1.0, "image_mean": [0.5] * 3, "image_std": [0.25] * 3}
+        (root / name / "preprocessor_config.json").write_text(json.dumps(view))
+    return root
+
+
+@pytest.fixture(scope="session")
+def clusters(home):
+    """Keeps `cluster/start_local.sh` running until one with another number of GPUs is asked for."""
+    running = {}
+
+    def started(gpus):
+        if gpus not in running:
+            running.clear()
+            stack.close()
+            if listening(8265):
+                pytest.skip("another Ray cluster is running here")
+            command = [ROOT / "cluster" / "start_local.sh", "--num-cpus", 2, "--num-gpus", gpus]
+            running[gpus] = stack.enter_context(server(command, 8265))
+            wait_for(lambda: listening(52365))  # The agent that runs jobs.
+        return running[gpus]
+
+    with ExitStack() as stack:
+        yield started
+
+
 @pytest.fixture(scope="module")
-def cluster(home, request):
-    """`cluster/start_local.sh`, and the environment in which jobs use it."""
-    if listening(8265):
-        pytest.skip("another Ray cluster is running here")
-    gpus = getattr(request.module, "LOGICAL_GPUS", 0)
-    with server([ROOT / "cluster" / "start_local.sh", "--num-cpus", 2, "--num-gpus", gpus], 8265) as process:
-        wait_for(lambda: listening(52365))  # The agent that runs jobs.
-        yield process, {**os.environ, "RAY_ADDRESS": "127.0.0.1:6379", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+def cluster(clusters, request):
+    """Its process, and the environment in which jobs use it."""
+    environment = {**os.environ, "RAY_ADDRESS": "127.0.0.1:6379", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    return clusters(logical_gpus(request)), environment
 
 
 @pytest.fixture(scope="session")

@@ -63,5 +63,17 @@ class Witness(Steady):
 
     def forward(self, images):
         if self.folder:
-            Path(self.folder, f"{os.getpid()} on {os.environ.get('CUDA_VISIBLE_DEVICES', '')}").touch()
+            gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+            Path(self.folder, f"{os.getpid()} on {gpu}").touch()
+            deadline = time.monotonic() + 120
+            while gpu and not self.every_reserved_gpu_has_begun():
+                assert time.monotonic() < deadline, "A GPU is reserved and has no work."
+                time.sleep(0.2)
         return super().forward(images)
+
+    def every_reserved_gpu_has_begun(self):
+        """So small a network could otherwise finish all the work on one GPU while the next is starting."""
+        import ray
+
+        seen = {name.partition(" on ")[2] for name in os.listdir(self.folder)} - {""}
+        return len(seen) >= ray.cluster_resources()["GPU"] - ray.available_resources().get("GPU", 0)

@@ -15,6 +15,8 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
+import requests
 import torch
 from PIL import Image
 from safetensors.torch import load_file
@@ -22,6 +24,7 @@ from safetensors.torch import load_file
 from pipeline import cli
 from pipeline.storage import Location
 from pipeline.training.checkpoint import Checkpoint
+from pipeline.training.step import Stepper
 
 ROOT = Path(__file__).parents[1]
 QUICK = ("--val-tasks", 10, "--fit-images", 100, "--threads", 1, "--augment", "glyphs")
@@ -71,6 +74,21 @@ def p_novel(recognizer, images):
 
 def pcoc(*arguments):
     cli.run([str(argument) for argument in arguments])
+
+
+@contextmanager
+def interrupted_after(share):
+    """The training inside is stopped, as by Ctrl-C, once this share of it is done."""
+    step = Stepper.__call__
+
+    def interrupted(self, episodes, progress):
+        if progress > share:
+            raise KeyboardInterrupt
+        return step(self, episodes, progress)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Stepper, "__call__", interrupted)
+        yield
 
 
 def launch(*arguments, **options):
@@ -153,7 +171,6 @@ def server(command, port, **options):
 
 @contextmanager
 def browser():
-    import pytest
     from playwright.sync_api import sync_playwright
 
     path = os.environ.get("PCOC_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
@@ -167,7 +184,7 @@ def browser():
 
 
 @contextmanager
-def serving(recognizer, inbox=None, token=None):
+def serving(recognizer, inbox=None, token=None, draw=None, port=None):
     """The service in a thread of this process. Yields its address."""
     import uvicorn
 
@@ -175,7 +192,7 @@ def serving(recognizer, inbox=None, token=None):
     from pipeline.service.app import create_app
     from pipeline.service.review import Review
 
-    app, port = create_app(Review(Recognizer.load(recognizer), recognizer, inbox), token), free_port()
+    app, port = create_app(Review(Recognizer.load(recognizer), recognizer, inbox, draw), token), port or free_port()
     service = uvicorn.Server(uvicorn.Config(app, port=port, log_level="error", timeout_graceful_shutdown=2))
     thread = threading.Thread(target=service.run)
     thread.start()
@@ -185,3 +202,12 @@ def serving(recognizer, inbox=None, token=None):
     finally:
         service.should_exit = True
         thread.join()
+
+
+def settled(url):
+    def state():
+        found = requests.get(f"{url}/review").json()
+        assert found["problem"] is None
+        return not (found["embedding"] or found["refreshing"]) and found
+
+    return wait_for(state)

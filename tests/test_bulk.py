@@ -8,7 +8,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from samples import encoded, finish, launch, pcoc, picture, wait_for, write_classes
+from samples import encoded, finish, launch, pcoc, picture, wait_for, write_classes, written
 
 from pipeline import PcocError, Recognizer
 from pipeline.storage import Location
@@ -87,14 +87,14 @@ def test_after_an_actor_and_then_the_driver_are_killed_every_image_is_there_once
     driver.send_signal(signal.SIGKILL)
     finish(driver, -signal.SIGKILL)
     assert not (out / "_SUCCESS").exists()
-    early = (out / "part-000000.parquet").exists() and (out / "part-000000.parquet").stat().st_ino
+    early = {part: written(part) for part in out.glob("part-*")}
     assert "are done" in finish(launch(*command, env=cluster[1]))
     assert sorted(row["row"] for row in rows(out)) == list(range(len(files)))
-    assert early in (False, (out / "part-000000.parquet").stat().st_ino) and (out / "_SUCCESS").exists()
+    assert len(early) >= 12 and early == {part: written(part) for part in early} and (out / "_SUCCESS").exists()
 
 
 @pytest.mark.processes
-def test_an_item_that_kills_its_actor_every_time_ends_the_job(home):
+def test_an_item_that_kills_its_actor_every_time_ends_the_job(cluster):
     script = """
 import os
 from pipeline.distributed.pool import pool_map
@@ -102,5 +102,5 @@ from pipeline.distributed.settings import PoolSettings
 from pipeline.model.settings import ComputeSettings
 list(pool_map(lambda settings: os._exit, [1], PoolSettings(), ComputeSettings(device="cpu")))
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", script], env=cluster[1], capture_output=True, text=True)
     assert "killed again and again" in done.stderr and "core_worker" not in done.stderr

@@ -10,7 +10,7 @@ from pipeline.cli import parse
 from pipeline.distributed.resources import choose_pool, choose_team
 from pipeline.distributed.settings import WorkerSettings
 from pipeline.options import preset_names
-from pipeline.stages.settings import COMMANDS
+from pipeline.stages.commands import COMMANDS
 
 
 def test_flags_beat_the_file_and_the_file_beats_the_preset(tmp_path):
@@ -25,10 +25,16 @@ def test_a_choice_may_be_in_any_letter_case_and_a_name_keeps_its_own(tmp_path):
     assert (config.framing, config.protocols, config.run_name) == ("whole", ["inbox"], "Whole")
 
 
-@pytest.mark.parametrize("preset", preset_names())
+@pytest.mark.parametrize("preset", [name for name in preset_names() if name != "domains"])
 @pytest.mark.parametrize("job", [["pretrain"], ["meta-train"], ["meta-train", "--setting", "incremental"]])
 def test_presets_are_valid(preset, job):
     assert parse(job[0], ["--preset", preset, *job[1:]]).image_size in (28, 84, 96)
+
+
+def test_the_domains_preset_goes_with_domains():
+    assert parse("meta-train", ["--domains", "a", "b"]).objective == "served"
+    with pytest.raises(PcocError, match="Name two or more sources"):
+        parse("meta-train", ["--preset", "domains"])
 
 
 @pytest.mark.parametrize(
@@ -84,6 +90,8 @@ def test_a_pool_has_an_actor_a_gpu_or_a_core_and_can_wait_for_gpus():
     assert choose_pool(WorkerSettings(), "auto", {"CPU": 64, "memory": 16 * 2**30}).workers == 8
     waiting = choose_pool(WorkerSettings(workers=4, autoscale=True), "cuda", {"CPU": 8})
     assert (waiting.workers, waiting.gpu, waiting.awaited) == (4, True, True)
+    there = choose_pool(WorkerSettings(workers=4, autoscale=True), "cuda", {"CPU": 8, "GPU": 4})
+    assert there.replaceable and not there.awaited
 
 
 def test_the_short_help_has_a_dozen_flags_and_the_long_one_all(capsys):
@@ -97,4 +105,4 @@ def test_the_short_help_has_a_dozen_flags_and_the_long_one_all(capsys):
     assert shown["--help-all"] >= {f"--{name.replace('_', '-')}" for name in COMMANDS["meta-train"].model_fields}
     for name, kind in COMMANDS.items():
         assert set(kind.usual) <= set(kind.model_fields)
-        assert not kind.example or parse(name, kind.example.split()[2:]).out
+        assert not kind.example or parse(name, kind.example.partition(">")[0].split()[2:]).model_fields_set

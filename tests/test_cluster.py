@@ -10,7 +10,7 @@ import urllib.request
 import psutil
 import pytest
 import torch
-from samples import QUICK, ROOT, finish, launch, logged_steps, status
+from samples import QUICK, ROOT, finish, launch, logged_steps, status, tags
 
 from pipeline.data.store import Store
 from pipeline.model.files import load_model
@@ -34,12 +34,13 @@ def test_it_listens_on_loopback_only_and_wants_its_token(cluster):
         urllib.request.urlopen("http://127.0.0.1:8265/api/jobs/", timeout=30)
 
 
+@pytest.mark.full
 @pytest.mark.timeout(900)
 def test_the_main_job_with_no_arguments(cluster, home):
     before = set(home.glob("runs/*"))
     assert "held-out validation classes" in submit("--", "python", "jobs/meta_train.py")
     (out,) = set(home.glob("runs/*")) - before
-    assert status(out) == "FINISHED"
+    assert status(out) == "FINISHED" and "the starting model" not in tags(out)["pcoc.verdict"]
     assert len(load_model(out).config.validation_scores) == 999
 
 
@@ -96,3 +97,12 @@ def test_workers_are_no_nicer_than_the_cluster(cluster):
     script = "import os, ray; ray.init(); print('nice', ray.get(ray.remote(lambda: os.nice(0)).remote()))"
     done = subprocess.run(["python", "-c", script], env=cluster[1], capture_output=True, text=True)
     assert f"nice {psutil.Process(cluster[0].pid).nice()}" in done.stdout, done.stderr
+
+
+@pytest.mark.full
+@pytest.mark.timeout(900)
+def test_the_check_of_a_first_gpu_runs_whole_with_the_cpu_standing_in(cluster, hub):
+    hub("facebook/dinov2-small")
+    environment = {**cluster[1], "PCOC_CPU_AS_GPU": "1"}
+    done = subprocess.run(["make", "gpu-check"], cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0 and done.stdout.count("| passed, ") == 4, done.stdout + done.stderr

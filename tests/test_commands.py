@@ -84,9 +84,9 @@ def test_teaching_adds_counts_once_and_forgets(trained, tmp_path, capsys):
 
 def test_check_counts_untaught_classes_as_new(folder, tmp_path, capsys):
     pcoc("check", folder / "r", write_classes(tmp_path, {"10": 100, "2": 102, "other": 200}, 4, start=50, noise=10))
-    figures = {line.split("  ")[0].strip(): line.split()[-4:] for line in capsys.readouterr().out.splitlines()}
-    assert figures["accuracy (the right class, or new)"] == ["0.667", "8", "of", "12"]
-    assert figures["new images found"] == ["1.000", "4", "of", "4"]
+    figures = {line.split("  ")[0].strip(): line.split()[-7:] for line in capsys.readouterr().out.splitlines()}
+    assert figures["accuracy (the right class, or new)"] == ["0.667", "8", "of", "12", "0.391", "to", "0.862"]
+    assert figures["new images found"] == ["1.000", "4", "of", "4", "0.510", "to", "1.000"]
 
 
 def test_the_recogniser_imports_neither_ray_nor_mlflow(trained, folder, tmp_path):

@@ -9,8 +9,9 @@ from generated import World, bare_model
 from samples import pcoc, picture, write_classes
 from scipy.stats import multivariate_normal
 
-from pipeline import PcocError, Recognizer
-from pipeline.heads.clustering import Grouping, Pairs
+from pipeline import PcocError, PosteriorHead, Recognizer
+from pipeline.heads.constants import DIMENSIONS
+from pipeline.heads.grouping import merge_log_odds
 from pipeline.model.embedder import Embedded
 from pipeline.recognition.answers import discover, predict
 from pipeline.recognition.knowledge import Knowledge
@@ -26,18 +27,18 @@ def purely_grouped(found, truth):
 
 
 def test_merging_odds_are_the_marginal_likelihood_under_the_crp():
-    rng, grouping = np.random.default_rng(0), Grouping(alpha=0.3, beta=2, noise_var=0.4)
-    a, b = rng.normal(size=(3, 4)), rng.normal(size=(2, 4))
+    rng, head = np.random.default_rng(0), PosteriorHead(alpha=0.3, beta=2, noise_var=0.4, prior_var=0.6)
+    a, b = rng.normal(size=(3, DIMENSIONS)), rng.normal(size=(2, DIMENSIONS))
 
     def log_marginal(z):
-        return multivariate_normal(cov=(0.4 * np.eye(len(z)) + 0.6) / 4).logpdf(z.T).sum()
+        return multivariate_normal(cov=(0.4 * np.eye(len(z)) + 0.6) / DIMENSIONS).logpdf(z.T).sum()
 
     # The five join one table, or three join one and two start another beside four more.
     prior = math.log(math.prod(n - 0.3 for n in (1, 2, 3, 4)) / (0.7 * 1.7 * (2 + 0.3 * 5) * 0.7))
     sums = torch.tensor(np.stack([a.sum(0), b.sum(0)]))
-    pairs = Pairs(torch.tensor([[3.0], [2.0]]).double(), sums.square().sum(1, True), (sums[0] @ sums[1])[None], 6)
+    pair = torch.tensor([[3.0], [2.0]]).double(), sums.square().sum(1, True), (sums[0] @ sums[1])[None]
     expected = log_marginal(np.r_[a, b]) - log_marginal(a) - log_marginal(b) + prior
-    assert pairs.log_odds(grouping, 4).item() == pytest.approx(expected)
+    assert merge_log_odds(head, *pair, torch.tensor(5)).item() == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,18 @@ def test_an_inbox_of_one_agrees_with_predict(kind):
     world = World()
     knowledge, image = world.taught(range(6), 5), world.images([kind], 1)
     (found,), ((expected,), _) = discover(knowledge, image), predict(knowledge, image)
-    assert (found.label, found.p_novel, found.probabilities, found.group) == (*vars(expected).values(), None)
+    assert (found.label, found.p_novel, found.group) == (
+        expected.label,
+        pytest.approx(expected.p_novel, abs=1e-5),
+        None,
+    )
+    assert found.probabilities == pytest.approx(expected.probabilities, abs=1e-5)
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_with_nothing_taught_one_image_stands_alone_and_its_copies_are_a_group(copies):
+    found = discover(World().taught([], 0), World().images([0], 1) * copies)
+    assert [(one.label, one.group) for one in found] == [(None, 1 if copies > 1 else None)] * copies
 
 
 def test_the_order_of_the_images_does_not_matter():

@@ -1,6 +1,8 @@
 """Training a pre-trained backbone further, on tiny hub models with random weights."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -17,21 +19,15 @@ from pipeline.training.learner import Learner
 from pipeline.training.objectives import Lifelong
 
 TASK = ("--n-way", 5, "--n-novel", 2, "--n-query", 3)
-
-
-@pytest.fixture(scope="module")
-def pretrained(tmp_path_factory):
-    import transformers as hf
-
-    torch.manual_seed(0)
-    root = tmp_path_factory.mktemp("hub")
-    vit = hf.Dinov2Config(hidden_size=32, num_hidden_layers=3, num_attention_heads=2, image_size=16, patch_size=4)
-    resnet = hf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 32], depths=[1, 1, 1], layer_type="basic")
-    for name, config in {"vit": vit, "resnet": resnet}.items():
-        hf.AutoModel.from_config(config).save_pretrained(root / name)
-        view = {"size": 16, "crop_size": 16, "crop_pct": 1.0, "image_mean": [0.5] * 3, "image_std": [0.25] * 3}
-        (root / name / "preprocessor_config.json").write_text(json.dumps(view))
-    return root
+WITHOUT_PCOC = """
+import os, sys
+from importlib.util import find_spec
+import mlflow, pandas
+sys.path[:] = [folder for folder in sys.path if not os.path.isdir(f"{folder}/pipeline")]
+sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr(finder)]
+assert not find_spec("pipeline")
+print(mlflow.pyfunc.load_model(sys.argv[1]).predict(pandas.DataFrame({"image": sys.argv[2:]})).tolist())
+"""
 
 
 def changed(out, backbone):
@@ -72,7 +68,15 @@ def test_pretraining_inside_a_job_is_one_run_that_is_judged_against_its_start(tr
     out = train(tmp_path / "both", "--pretrain-tasks", 80, "--steps", 2, "--framing", "squash", *TASK)
     keys = {key for (key,) in query("select key from metrics where run_uuid = ?", run_id(out))}
     assert {"pretrain_train_accuracy", "query_loss"} <= keys
-    assert "the starting model" not in tags(out)["pcoc.verdict"]
+    standing = checkpoint(out).progress.best.metrics["score"]
+    assert (
+        standing
+        > query(
+            "select value from metrics where run_uuid = ? and key = 'pretrain_val_score' and step = 0", run_id(out)
+        )[0][0]
+        + 0.03
+    )
+    assert "the starting model (+" in tags(out)["mlflow.note.content"]
     assert "the pre-trained model" in capsys.readouterr().out
     assert load_model(out).config.framing.mode == "squash"
     with pytest.raises(PcocError, match="has framing squash"):
@@ -81,12 +85,13 @@ def test_pretraining_inside_a_job_is_one_run_that_is_judged_against_its_start(tr
 
 def test_a_model_that_is_no_better_than_its_start_says_so(train, trained, tmp_path, capsys):
     out = train(tmp_path, "--init", trained, "--lr", 5, "--steps", 4, *TASK)
-    assert "Warning: on the mean of accuracy and AUROC, this model is no better than" in capsys.readouterr().out
+    assert "Warning: this model is no better, beyond chance, than" in capsys.readouterr().out
     assert "the starting model" in tags(out)["pcoc.verdict"]
-    assert "the starting model" not in tags(trained)["pcoc.verdict"]
+    assert "the starting model (+0.0 ± 0.0)" in tags(out)["mlflow.note.content"]
+    assert "the starting model (+0.0" not in tags(trained)["mlflow.note.content"]
 
 
-def test_mlflow_has_the_data_set_a_telling_name_and_a_model_that_it_can_load(trained):
+def test_mlflow_has_the_data_set_a_telling_name_and_a_model_that_it_can_load(trained, tmp_path):
     import base64
 
     import mlflow
@@ -103,6 +108,11 @@ def test_mlflow_has_the_data_set_a_telling_name_and_a_model_that_it_can_load(tra
     features = Embedder(model, Compute(torch.device("cpu"))).pixels([np.stack([picture(0, 0)])])
     found = mlflow.pyfunc.load_model(f"models:/{made.model_id}").predict(table)
     np.testing.assert_allclose(found, model.project(features), atol=1e-4)
+    folder = mlflow.artifacts.download_artifacts(f"models:/{made.model_id}", dst_path=tmp_path / "logged")
+    alone = [sys.executable, "-c", WITHOUT_PCOC, folder, table.image[0]]
+    done = subprocess.run(alone, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    np.testing.assert_allclose(json.loads(done.stdout), found, atol=1e-4)
 
 
 def test_averaged_turns_give_a_turned_image_the_same_features(train, tmp_path):

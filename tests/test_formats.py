@@ -4,13 +4,14 @@ import json
 import shutil
 
 import pytest
+import torch
 from samples import ROOT, pcoc, picture, status, written
 
 from pipeline import Recognizer
 from pipeline.data.images import decode
 from pipeline.data.settings import SPLITS
 from pipeline.data.store import Store
-from pipeline.service.review import Review
+from pipeline.heads.network import default_head
 from pipeline.storage import Location
 from pipeline.training.checkpoint import Checkpoint
 
@@ -85,6 +86,47 @@ def test_format_2_gives_the_same_answers_and_has_all_that_was_stored(tmp_path):
     example = recognizer.examples("café")[0]
     assert (example.group, example.source, decode(recognizer.thumbnail(example)).size) == ("0", "café/0.png", (16, 16))
     assert knowledge.unlabelled and knowledge.finetuned and len(knowledge.separate) == 24
-    assert (knowledge.model.config.framing.mode, knowledge.model.config.grouping.reach) == ("whole", 1.5)
+    assert (knowledge.model.config.framing.mode, knowledge.model.config.grouping["reach"]) == ("whole", 1.5)
     assert recognizer.teach([picture(100, 0)], ["café"]) == 0
-    assert Review(recognizer, folder, None).marks.skipped == {"0" * 32}
+    assert [image for image, mark in knowledge.marks.items() if mark.skipped] == ["0" * 32]
+
+
+V3 = ROOT / "tests" / "fixtures" / "v3"
+
+
+def test_format_3_answers_by_the_head_that_it_stores():
+    expected, recognizer = json.loads((V3 / "expected.json").read_text()), Recognizer.load(V3 / "recognizer")
+    assert not torch.equal(recognizer.knowledge.model.served.pairs.weight, default_head().pairs.weight)
+    found = recognizer.predict(QUERIES)
+    assert [one.label for one in found] == expected["labels"]
+    assert [one.p_novel for one in found] == pytest.approx(expected["p_novel"], abs=1e-3)
+    example, knowledge = recognizer.examples("café")[0], recognizer.knowledge
+    assert (example.sample, example.date, example.confirmed_by, example.has_copy) == (
+        "net 1",
+        "2024-05-01",
+        "the lab",
+        True,
+    )
+    assert (knowledge.classes.lineages, knowledge.classes.junk, knowledge.rejected("0" * 32)) == (
+        {"café": ["drinks"]},
+        {"10"},
+        {"10"},
+    )
+
+
+def test_a_checkpoint_of_format_2_resumes(home):
+    run = shutil.copytree(V3 / "run", home / "runs" / json.loads((V3 / "run" / "run.json").read_text())["name"])
+    pcoc("meta-train", "--config", run / "config.yaml", "--data", V1 / "store", "--out", run)
+    after = Checkpoint.load(Location.of(run / "checkpoint.safetensors")).progress
+    assert (after.format_version, after.step, status(run)) == (2, 4, "FINISHED") and after.start
+    expected = json.loads((V3 / "expected.json").read_text())["last_loss"]
+    assert after.history[-1][1]["loss"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_recogniser_of_format_2_moves_to_the_served_head_when_it_is_calibrated(tmp_path):
+    recognizer = Recognizer.load(folder := shutil.copytree(V2 / "recognizer", tmp_path / "r"))
+    before = recognizer.predict(QUERIES)
+    recognizer.calibrate()
+    recognizer.save(folder)
+    assert (folder / "head.safetensors").exists()
+    assert Recognizer.load(folder).predict(QUERIES) == recognizer.predict(QUERIES) != before

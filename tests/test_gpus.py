@@ -1,6 +1,8 @@
 """Every job on a cluster with two logical GPUs. The CPU computes, but Ray places the work as it would on real ones."""
 
 import json
+import subprocess
+import sys
 
 import pyarrow.parquet as pq
 import pytest
@@ -65,3 +67,21 @@ def test_a_frozen_backbone_is_embedded_and_retrained_on_gpus(job, witness, tmp_p
 def test_auto_takes_the_cpu_where_torch_cannot_use_rays_gpu(cluster, store, tmp_path):
     output = finish(launch("meta-train", "--data", store, "--out", tmp_path, *QUICK, "--steps", 1, env=cluster[1]))
     assert "torch cannot use it" in output and "Training on 1 CPU worker" in output
+
+
+HOLDER = """
+import time, ray
+ray.init()
+holder = ray.remote(num_gpus=2, num_cpus=0)(type("Holder", (), {"ready": lambda self: 1})).remote()
+ray.get(holder.ready.remote())
+from pipeline.distributed import resources
+resources.say = lambda text: print(text) or ray.kill(holder)
+while ray.available_resources().get("GPU"):
+    time.sleep(0.1)
+print(resources.usable_resources("auto")["GPU"])
+"""
+
+
+def test_a_job_says_that_it_waits_for_a_busy_gpu(cluster):
+    done = subprocess.run([sys.executable, "-c", HOLDER], env=cluster[1], capture_output=True, text=True, timeout=120)
+    assert "Every GPU of the cluster is busy" in done.stdout and done.stdout.split()[-1] == "0", done.stderr

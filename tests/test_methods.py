@@ -79,6 +79,44 @@ def test_the_inbox_protocols_have_the_stated_shapes():
     assert (shifted.support % 3 == 0).all() and (shifted.query[shifted.query >= 0] % 3 > 0).all()
 
 
+def test_the_odd_inboxes_are_odd_in_the_stated_way():
+    def of(name):
+        tasks = inboxes(f"inbox_{name}", tasks=1)
+        return tasks.support[0], tasks.query[0], tasks.labels[0].bincount(minlength=21)
+
+    total = 30 * 45  # Altered pictures and strays have the rows from here on.
+    assert of("lone")[2][20:].tolist() == [1] * 8 and of("mostly_new")[2][:20].tolist() == [1] * 20
+    assert of("small")[2].sum() == 9 and 0 < of("small")[2][20:].sum() < 9
+    assert of("dominant")[2][0] >= 0.75 * of("dominant")[2].sum()
+    taught = of("twins")[0]
+    assert sorted(taught[taught < total] + total) == sorted(taught[taught >= total])
+    assert of("shifted")[0].max() < total <= of("shifted")[1].min()
+    assert 1 <= (of("strays")[1] >= total).sum() == of("strays")[2][20:].sum() <= 3
+    varied = inboxes("inbox_varied", tasks=5)
+    assert ((varied.support >= 0).sum(1) / varied.known[:, 0]).tolist() == [5, 1, 2, 10, 3]
+
+
+def test_evaluate_makes_the_pictures_that_odd_inboxes_need(trained, tmp_path):
+    protocols = ("inbox_twins", "inbox_shifted", "inbox_strays")
+    pcoc(
+        "evaluate",
+        "--model",
+        trained,
+        "--out",
+        tmp_path,
+        "--tasks",
+        4,
+        "--methods",
+        "discover",
+        "--protocols",
+        *protocols,
+    )
+    found = json.loads((tmp_path / "metrics.json").read_text())
+    twins, shifted, strays = ({k: v["mean"] for k, v in found[name]["discover"].items()} for name in protocols)
+    assert twins["false_alarms"] < 0.2 and strays["auroc"] > 0.7
+    assert 0.3 < shifted["known_accuracy"] < twins["known_accuracy"]
+
+
 def test_a_class_counts_in_one_group_only():
     tasks = inboxes(tasks=1)
     labels = tasks.labels.numpy()

@@ -1,34 +1,47 @@
-"""The review page, in headless Chromium."""
+"""The review page, in Chromium and in Firefox."""
 
-import base64
 import csv
+import shutil
+import subprocess
+import time
+from contextlib import ExitStack
 
+import browsers
+import numpy as np
 import pytest
-from playwright.sync_api import expect
-from samples import browser, encoded, picture, serving, write_classes
+import requests
+from samples import free_port, listening, picture, serving, wait_for, write_classes
 
 from pipeline import Recognizer
 
 pytestmark = pytest.mark.processes
 NAME = "<img src=x onerror=alert(1)> a very long name of a class that must be shown whole"
-expect.set_options(timeout=30_000)
+PICKS = "[...document.querySelectorAll('.pick{}')].map(pick => pick.value)"
+SHOWN, SELECTED = PICKS.format(""), PICKS.format("[aria-checked=true]")
+GLANCE = 0.4  # Seconds, until the page takes a card to have been seen.
+# No driver can promise how soon one key follows another, so the second is dated a tenth of a second after the first.
+NEXT_KEY_BUT_ONE_IS_EARLY = """addEventListener("keydown", () => {
+  const [value, once] = [performance.now() + 100, {capture: true, once: true}];
+  const date = (event) => Object.defineProperty(event, "timeStamp", {value});
+  addEventListener("keydown", date, once);
+}, {once: true})"""
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    with browser() as found:
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def opener(request, tmp_path_factory):
+    with (
+        browsers.firefox(tmp_path_factory.mktemp("profile"))
+        if request.param == "firefox"
+        else browsers.chromium() as found
+    ):
         yield found
 
 
 @pytest.fixture
-def page(chromium):
-    page, faults = chromium.new_page(), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("dialog", lambda dialog: faults.append(dialog))
-    page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request))
-    yield page
-    page.close()
-    assert not faults
+def page(opener):
+    with opener() as window:
+        yield window
+        assert not window.faults
 
 
 @pytest.fixture
@@ -36,60 +49,85 @@ def inbox(tmp_path):
     return write_classes(tmp_path / "inbox", {"1": 100, "2": 101, "3": 200, "4": 201}, 12, start=20, noise=15)
 
 
-def shown(page):
-    return page.locator(".pick").evaluate_all("picks => picks.map(pick => pick.value)")
+@pytest.fixture
+def url(page, saved, inbox):
+    with serving(saved, inbox) as address:
+        page.goto(address)
+        page.shows("#title", "New group")
+        yield address
 
 
-def test_naming_a_group_by_mouse_with_undo_and_export(page, saved, inbox):
-    with serving(saved, inbox) as url:
-        page.goto(url)
-        expect(page.locator("#title")).to_have_text("New group")
-        first = shown(page)
-        page.locator(".pick").nth(9).click()
-        page.locator(".pick").nth(11).click(modifiers=["Shift"])
-        page.fill("#name", NAME)
-        page.get_by_role("button", name="Name 9 images").click()
-        expect(page.locator("#progress-text")).to_contain_text("39 left, 9 confirmed")
-        expect(page.locator("#labels option")).to_have_count(5)
-        second = shown(page)
-        expect(page.locator("#progress-text")).to_have_text("39 left, 9 confirmed")
-        assert shown(page) == second != first  # The suggestions have been refreshed behind it.
-        page.click("#undo")
-        expect(page.locator("#progress-text")).to_contain_text("48 left")
-        assert shown(page) == first
-        page.fill("#name", NAME)
-        page.press("#name", "Enter")
-        expect(page.locator("#progress-text")).to_contain_text("12 confirmed")
-        with page.expect_download() as download:
-            page.click("#export")
-        with open(download.value.path(), encoding="utf-8-sig") as file:
-            assert [row["label"] for row in csv.DictReader(file) if row["status"] == "confirmed"] == [NAME] * 12
-        page.click("#tab-classes")
-        expect(page.locator("#title")).to_have_text(NAME)
-        assert page.locator("#list span", has_text=NAME).evaluate("span => span.scrollWidth <= span.clientWidth")
+def stored(folder):
+    return {example.id: example.label for example in Recognizer.load(folder).examples()}
 
 
-def test_a_whole_review_by_keyboard(page, saved, inbox):
-    with serving(saved, inbox) as url:
-        page.goto(url)
-        expect(page.locator("#title")).to_have_text("New group")
-        page.keyboard.press("s")
-        expect(page.locator("#progress-text")).to_have_text("36 left, 0 confirmed, 12 skipped")
-        for key in ("ArrowRight", "ArrowRight", "Space"):
-            page.keyboard.press(key)
-        expect(page.locator("#submit")).to_have_text("Name 11 images")
-        page.keyboard.press("v")
-        expect(page.locator("#viewer-similar img")).to_have_count(6)
-        page.wait_for_function("() => document.getElementById('large').naturalWidth > 0")
-        for key in ("Escape", "Space", "n", *"wren", "Enter"):
-            page.keyboard.press(key)
-        for left in (24, 12):
-            expect(page.locator("#progress-text")).to_have_text(f"{left} left, {36 - left} confirmed, 12 skipped")
-            expect(page.locator("#submit")).to_have_text("Confirm 12 images")
-            page.keyboard.press("Enter")
-        expect(page.locator("#empty h1")).to_have_text("All done")
-    recognizer = Recognizer.load(saved)
-    assert [len(recognizer.examples(label)) for label in ("a", "b", "wren")] == [18, 18, 12]
+def counted(page, text):
+    page.until("document.getElementById('progress-text').innerText", text)
+
+
+def test_typing_is_naming_and_the_next_name_loses_no_letter(page, url, saved):
+    first = page.js(SHOWN)
+    page.click(".pick", 10)
+    page.click(".pick", 11, shift=True)
+    page.press(*"solmundella", "Enter", *"usa", "Space", *"jk", "Enter")
+    counted(page, "22 confirmed, 26 left")
+    labels = stored(saved)
+    assert [labels.get(image) for image in first] == ["solmundella"] * 10 + [None] * 2
+    assert list(labels.values()).count("usa jk") == 12
+
+
+def test_undo_brings_back_the_selection_and_the_text_and_enter_then_confirms(page, url, saved):
+    ids = page.js(SHOWN)
+    page.press("Alt+a", "ArrowUp", "Space", "ArrowRight", "Space", *"wren", "Enter", "Alt+a", *"tit", "Enter")
+    counted(page, "12 confirmed, 36 left")
+    page.click("#undo")
+    counted(page, "2 confirmed, 46 left")
+    assert (page.js(SELECTED), page.js("document.getElementById('name').value")) == (ids[2:], "tit")
+    page.press("Alt+r")
+    counted(page, "12 confirmed, 36 left")
+    page.click("#undo")
+    counted(page, "2 confirmed, 46 left")
+    page.press("s", "Enter")
+    counted(page, "12 confirmed, 36 left")
+    assert [stored(saved)[image] for image in ids] == ["wren"] * 2 + ["tits"] * 10
+
+
+def test_enter_opens_an_entry_and_a_second_enter_confirms_no_unseen_card(page, url):
+    page.js("document.querySelector('#list button.known').focus()")
+    page.press("Enter")
+    page.shows("#submit", "Confirm 12")
+    time.sleep(GLANCE)
+    counted(page, "0 confirmed, 48 left")
+    page.js(NEXT_KEY_BUT_ONE_IS_EARLY)
+    page.press("Enter")
+    time.sleep(GLANCE)  # A busy browser gets to the second key late.
+    page.press("Enter")
+    counted(page, "12 confirmed, 36 left")
+    page.shows("#submit", "Confirm 12")  # The place in the list is kept.
+    time.sleep(GLANCE)
+    page.press("Alt+s")
+    counted(page, "12 confirmed, 24 left, 12 skipped")
+    page.click("#list button.skipped")
+    page.shows("#title", "Skipped")
+    time.sleep(GLANCE)
+    page.click("#all")
+    page.click("#other")
+    counted(page, "12 confirmed, 36 left")
+
+
+def test_the_second_window_is_told_and_chooses(opener, page, url, saved):
+    ids = page.js(SHOWN)
+    with opener() as other:
+        other.goto(url)
+        other.shows("#title", "New group")
+        page.click("#by")
+        page.press(*"first", "Enter", *"wren", "Enter")
+        counted(page, "12 confirmed, 36 left")
+        other.press(*"tit", "Enter")
+        other.shows("#questions", "first has meanwhile confirmed")
+        assert stored(saved)[ids[0]] == "wren"
+        other.click("#questions button")
+        wait_for(lambda: stored(saved)[ids[0]] == "tit")
 
 
 def test_correcting_the_taught_classes(page, saved):
@@ -99,39 +137,165 @@ def test_correcting_the_taught_classes(page, saved):
     with serving(saved) as url:
         page.goto(url)
         page.click("#tab-classes")
-        page.get_by_role("button", name="Suspected wrong labels 1").click()
-        expect(page.locator(".tile")).to_contain_text("b → a?")
-        page.locator(".pick").click()
-        page.fill("#name", "a")
-        page.get_by_role("button", name="Move 1 image").click()
-        expect(page.locator("#empty h1")).to_have_text("No label looks wrong")
-        page.get_by_role("button", name="d 6", exact=True).click()
-        for name, action in (("c", "Merge"), ("sea", "Rename")):
+        page.shows(".tile", "b, but looks like a")
+        page.click(".pick")
+        page.press("Alt+v")
+        page.until("document.getElementById('viewer-label').placeholder", "a")
+        page.until("document.getElementById('large').naturalWidth > 0")
+        time.sleep(GLANCE)
+        page.press("Enter")
+        page.until("document.querySelectorAll('#list button').length", 4)
+        page.click("#list button", 3)
+        page.shows("#title", "d · 6")
+        requests.post(f"{url}/classes/rename", json={"label": "d", "name": "sea"})
+        page.shows("#title", "sea · 6")
+        page.reload()
+        page.shows("#title", "sea · 6")
+        for name, said in ((NAME, "Renamed sea to"), ("c", "Merged")):
             page.click("#rename")
-            page.fill("#renamer-name", name)
-            page.get_by_role("button", name=action, exact=True).click()
-            expect(page.locator("#title")).to_have_text(name)
-        page.locator(".pick").first.click()
-        page.get_by_role("button", name="Remove").click()
-        expect(page.locator(".pick")).to_have_count(11)
-    recognizer = Recognizer.load(saved)
-    assert {label: len(recognizer.examples(label)) for label in recognizer.labels} == {"a": 6, "b": 6, "sea": 11}
+            page.press(*("Space" if letter == " " else letter for letter in name), "Enter")
+            page.shows("#toast", said)
+            page.shows("#title", f"{name} · ")
+            assert page.js("[...document.querySelectorAll('#list span')].every(s => s.scrollWidth <= s.clientWidth)")
+        page.shows("#title", "c · 12")
+        time.sleep(GLANCE)
+        page.click(".pick")
+        page.click("#other")
+        page.shows("#title", "c · 11")
+    assert sorted(stored(saved).values()) == ["a"] * 6 + ["b"] * 6 + ["c"] * 11
 
 
-DROP = """files => {
-  const data = new DataTransfer();
-  for (const [name, text] of files) data.items.add(new File([Uint8Array.from(atob(text), c => c.charCodeAt(0))], name));
-  document.dispatchEvent(new DragEvent("drop", {dataTransfer: data}));
-}"""
-
-
-def test_from_nothing_with_dropped_files_and_then_a_lost_service(page, blank, tmp_path):
+def test_from_nothing_with_dragged_files_and_then_a_lost_service(page, blank, tmp_path):
     blank.save(tmp_path / "r")
-    contents = [encoded(picture(kind, n, noise=15)) for kind in (200, 201) for n in range(12)] + [b"no"]
+    files = sorted(write_classes(tmp_path / "mine", {"x": 200, "y": 201}, 12, noise=15).rglob("*.png"))
+    (bad := tmp_path / "bad.png").write_bytes(b"no")
+    picture(200, 77, noise=15).save(one := tmp_path / "one.png")
     with serving(tmp_path / "r") as url:
         page.goto(url)
-        expect(page.locator("#empty h1")).to_have_text("No images to review")
-        page.evaluate(DROP, [(f"{n}.png", base64.b64encode(content).decode()) for n, content in enumerate(contents)])
-        expect(page.locator("#toast")).to_contain_text("Added 24 images. 1 cannot be read, such as 24.png")
-        expect(page.locator("#list .new")).to_have_count(2)
-    expect(page.locator("#problem")).to_contain_text("does not answer")
+        page.shows("#title", "Nothing to review")
+        page.drag(files[:20])
+        page.drag([*files[20:], bad])
+        page.shows("#questions", "Not added: bad.png")
+        counted(page, "0 confirmed, 24 left")
+        page.until("document.querySelectorAll('#list .new').length", 2)
+        page.drag([one])
+        page.shows("#viewer-name", "one.png")
+        page.press("Escape")
+        page.drag(files[:2])
+        page.shows("#toast", "2 images were here already")
+        page.click("#search")
+        page.press(*"ONE", "Enter")
+        page.shows("#title", "Names with “ONE” · 1 image")
+    page.shows("#problem", "does not answer")
+
+
+def test_the_export_is_downloaded(page, url):
+    if not hasattr(page, "page"):
+        pytest.skip("Only Chromium's downloads can be watched.")
+    page.press(*"=wren", "Enter")
+    with page.page.expect_download() as download:
+        page.click("#export")
+    with open(download.value.path(), encoding="utf-8-sig") as file:
+        assert [row["label"] for row in csv.DictReader(file) if row["status"] == "confirmed"] == ["'=wren"] * 12
+
+
+def test_a_random_walk_in_two_windows_stores_exactly_what_the_actions_gave(opener, saved, tmp_path):
+    inbox = write_classes(
+        tmp_path / "inbox", {str(k): k for k in (100, 101, 200, 201, 202, 203)}, 10, start=20, noise=15
+    )
+    rng, port, expected, done = np.random.default_rng(3), free_port(), stored(saved), []
+    with ExitStack() as service, opener() as first, opener() as second:
+        url, histories = service.enter_context(serving(saved, inbox, port=port)), {first: ([], []), second: ([], [])}
+
+        def rest(page):
+            page.until("/^[^.]*left[^.]*$/.test(document.getElementById('progress-text').innerText)")
+            page.until("document.getElementById('problem').hidden")
+            time.sleep(GLANCE)
+
+        for page in histories:
+            page.goto(url)
+        for turn in range(45):
+            page, moves = (
+                [first, second][rng.integers(2)],
+                ["click", "entry", "name", "name", "name", "undo", "redo", "reload"],
+            )
+            (undo, redo), move = histories[page], "restart" if turn == 25 else rng.choice(moves)
+            rest(page)
+            picks, chosen = page.js(PICKS.format(":enabled")), page.js(SELECTED)
+            if move == "click" and picks:
+                page.click(".pick:enabled", int(rng.integers(len(picks))), bool(rng.integers(2)))
+            elif move == "entry":
+                page.press(rng.choice(["Alt+j", "Alt+k"]))
+            elif (
+                move == "name"
+                and chosen
+                and not page.js("document.getElementById('title').innerText").startswith("Check")
+            ):
+                page.press(*f"n{turn}", "Enter")
+                name = f"n{turn}"
+                rest(page)
+                asked, agreed = any(image in expected for image in chosen), bool(rng.integers(2))
+                assert bool(page.js("document.getElementById('questions').innerText")) == asked
+                if asked:
+                    page.click(
+                        "#questions button",
+                        page.js("document.querySelectorAll('#questions button').length") - 1 - agreed,
+                    )
+                if agreed or not asked:
+                    undo.append({image: (name, expected.get(image)) for image in chosen})
+                    expected |= dict.fromkeys(chosen, name)
+                    redo.clear()
+                    done.append("overwrite" if asked else move)
+            elif move in ("undo", "redo") and (source := undo if move == "undo" else redo):
+                page.press(f"Alt+{move[0]}")
+                step = {image: (then, now) for image, (now, then) in source.pop().items() if expected.get(image) == now}
+                (redo if move == "undo" else undo).append(step)
+                expected = {k: v for k, v in (expected | {image: new for image, (new, _) in step.items()}).items() if v}
+                rest(page)
+                page.js("[...document.querySelectorAll('#questions button')].map(button => button.click())")
+                page.js("document.getElementById('name').select()")
+                page.press("Backspace")
+                done.append(move)
+            elif move == "reload":
+                page.reload()
+            elif move == "restart":
+                service.close()
+                service.enter_context(serving(saved, inbox, port=port))
+                histories = {window: ([], []) for window in histories}
+                for window in histories:
+                    window.until("document.getElementById('undo').disabled && document.getElementById('redo').disabled")
+            rest(page)
+            assert stored(saved) == expected, (turn, move)
+    assert {"name", "undo", "overwrite"} <= set(done), done
+
+
+NGINX = """daemon off; pid {0}/pid; error_log {0}/log; events {{}}
+http {{ access_log off; client_body_temp_path {0}; proxy_temp_path {0};
+  server {{ listen 127.0.0.1:{1} ssl; ssl_certificate {0}/cert; ssl_certificate_key {0}/key;
+    client_max_body_size 512m; location / {{ proxy_pass {2}; }} }} }}"""
+
+
+def test_the_token_works_behind_nginx_with_tls_and_two_services_keep_their_cookies(page, saved, inbox, tmp_path):
+    if not (nginx := shutil.which("nginx")):
+        pytest.skip("needs nginx on PATH")
+    files = "-keyout", tmp_path / "key", "-out", tmp_path / "cert"
+    subprocess.run(
+        ["openssl", "req", "-x509", "-nodes", "-newkey", "rsa:2048", "-subj", "/CN=127.0.0.1", *files], check=True
+    )
+    token, port = "a+long/secret+of=16", free_port()
+    with serving(saved, inbox, token) as url, serving(saved, token="another-long-secret") as other:
+        (tmp_path / "nginx.conf").write_text(NGINX.format(tmp_path, port, url))
+        with subprocess.Popen([nginx, "-e", tmp_path / "log", "-c", tmp_path / "nginx.conf"]) as proxy:
+            try:
+                wait_for(lambda: listening(port))
+                page.goto(f"https://127.0.0.1:{port}/?token=wrong")
+                page.shows("h1", "needs its token")
+                for address in (f"https://127.0.0.1:{port}/?token={token}", f"{other}/?token=another-long-secret"):
+                    page.goto(address)
+                    page.shows("#progress-text", "left")
+                page.goto(f"https://127.0.0.1:{port}/")
+                page.shows("#title", "New group")
+                page.press(*"wren", "Enter")
+                counted(page, "12 confirmed, 36 left")
+            finally:
+                proxy.terminate()

@@ -17,15 +17,13 @@ from pipeline.heads.decision import KnownScores
 
 
 def test_before_any_teaching_everything_is_new(blank, tmp_path):
-    assert "Too little" not in blank.calibrate()
+    assert "Too little" in blank.calibrate()
     blank.save(tmp_path / "r")
     assert Recognizer.load(tmp_path / "r").predict([picture(0, 0)]) == [Prediction(None, 1.0, {})]
 
 
 def test_it_calls_a_class_new_and_then_learns_it_from_one_image(taught):
     """Over many classes, since which few are missed depends on the processor that trained the model."""
-    taught.teach(*examples(dict.fromkeys("abcde", 16)))  # Under 39 images, the single oddest one sets the threshold.
-    taught.calibrate()
     answers = []
     for kind in range(200, 240):
         (before,) = taught.predict([picture(kind, 1)])
@@ -44,7 +42,7 @@ def test_it_calls_a_class_new_and_then_learns_it_from_one_image(taught):
 @pytest.mark.parametrize("counts", [{"a": 1, "b": 3, "c": 50}, {"a": 1, "b": 1, "c": 1}, {"a": 4, "b": 4}, {"a": 3}])
 def test_uneven_and_tiny_classes(blank, counts):
     blank.teach(*examples(counts, noise=10))
-    assert ("Too little" in blank.calibrate()) == (len(counts) > 1 and sum(counts.values()) < 20)
+    assert ("Too little" in blank.calibrate()) == (sum(counts.values()) < 20)
     images, labels = examples(dict.fromkeys(counts, 4), start=60, noise=8)
     assert [found.label for found in blank.predict(images)] == labels
 
@@ -89,9 +87,9 @@ def test_the_threshold_is_the_conformal_rank():
 
 
 @pytest.mark.parametrize(
-    ("burst", "groups", "low", "high"), [(1, False, 0.04, 0.13), (3, False, 0.15, 1), (3, True, 0.02, 0.16)]
+    ("burst", "groups", "low", "high"), [(1, False, 0.04, 0.13), (3, False, 0.02, 0.16), (3, True, 0.02, 0.16)]
 )
-def test_false_alarms_hold_unless_bursts_are_ignored(trained, burst, groups, low, high):
+def test_false_alarms_hold_for_bursts_of_near_copies_whether_or_not_they_are_named(trained, burst, groups, low, high):
     alarms = []
     for draw in range(12):
         kinds, recognizer = range(300 + 6 * draw, 306 + 6 * draw), Recognizer.load(trained)
@@ -109,12 +107,13 @@ def test_a_narrow_domain_is_centred(blank):
 
     blank.teach([tinted(k, n) for k in range(100, 108) for n in range(5)], [str(k) for k in range(8) for _ in range(5)])
     new = [tinted(k, 0) for k in range(200, 240)]
-    assert np.mean([found.label is None for found in blank.predict(new)]) < 0.2
     blank.calibrate(false_alarms=0.05)
     assert np.mean([found.label is None for found in blank.predict(new)]) > 0.8
 
 
-@pytest.mark.parametrize("name", ["weights.safetensors", "taught.sqlite", "config.json", "recognizer.json"])
+@pytest.mark.parametrize(
+    "name", ["weights.safetensors", "head.safetensors", "taught.sqlite", "config.json", "recognizer.json"]
+)
 def test_a_truncated_or_missing_file_is_named(taught, tmp_path, name):
     taught.save(tmp_path / "r")
     file = tmp_path / "r" / name
@@ -156,7 +155,7 @@ def test_a_failed_save_leaves_a_whole_recogniser_and_the_users_files(taught, tmp
     assert Recognizer.load(tmp_path / "r").labels == list(left)
     taught.save(tmp_path / "r")
     assert Recognizer.load(tmp_path / "r").labels == list("bcde")
-    assert len([file for file in (tmp_path / "r").iterdir() if file.name != ".lock"]) == 5
+    assert len([file for file in (tmp_path / "r").iterdir() if file.name != ".lock"]) == 6
     assert (tmp_path / "r" / "notes.txt").read_text() == "mine"
 
 

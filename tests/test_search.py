@@ -3,10 +3,12 @@ import shutil
 import signal
 
 import numpy as np
+import optuna
 import pytest
 import ray
 import torch
-from samples import finish, launch, pcoc, picture, query, run_id, status, wait_for
+from samples import examples, finish, launch, pcoc, picture, query, run_id, status, wait_for, write_classes
+from sklearn.metrics import log_loss
 
 from pipeline import PcocError, PosteriorHead, Recognizer
 from pipeline.cli import parse
@@ -14,11 +16,11 @@ from pipeline.distributed.search import search
 from pipeline.evaluation.methods import head_outcomes
 from pipeline.evaluation.metrics import measure
 from pipeline.evaluation.protocols import Batch
-from pipeline.heads.clustering import Grouping
 from pipeline.heads.statistics import Classes, stream_targets
 from pipeline.model.files import load_model, save_model
 from pipeline.storage import Location
-from pipeline.tuning.space import Judge, Space
+from pipeline.tuning.sampler import distributions, sampler
+from pipeline.tuning.space import Judge, Space, Trial
 from pipeline.tuning.trials import Rescore, first_guess
 
 CURRENT = PosteriorHead(noise_var=2, prior_var=0.4).values()
@@ -95,16 +97,18 @@ def test_the_search_recovers_the_true_values_despite_failing_trials(joined, tmp_
     assert found < 1.01 * true < 0.8 * start
 
 
-@pytest.mark.processes
-def test_the_sampler_alone_recovers_the_true_values_on_a_path_that_its_seed_fixes(joined, tmp_path):
+def test_the_sampler_alone_recovers_the_true_values_on_a_path_that_its_seed_fixes():
     rescore, judge = Rescore([streams_from_the_model(0)], ("nll", "known_accuracy")), Judge("nll", 0)
     space = space_of("--temperature", "1", "--count-exponent", "1")
 
     def path(count):
-        trials = []
-        options = {"earlier": [], "first": [], "seed": 0, "rungs": 1, "device": "cpu", "parallel": 1}
-        folder = Location.of(tmp_path / str(count))
-        search(rescore, space, judge, count=count, folder=folder, on_trial=lambda t, _: trials.append(t), **options)
+        study, trials = optuna.create_study(sampler=sampler(0)), []
+        for _ in range(count):
+            asked, reports = study.ask(distributions(space)), {}
+            rescore(space.values(asked.params), None, reports.__setitem__)
+            (metrics,) = reports.values()
+            study.tell(asked, judge.cost(metrics))
+            trials.append(Trial(point=asked.params, values=space.values(asked.params), metrics=metrics))
         return trials
 
     trials = path(200)
@@ -135,7 +139,7 @@ def test_a_killed_search_resumes_and_never_reads_test_classes(cluster, trained, 
         "--out",
         out,
     )
-    command += ("--max-accuracy-loss", 0.1)
+    command += ("--max-accuracy-loss", 0.1, "--protocol", "varied")
     process = launch(*command, env=cluster[1])
     wait_for(lambda: (out / "config.yaml").exists() and len(children(out)) >= 5)
     process.send_signal(signal.SIGKILL)
@@ -150,9 +154,11 @@ def test_a_killed_search_resumes_and_never_reads_test_classes(cluster, trained, 
 
 
 @pytest.mark.processes
-def test_old_values_stay_when_no_trial_is_better(joined, trained, tmp_path):
-    pcoc("tune-crp", "--model", trained, "--trials", 3, "--tasks", 30, "--temperature", 1e5, "--out", tmp_path)
-    assert load_model(tmp_path).head.values() == load_model(trained).head.values()
+@pytest.mark.parametrize("protocol", ["varied", "inbox_varied"])
+def test_old_values_stay_when_no_trial_is_better(joined, trained, tmp_path, protocol):
+    flags = ("--trials", 3, "--tasks", 30, "--temperature", 1e5, "--protocol", protocol)
+    pcoc("tune-crp", "--model", trained, *flags, "--out", tmp_path)
+    torch.testing.assert_close(load_model(tmp_path).state_dict(), load_model(trained).state_dict(), atol=0, rtol=0)
 
 
 @pytest.mark.processes
@@ -180,15 +186,30 @@ def test_retraining_trials_finish_on_two_cores_and_poor_ones_stop_early(joined, 
 
 
 @pytest.mark.processes
-def test_the_inbox_search_finds_a_grouping_that_discover_then_uses(joined, trained, tmp_path):
-    poor = load_model(trained)
-    poor.revise(grouping=Grouping(noise_var=0.05, temperature=1, reach=0.02))
+@pytest.mark.parametrize("domains", [False, True])
+def test_the_search_changes_what_predict_and_discover_say(joined, trained, store, tmp_path, domains):
+    poor, flags = load_model(trained), ("--trials", 8, "--tasks", 6, "--max-accuracy-loss", 0.05)
+    poor.served.posterior.assign(noise_var=0.002, beta=300)
     save_model(poor, tmp_path / "poor")
-    flags = ("--protocol", "inbox", "--trials", 8, "--tasks", 6, "--max-accuracy-loss", 0.05)
+    if domains:
+        flags += (
+            "--domains",
+            store,
+            write_classes(tmp_path / "other", {str(k): 400 + k for k in range(8)}, 12, noise=55),
+        )
     pcoc("tune-crp", "--model", tmp_path / "poor", *flags, "--out", tmp_path / "out")
     summary, tuned = json.loads((tmp_path / "out" / "search.json").read_text()), load_model(tmp_path / "out")
-    assert summary["kept"] and summary["best_trial"]["grouped"] > summary["before"]["grouped"] + 0.1
-    assert tuned.config.grouping.model_dump() == summary["values"] and tuned.head.values() == poor.head.values()
-    inbox = [picture(kind, n, noise=35) for kind in range(300, 304) for n in range(15)]
-    before, after = (Recognizer.load(tmp_path / name).discover(inbox).groups for name in ("poor", "out"))
-    assert np.mean([group.size for group in after]) > 2 * np.mean([group.size for group in before] or 1)
+    assert summary["kept"] and summary["best_trial"]["nll"] < 0.5 * summary["before"]["nll"]
+    assert tuned.served.posterior.values() == pytest.approx(summary["values"])
+    assert tuned.head.values() == poor.head.values()
+    inbox = [picture(kind, n, noise=35) for kind in range(100, 108) for n in range(10, 20)]
+    losses, grouped = [], []
+    for name in ("poor", "out"):
+        recognizer = Recognizer.load(tmp_path / name)
+        recognizer.teach(*examples(dict.fromkeys("abcde", 3), noise=35))
+        alone, together = recognizer.predict(inbox), recognizer.discover(inbox)
+        # The search's own measure. A mean error would reward the poor values for saying nothing but 0 and 1.
+        losses.append([log_loss(np.arange(80) >= 50, [one.p_novel for one in said]) for said in (alone, together)])
+        grouped.append(sum(group.size for group in together.groups))
+    assert all(after < 0.5 * before for before, after in zip(*losses, strict=True)), losses
+    assert grouped[0] < 10 and grouped[1] > 20

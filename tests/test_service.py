@@ -9,7 +9,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
-from samples import encoded, free_port, launch, listening, pcoc, picture, serving, wait_for, write_classes, written
+from samples import (
+    encoded,
+    free_port,
+    launch,
+    listening,
+    pcoc,
+    picture,
+    serving,
+    settled,
+    wait_for,
+    write_classes,
+    written,
+)
 
 from pipeline import PcocError, Recognizer
 
@@ -24,15 +36,6 @@ def upload(url, *images, **fields):
 
 def classes(url):
     return {entry["label"]: entry["images"] for entry in requests.get(f"{url}/classes").json()}
-
-
-def settled(url):
-    def state():
-        found = requests.get(f"{url}/review").json()
-        assert found["problem"] is None
-        return not (found["embedding"] or found["refreshing"]) and found
-
-    return wait_for(state)
 
 
 @pytest.fixture

@@ -1,19 +1,24 @@
 import errno
 import json
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from samples import checkpoint, logged_steps, pcoc, query, run_id, same_weights, status
+from samples import checkpoint, interrupted_after, logged_steps, pcoc, query, run_id, same_weights, status
 
-from pipeline import PcocError, Recognizer
-from pipeline.evaluation.validation import Validation
+from pipeline import PcocError, PosteriorHead, Recognizer
+from pipeline.evaluation.methods import head_outcomes
+from pipeline.evaluation.metrics import measure
 from pipeline.heads.fitting import variances
 from pipeline.model.backbones import Conv4
 from pipeline.model.files import load_model
 from pipeline.model.output import fit_output, pull_back
 from pipeline.runs.models import open_model
+from pipeline.training import loop
+from pipeline.training.start import judged, refit
 from pipeline.training.step import Stepper
 
 SHORT = ("--steps", 12, "--n-way", 5, "--n-novel", 2, "--log-every", 2, "--checkpoint-seconds", 0)
@@ -44,17 +49,10 @@ def test_training_learns_and_is_recorded(trained):
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
-def test_an_interrupted_run_resumes_to_the_same_weights_as_one_run(optimizer, train, tmp_path, monkeypatch, capsys):
+def test_an_interrupted_run_resumes_to_the_same_weights_as_one_run(optimizer, train, tmp_path, capsys):
     flags = (*SMALL, "--optimizer", optimizer)
-    undisturbed, step = train(tmp_path / "a", *flags), Stepper.__call__
-
-    def interrupted(self, episodes, progress):
-        if progress > 0.6:
-            raise KeyboardInterrupt
-        return step(self, episodes, progress)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Stepper, "__call__", interrupted)
+    undisturbed = train(tmp_path / "a", *flags)
+    with interrupted_after(0.6):
         train(tmp_path / "b", *flags)
     first = run_id(tmp_path / "b")
     assert (status(tmp_path / "b"), checkpoint(tmp_path / "b").progress.cursor) == ("KILLED", 6)
@@ -148,8 +146,8 @@ def test_pretraining_then_ipcoc_then_the_incremental_protocol(train, tmp_path):
 
 
 def test_ipcoc_fits_its_head_on_streams_and_drops_base_means_that_learned_badly(train, tmp_path, monkeypatch):
-    fitted_on, sample = set(), Validation.sample
-    monkeypatch.setattr(Validation, "sample", lambda self, *rest: fitted_on.add(self.protocol) or sample(self, *rest))
+    seen = []
+    monkeypatch.setattr(loop, "judged", lambda *given: seen.append(deepcopy(given)) or judged(*given))
     step = Stepper.__call__
 
     def scrambling(self, *arguments):
@@ -159,7 +157,15 @@ def test_ipcoc_fits_its_head_on_streams_and_drops_base_means_that_learned_badly(
     monkeypatch.setattr(Stepper, "__call__", scrambling)
     flags = ("--setting", "incremental", "--hold-out", 8, "--frozen", "--stream-length", 60, "--steps", 3)
     history = checkpoint(train(tmp_path, *flags)).progress.history
-    assert fitted_on == {"incremental"}
+    model, start, validation, features = seen[0]
+    streams, frozen = (
+        replace(validation, protocol=protocol, seed=9, tasks=40).sample(model, features)
+        for protocol in ("incremental", "incremental_frozen")
+    )
+    heads = [judged(*seen[0])[0], PosteriorHead(**model.head.values())]
+    refit(heads[1], frozen, start, model.config.normalize, True)
+    on_streams, on_frozen_tasks = (measure(head_outcomes(head, streams))["nll"] for head in heads)
+    assert on_streams < 0.9 * on_frozen_tasks
     assert history[-1][1]["val_known_accuracy"] > 0.8 * history[0][1]["val_known_accuracy"] > 0.2
 
 

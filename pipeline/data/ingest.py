@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.console import some
-from pipeline.data.images import UnreadableImage, for_store
+from pipeline.data.images import Cut, UnreadableImage, decode, encode, for_store
 from pipeline.data.settings import SPLITS, SourceSettings
 from pipeline.data.sources.parts import Part, Source
 from pipeline.data.splits import assign_splits
@@ -95,6 +95,7 @@ def _write_runs(work: Location, settings: SourceSettings, job: Any) -> tuple[np.
         try:
             if isinstance(content, UnreadableImage):
                 raise content
+            content = encode(decode(content)) if isinstance(content, Cut) else bytes(content)
             image, side, lost = for_store(content, settings.max_side, settings.bgr)
         except UnreadableImage as error:
             unreadable.append(f"{name}: {error}")

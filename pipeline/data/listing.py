@@ -1,19 +1,22 @@
 """Lists the images of a source or a store one by one, for the commands that use them without ingesting them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from pipeline.console import some, warn
-from pipeline.data.images import UnreadableImage
-from pipeline.data.settings import SPLITS, ReadingSettings
-from pipeline.data.sources.detect import find_source
+from pipeline.data.images import Box, Content, Cut, UnreadableImage
+from pipeline.data.names import near_twins
+from pipeline.data.settings import SPLITS, FindingSettings, ReadingSettings
+from pipeline.data.sources.archives import unpacked
+from pipeline.data.sources.boxes import box_entries
+from pipeline.data.sources.csv_list import list_entries
+from pipeline.data.sources.detect import files_under, find_source, is_boxes, is_ecotaxa
 from pipeline.data.sources.folders import Naming
-from pipeline.data.sources.parts import Item, Part, is_image, read_file, walk
-from pipeline.data.splits import near_twins
+from pipeline.data.sources.parts import Entry, Facts, Item, Part, Source, is_image, read_entries
 from pipeline.data.store import Store, is_store
 from pipeline.errors import PcocError
 from pipeline.storage import Location, user_path
@@ -24,9 +27,14 @@ _STORE_ROWS = 256
 @dataclass(frozen=True)
 class Listed:
     name: str  # A path, or a row of a table.
-    content: bytes | Image.Image | UnreadableImage
+    content: Content | UnreadableImage
     label: str
     group: str | None
+    facts: Facts = Facts()
+
+    @property
+    def box(self) -> Box | None:
+        return self.content.box if isinstance(self.content, Cut) else self.facts.box
 
 
 @dataclass(frozen=True)
@@ -40,10 +48,19 @@ class Listing:
 
     def __iter__(self) -> Iterator[Listed]:
         for part in self.parts:
-            groups = part.groups or [None] * len(part.labels)
-            for (name, content), label, group in zip(part.read(), part.labels, groups, strict=True):
+            columns = (part.groups or [None] * len(part.labels), part.facts or [Facts()] * len(part.labels))
+            for (name, content), label, group, facts in zip(part.read(), part.labels, *columns, strict=True):
                 if label is not None:
-                    yield Listed(name, content, label, group)
+                    yield Listed(name, content, label, group, facts)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(label for part in self.parts for label in part.labels if label is not None))
+
+    def respelled(self, names: Mapping[str, str]) -> "Listing":
+        return Listing(
+            [replace(p, labels=[label and names.get(label, label) for label in p.labels]) for p in self.parts]
+        )
 
 
 def _store_part(store: Store, split: str) -> Part:
@@ -63,7 +80,10 @@ def labelled_images(name: str, settings: ReadingSettings, naming: Naming) -> Lis
     if is_store(Location.of(name)):
         store = Store.open(Location.of(name))
         return Listing([_store_part(store, split) for split in SPLITS])
-    source = find_source(name, settings, naming)
+    return listing_of(find_source(name, settings, naming))
+
+
+def listing_of(source: Source) -> Listing:
     listing = Listing(source.parts())
     labels = [label for part in listing.parts for label in part.labels]
     if not len(listing):
@@ -77,19 +97,49 @@ def labelled_images(name: str, settings: ReadingSettings, naming: Naming) -> Lis
     return listing
 
 
-def image_files(given: Sequence[str]) -> list[Path]:
-    """The files named, and the images under the folders named."""
+def _found(path: Path, settings: FindingSettings, strict: bool, quietly: bool) -> tuple[list[Entry], list[str]]:
+    if is_boxes(path):
+        entries, notes = box_entries(path, settings)
+        return [entry._replace(label=None) for entry in entries], notes  # A detector's categories are not ours.
+    if not path.is_dir():
+        is_list = path.suffix.lower() in (".csv", ".tsv")
+        return list_entries(path, settings, False, strict) if is_list else ([Entry(path, None, None)], [])
+    files = files_under(path, settings, quietly)
+    images, others = [file for file in files if is_image(file)], [str(f) for f in files if not is_image(f)]
+    if exports := [list_entries(file, settings, False, strict) for file in files if is_ecotaxa(file)]:
+        entries = [entry for found, _ in exports for entry in found if not settings.excludes(entry.path, path)]
+        unlisted = len(set(images) - {entry.path for entry in entries})
+        notes = [f"Left out {unlisted:,} images that are no object's first in EcoTaxa's tables."] * (unlisted > 0)
+        return entries, notes
+    notes = [f"Ignored {len(others):,} files that are not named as images: {some(others, 2)}."] * bool(others)
+    return [Entry(image, None, None) for image in images], notes
+
+
+def find_images(
+    given: Sequence[str], settings: FindingSettings | None = None, strict: bool = False, quietly: bool = False
+) -> list[Entry]:
+    """The files named, the images under the folders named, and those in lists, zip files and files of boxes.
+
+    `strict` is as for `list_entries`. With `quietly`, nothing is said and an empty folder is no fault.
+    """
     found = []
     for path in map(user_path, given):
-        files = list(walk(path)) if path.is_dir() else []
-        images, others = [file for file in files if is_image(file)], [str(f) for f in files if not is_image(f)]
-        if path.is_dir() and not images:
+        entries, notes = _found(unpacked(path), settings or FindingSettings(), strict, quietly)
+        for note in () if quietly else notes:
+            warn(note)
+        if not (entries or quietly):
             raise PcocError(f"{path} holds no images.")
-        if others:
-            warn(f"Ignored {len(others):,} files that are not named as images: {some(others, 2)}.")
-        found += images or [path]
+        found += entries
     return found
 
 
-def read_files(paths: Sequence[Path]) -> Iterator[Listed]:
-    return (Listed(str(path), read_file(path), "", None) for path in paths)
+def root_of(source: Path, entries: Sequence[Entry]) -> str:
+    """The folder that holds all the images of a source."""
+    if (place := unpacked(source)).is_dir():
+        return os.path.abspath(place)
+    return os.path.commonpath([os.path.abspath(folder) for folder in {entry.path.parent for entry in entries}])
+
+
+def read_images(entries: Sequence[Entry]) -> Iterator[Listed]:
+    for entry, (name, content) in zip(entries, read_entries(entries), strict=True):
+        yield Listed(name, content, entry.label or "", None, entry.facts)

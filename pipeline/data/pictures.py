@@ -1,16 +1,19 @@
 """The forms in which a caller may hand over an image."""
 
 import os
+from collections.abc import Iterable
 
 import numpy as np
 from PIL import Image
 
-from pipeline.data.images import UnreadableImage
-from pipeline.data.sources.parts import read_file
+from pipeline.data.images import Box, Content, Cut, UnreadableImage, Whole, cut_out, decode
+from pipeline.data.listing import Listed
+from pipeline.data.sources.parts import Facts, read_file
 from pipeline.errors import PcocError
 from pipeline.storage import user_path
 
 Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+Pictures = Iterable[Picture] | Picture
 
 
 def is_picture(value: object) -> bool:
@@ -20,9 +23,9 @@ def is_picture(value: object) -> bool:
     return isinstance(value, str | os.PathLike | bytes | Image.Image)
 
 
-def content(picture: Picture | UnreadableImage) -> bytes | Image.Image | UnreadableImage:
+def content(picture: Picture | Cut | UnreadableImage) -> Content | UnreadableImage:
     """What `decode` takes, or the reason that there is nothing."""
-    if isinstance(picture, bytes | Image.Image | UnreadableImage):
+    if isinstance(picture, bytes | Image.Image | Cut | UnreadableImage):
         return picture
     if isinstance(picture, str | os.PathLike):
         return read_file(user_path(picture))
@@ -40,3 +43,17 @@ def content(picture: Picture | UnreadableImage) -> bytes | Image.Image | Unreada
 
 def name_of(picture: Picture) -> str | None:
     return os.fspath(picture) if isinstance(picture, str | os.PathLike) else None
+
+
+def as_listed(picture: Picture, box: Box | None = None) -> Listed:
+    found, box = content(picture), None if box is None else tuple(round(float(edge)) for edge in box)  # type: ignore[assignment]
+    if box and len(box) != 4:
+        raise PcocError(f"A box is (left, top, right, bottom), not {box}.")
+    if box and not isinstance(found, UnreadableImage):
+        found = Cut(Whole(found), box) if isinstance(found, bytes) else cut_out(decode(found), box)
+    return Listed(name_of(picture) or "", found, "", None, Facts(box=box))
+
+
+def several(images: Pictures) -> Iterable[Picture]:
+    """One image is a list of one, not a sequence of characters or of rows."""
+    return [images] if is_picture(images) else images  # type: ignore[list-item, return-value]

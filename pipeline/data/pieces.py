@@ -1,12 +1,12 @@
 """Cuts a very large source of unlabelled images into pieces, which any worker can then read by their number."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.fs
@@ -14,27 +14,35 @@ import pyarrow.parquet as pq
 
 from pipeline.console import some, warn
 from pipeline.data.images import UnreadableImage
+from pipeline.data.listing import Listed, find_images, read_images, root_of
+from pipeline.data.settings import FindingSettings
+from pipeline.data.sources.detect import is_ecotaxa
 from pipeline.data.sources.parquet import column_named
-from pipeline.data.sources.parts import MAX_FILE_BYTES, is_clutter, is_image, read_file, walk
+from pipeline.data.sources.parts import MAX_FILE_BYTES, Entry, Facts, Region, is_clutter, is_image, read_file, walk
 from pipeline.errors import PcocError
 from pipeline.storage import Location
 
 PIECE = 128
-_PLAN = pa.schema({"file": pa.binary(), "column": pa.string(), "start": pa.int64(), "stop": pa.int64()})
+_PLAN = pa.schema(
+    {"file": pa.binary(), "column": pa.string(), "start": pa.int64(), "stop": pa.int64(), "entry": pa.string()}
+)
 
 
-class Found(NamedTuple):
-    file: str
-    row: int | None  # In a Parquet file.
-    content: bytes | UnreadableImage
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return ((state := path.stat()).st_size, state.st_mtime_ns) if os.path.exists(path) else None
+
+
+def _is_list(path: Path) -> bool:
+    if path.is_dir():
+        return any(map(is_ecotaxa, path.glob("*.[tT][sS][vV]")))
+    return path.suffix.lower() in (".json", ".zip", ".csv", ".tsv")
 
 
 def _files(source: Location) -> Iterator[tuple[Location, object]]:
     """In order of name, one folder in memory at a time. Each comes with a stamp that changes when it is rewritten."""
     if source.local:
         for path in walk(Path(source.path)) if os.path.isdir(source.path) else [Path(source.path)]:
-            state = path.stat() if os.path.exists(path) else None
-            yield Location(str(path)), state and (state.st_size, state.st_mtime_ns)
+            yield Location(str(path)), _stamp(path)
         return
     selector = pyarrow.fs.FileSelector(source.path, allow_not_found=True)
     infos = [source.fs.get_file_info(source.path)] if source.exists() else source.fs.get_file_info(selector)
@@ -63,16 +71,39 @@ class Pieces:
     count: int
     images: int
     fingerprint: str
+    root: str
 
     @classmethod
-    def of(cls, source: Location, column: str | None, without: Location) -> "Pieces":
+    def _listed(cls, source: Path, settings: FindingSettings) -> "Pieces":
+        """An image's boxes stay in one piece."""
+        entries, sink, state = find_images([str(source)], settings), pa.BufferOutputStream(), hashlib.sha256()
+        with pq.ParquetWriter(sink, _PLAN, compression="zstd", write_statistics=False) as plan:
+            waiting = []
+            for entry, following in zip_longest(entries, entries[1:]):
+                told = json.dumps([entry.label, entry.facts, entry.region])
+                waiting.append({"file": os.fsencode(os.path.abspath(entry.path)), "entry": told})
+                state.update(repr((waiting[-1], _stamp(entry.path))).encode())
+                if not following or (len(waiting) >= PIECE and following.path != entry.path):
+                    plan.write_table(pa.Table.from_pylist(waiting, _PLAN))
+                    waiting = []
+        return cls._planned(sink, len(entries), state.hexdigest(), root_of(source, entries))
+
+    @classmethod
+    def _planned(cls, sink: pa.BufferOutputStream, images: int, state: str, root: str) -> "Pieces":
+        content = sink.getvalue().to_pybytes()
+        return cls(content, pq.read_metadata(pa.BufferReader(content)).num_row_groups, images, state[:16], root)
+
+    @classmethod
+    def of(cls, source: Location, settings: FindingSettings, without: Location) -> "Pieces":
         if source.local and not os.path.exists(source.path):
             raise PcocError(f"There is no file or folder {source}.")
+        if source.local and _is_list(Path(source.path)):
+            return cls._listed(Path(source.path), settings)
         sink, state, images, others, waiting = pa.BufferOutputStream(), hashlib.sha256(), 0, 0, []
         problems: list[str] = []
         with pq.ParquetWriter(sink, _PLAN, compression="zstd", write_statistics=False) as plan:
             for file, stamp in _files(source):
-                if file.uri.startswith(f"{without}/"):
+                if file.uri.startswith(f"{without}/") or settings.excludes(Path(file.path), Path(source.path)):
                     continue
                 name = os.fsencode(file.uri)
                 if is_image(Path(file.path)):
@@ -80,7 +111,7 @@ class Pieces:
                     images += 1
                 elif file.uri.lower().endswith((".parquet", ".pq")):
                     try:
-                        found, rows = _image_column(file, column)
+                        found, rows = _image_column(file, settings.image_column)
                     except PcocError as error:
                         problems.append(str(error))
                         continue
@@ -103,16 +134,9 @@ class Pieces:
             warn(f"Left out {len(problems):,} Parquet files. {some(problems, 3)}")
         if others:
             warn(f"Ignored {others:,} files that are named neither as images nor as Parquet.")
-        content = sink.getvalue().to_pybytes()
-        return cls(content, pq.read_metadata(pa.BufferReader(content)).num_row_groups, images, state.hexdigest()[:16])
-
-    def read(self, number: int) -> Iterator[Found]:
-        for entry in pq.ParquetFile(pa.BufferReader(self.plan)).read_row_group(number).to_pylist():
-            file = Location(os.fsdecode(entry["file"]))
-            if entry["column"] is None:
-                yield Found(file.uri, None, _content(file))
-            else:
-                yield from _rows(file, entry["column"], range(entry["start"], entry["stop"]))
+        return cls._planned(
+            sink, images, state.hexdigest(), source.uri.rpartition("/")[0] if source.exists() else source.uri
+        )
 
 
 def _content(file: Location) -> bytes | UnreadableImage:
@@ -125,19 +149,52 @@ def _content(file: Location) -> bytes | UnreadableImage:
     return file.read()
 
 
-def _rows(file: Location, column: str, rows: range) -> Iterator[Found]:
+def _cells(file: Location, column: str, start: int) -> Iterator[pa.Scalar]:
+    """From that row to the end."""
     with file.open() as opened:
-        parquet, groups, before, end = pq.ParquetFile(opened, buffer_size=2**20, pre_buffer=False), [], 0, 0
+        parquet = pq.ParquetFile(opened, buffer_size=2**20, pre_buffer=False)
         for group in range(parquet.num_row_groups):
-            start, end = end, end + parquet.metadata.row_group(group).num_rows
-            if end <= rows.start:
-                before = end
-            elif start < rows.stop:
-                groups.append(group)
-        batches = parquet.iter_batches(PIECE, groups, [column], use_threads=False)
-        cells = islice((cell for batch in batches for cell in batch.column(0)), rows.start - before, rows.stop - before)
-        for row, cell in zip(rows, (cell.as_py() for cell in cells), strict=True):
+            if start < (size := parquet.metadata.row_group(group).num_rows):
+                batches = parquet.iter_batches(PIECE, [group], [column], use_threads=False)
+                yield from islice((cell for batch in batches for cell in batch.column(0)), start, None)
+            start = max(start - size, 0)
+
+
+class Reader:
+    """A row group can only be read from its start, so a worker keeps its place in a file for its next piece."""
+
+    def __init__(self, pieces: Pieces) -> None:
+        self._plan = pq.ParquetFile(pa.BufferReader(pieces.plan))
+        self._place: tuple[Location, int, Iterator[pa.Scalar]] | None = None
+
+    def read(self, number: int) -> Iterator[tuple[Listed, int | None]]:
+        """Each image, with its row if it is in a Parquet file."""
+        planned = self._plan.read_row_group(number).to_pylist()
+        if planned[0]["entry"]:
+            entries = []
+            for row in planned:
+                label, facts, box = json.loads(row["entry"])
+                entries.append(
+                    Entry(Path(os.fsdecode(row["file"])), label, None, None, Facts(*facts), box and Region(*box))
+                )
+            yield from ((image, None) for image in read_images(entries))
+            return
+        for row in planned:
+            file = Location(os.fsdecode(row["file"]))
+            if row["column"] is None:
+                yield Listed(file.uri, _content(file), "", None), None
+            else:
+                yield from self._rows(file, row["column"], range(row["start"], row["stop"]))
+
+    def _rows(self, file: Location, column: str, rows: range) -> Iterator[tuple[Listed, int]]:
+        place, self._place = self._place, None
+        if place and place[0].uri == file.uri and 0 <= rows.start - place[1] <= 64 * PIECE:
+            cells, passed = place[2], rows.start - place[1]
+        else:
+            cells, passed = _cells(file, column, rows.start), 0
+        for row, cell in zip(rows, (cell.as_py() for cell in islice(cells, passed, passed + len(rows))), strict=True):
             content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
             if content is None and path:
                 content = _content(Location.of(os.path.join(os.path.dirname(file.uri), path)))
-            yield Found(file.uri, row, UnreadableImage("no image data") if content is None else content)
+            yield Listed(file.uri, UnreadableImage("no image data") if content is None else content, "", None), row
+        self._place = file, rows.stop, cells

@@ -1,5 +1,8 @@
 """What users choose about sources, stores and episodes."""
 
+from fnmatch import fnmatchcase
+from itertools import accumulate
+from pathlib import PurePath
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -11,17 +14,36 @@ Split = Literal["train", "val", "test"]
 Augmentation = Literal["photos", "glyphs", "rotations", "none"]
 
 
-class ReadingSettings(Settings):
-    source_format: Literal["folders", "csv", "parquet", "arrays"] | None = None
-    """Needed only when a folder holds more than one kind of source."""
+class FindingSettings(Settings):
     image_column: str | None = None
     """The Parquet or CSV column that holds the images or their file names."""
+    images: str | None = None
+    """The folder that the file names in a list, or in a file of boxes, start from. Default: beside it."""
+    exclude: list[str] = []
+    """Leave out the files and folders that match these patterns, such as 'blurred*' or 'site1/old'."""
+    min_confidence: float | None = Field(default=None, ge=0, le=1)
+    """Leave out a detector's boxes below this. Default: what its file advises, or 0.2."""
+
+    def excludes(self, path: PurePath, root: PurePath) -> bool:
+        if not self.exclude:
+            return False
+        parts = (path.relative_to(root) if path.is_relative_to(root) else path).parts
+        names = [name.casefold() for name in (*parts, *accumulate(parts, "{}/{}".format))]
+        return any(fnmatchcase(name, pattern.casefold().rstrip("/")) for pattern in self.exclude for name in names)
+
+
+class ReadingSettings(FindingSettings):
+    source_format: Literal["folders", "csv", "parquet", "arrays"] | None = None
+    """Needed only when a folder holds more than one kind of source."""
     label_column: str | None = None
     """The Parquet or CSV column that holds the labels."""
-    images: str | None = None
-    """The folder that a CSV list's file names start from. Default: beside the list."""
     class_depth: int | None = Field(default=None, ge=0)
     """How many levels of nested folders name a class; 0 is all. Default: all, but 1 for teach and check."""
+
+
+class NamesSettings(Settings):
+    exact_names: bool = False
+    """Take a label such as Wren or 7 for a class of its own, although wren or 007 is known."""
 
 
 class SourceSettings(ReadingSettings):

@@ -1,24 +1,12 @@
 """Gives every class to exactly one of train, val and test."""
 
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable
-
 from pipeline.console import some
+from pipeline.data.names import near_twins
 from pipeline.data.settings import SPLITS, SourceSettings
 from pipeline.data.task_shape import TOO_FEW
 from pipeline.storage import digest
 
 MIN_CLASSES = 3  # Two known classes and a novel one.
-
-
-def near_twins(names: Iterable[str]) -> list[str]:
-    """They may be slips of typing, or real classes such as "a" and "A", so they are named and not merged."""
-    spellings = defaultdict(list)
-    for name in sorted(names):
-        spellings[" ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")].append(name)
-    twins = [" and ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]
-    return [f"These classes have nearly the same name, and are kept apart: {some(twins)}."] if twins else []
 
 
 def assign_splits(found: dict[str, set[str | None]], settings: SourceSettings) -> tuple[dict[str, str], list[str]]:

@@ -2,14 +2,14 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
 import ray.data
 from ray.data import ExecutionResources, TaskPoolStrategy
 
-from pipeline.data.episodes import Episode, Episodes
+from pipeline.data.episodes import Episode
 from pipeline.distributed.runtime import data_context, packed, unpacked
 
 try:
@@ -29,7 +29,7 @@ class Rest(ExecutionCallback):
         time.sleep(0.05)
 
 
-def ray_stream(tasks: int, episodes: Episodes, indices: range) -> Iterator[Episode]:
+def ray_stream(tasks: int, episodes: Callable[[int], Episode], indices: range) -> Iterator[Episode]:
     """Each worker builds its own dataset of indices: splitting a shared one would drop or reorder rows."""
     if ExecutionCallback is not object:
         os.environ["RAY_DATA_EXECUTION_CALLBACKS"] = f"{__name__}.{Rest.__name__}"
@@ -48,7 +48,7 @@ def ray_stream(tasks: int, episodes: Episodes, indices: range) -> Iterator[Episo
         yield from _made(tasks, episodes, indices[start : start + window], per_block)
 
 
-def _made(tasks: int, episodes: Episodes, indices: range, per_block: int) -> Iterator[Episode]:
+def _made(tasks: int, episodes: Callable[[int], Episode], indices: range, per_block: int) -> Iterator[Episode]:
     def make(row: pa.Table) -> pa.Table:
         return packed(episodes, indices[row.column("id")[0].as_py()])
 

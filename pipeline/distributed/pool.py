@@ -1,7 +1,7 @@
 """A pool of Ray Data actors that each load a model once, and then work through many pieces."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -9,13 +9,13 @@ import ray
 import ray.data
 
 from pipeline.console import warn
+from pipeline.distributed.patience import OUT_OF_MEMORY, Loader, patiently
 from pipeline.distributed.resources import choose_pool, usable_resources
 from pipeline.distributed.runtime import item_of, one_block_each, packed, unpacked
 from pipeline.distributed.settings import PoolSettings
 from pipeline.errors import PcocError
 from pipeline.model.settings import ComputeSettings
 
-Loader = Callable[[ComputeSettings], Callable[[Any], Any]]  # Loads a model, and gives the function to apply.
 TRIES = 4
 
 
@@ -43,7 +43,7 @@ class _Actor:
             raise PcocError("An actor was killed again and again. If it ran out of memory, lower --workers.")
         # Not in the constructor, where Ray would answer a refusal with a restart.
         self.function = self.function or ray.get(self.loader)(self.settings)
-        return self.function(item)  # type: ignore[misc]
+        return patiently(self.function, item)  # type: ignore[arg-type]
 
     def __call__(self, row: pa.Table) -> pa.Table:
         return packed(self._apply, item_of(row))
@@ -59,13 +59,17 @@ def pool_map(loader: Loader, items: Sequence[Any], pool: PoolSettings, settings:
     own = own if team.gpu else own.model_copy(update={"device": "cpu"})
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # The one node that the job cannot outlive.
     tries = ray.remote(num_cpus=0, label_selector=here)(_Tries).remote()
+    in_flight = min(2, len(items) // size)  # The first actor to start must leave an item for each of the others.
     mapped = one_block_each(list(enumerate(items))).map_batches(
         _Actor,
         fn_constructor_args=([ray.put(loader)], own, int(resources.get("CPU", 1)) // size, tries),
-        compute=ray.data.ActorPoolStrategy(size=size, max_tasks_in_flight_per_actor=2),
+        compute=ray.data.ActorPoolStrategy(size=size, max_tasks_in_flight_per_actor=in_flight),
         batch_size=1,
         batch_format="pyarrow",
         num_cpus=team.cpus_reserved,
         num_gpus=int(team.gpu),
     )
-    yield from unpacked(mapped)
+    try:
+        yield from unpacked(mapped)
+    except ray.exceptions.OutOfMemoryError:  # Ray kills a worker before its node runs out.
+        raise PcocError(OUT_OF_MEMORY) from None

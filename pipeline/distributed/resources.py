@@ -16,6 +16,7 @@ from pipeline.errors import PcocError
 from pipeline.storage import Location
 
 ACTOR_BYTES = 2**31
+PROBE_SHARE = 0.01  # Of a GPU, for the task that tries it.
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Team:
     gpu: bool
     cpus_reserved: float  # For each worker.
     awaited: bool = False  # The cluster has yet to grow to it.
+    replaceable: bool = False  # A lost node may be replaced, however long that takes.
 
 
 def cpu_stands_in() -> bool:
@@ -31,19 +33,22 @@ def cpu_stands_in() -> bool:
     return os.environ.get("PCOC_CPU_AS_GPU") == "1"
 
 
-def _cuda_works() -> bool:
-    from pipeline.model.compute import cuda_works
+def _cuda_trouble() -> str | None:
+    from pipeline.model.compute import cuda_trouble
 
-    return cuda_works()
+    return cuda_trouble()
 
 
 @cache
 def _torch_can_use_gpus() -> bool:
     """Ray also counts Apple's GPU, and cards that this build of torch cannot drive."""
-    works = cpu_stands_in() or ray.get(ray.remote(num_cpus=0, num_gpus=0.01)(_cuda_works).remote())
-    if not works:
-        say("Ray reports a GPU, but torch cannot use it through CUDA, so the CPU takes its place.")
-    return works
+    if cpu_stands_in():
+        return True
+    if ray.available_resources().get("GPU", 0) < PROBE_SHARE:
+        say("Every GPU of the cluster is busy, so this job waits for one. --device cpu starts at once.")
+    if trouble := ray.get(ray.remote(num_cpus=0, num_gpus=PROBE_SHARE)(_cuda_trouble).remote()):
+        say(f"Ray reports a GPU, but torch cannot use it through CUDA, so the CPU takes its place. {trouble}")
+    return not trouble
 
 
 def usable_resources(device: str) -> dict[str, float]:
@@ -58,7 +63,7 @@ def choose_team(settings: PoolSettings, device: str, resources: dict[str, float]
     workers = settings.workers or (max(gpus, 1) if gpu else 1)
     kind, available = ("GPUs", gpus) if gpu else ("CPU cores", cpus)
     if settings.autoscale:
-        return Team(workers, gpu, 1, awaited=workers > available)
+        return Team(workers, gpu, 1, awaited=workers > available, replaceable=True)
     if workers > available:
         remedy = f"Use --workers {available} or fewer" if available else "Use --device cpu" if gpu else "Add a node"
         raise PcocError(

@@ -14,6 +14,7 @@ from ray.tune.search.optuna import OptunaSearch
 
 from pipeline.distributed.resources import usable_resources
 from pipeline.storage import Location
+from pipeline.tuning.sampler import distributions, sampler
 from pipeline.tuning.space import Judge, Space, Trial, TrialFunction, Values
 
 FAILED_COST = 1e9
@@ -88,11 +89,8 @@ def search(
     gpu = resources["GPU"] > 0
     at_once = max(1, min(parallel or MAX_AT_ONCE, int(resources["GPU" if gpu else "CPU"])))
 
-    distributions = {
-        name: optuna.distributions.FloatDistribution(r.low, r.high, r.log) for name, r in space.ranges.items()
-    }
-    sampler = optuna.samplers.TPESampler(seed=seed + len(earlier), multivariate=True)
-    searcher = OptunaSearch(distributions, "cost", "min", points_to_evaluate=first[:count], sampler=sampler)
+    own = sampler(seed + len(earlier))
+    searcher = OptunaSearch(distributions(space), "cost", "min", points_to_evaluate=first[:count], sampler=own)
     for trial in earlier:
         if trial.point and math.isfinite(cost := judge.cost(trial.metrics)):
             searcher.add_evaluated_point(trial.point, cost)

@@ -54,8 +54,8 @@ def train_on_ray(plan: Plan, team: Team, max_failures: int, folder: Location, re
     if isinstance(plan.objective, Own):  # Its module travels with it, so the workers need no copy.
         ray.cloudpickle.register_pickle_by_value(sys.modules[type(plan.objective.loss).__module__])
     stored, gpu, cuda = ray.put(plan), team.gpu, team.gpu and not cpu_stands_in()
-    # Ray's default is to start workers again for ever. Only a cluster that may still grow is worth that wait.
-    start_failures = -1 if team.awaited else max_failures
+    # Ray's default is to start workers again for ever. Only a cluster that can grow is worth that wait.
+    start_failures = -1 if team.replaceable else max_failures
 
     def start() -> None:
         from pipeline.distributed.worker import work

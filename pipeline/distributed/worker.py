@@ -10,7 +10,7 @@ from ray.util.queue import Queue
 
 from pipeline.distributed.episode_stream import ray_stream
 from pipeline.errors import PcocError
-from pipeline.model.compute import Compute, cuda_works
+from pipeline.model.compute import Compute, cuda_trouble
 from pipeline.training.loop import train
 from pipeline.training.plan import Plan
 
@@ -23,8 +23,8 @@ def work(plan: Plan, gpu: bool, cuda: bool, inbox: Queue) -> None:
     settings = plan.compute.model_copy(update={"threads": plan.compute.threads or (min(share, 4) if gpu else share)})
     data_tasks = max(1, share - 1 if gpu else share // 8)
     try:
-        if cuda and not cuda_works():
-            raise PcocError("A worker has a GPU that torch cannot use. Check its driver, or use --device cpu.")
+        if cuda and (trouble := cuda_trouble()):
+            raise PcocError(f"A worker has a GPU that torch cannot use. {trouble} Or use --device cpu.")
         compute = Compute.start(settings, get_device() if cuda else torch.device("cpu"))
         train(plan, compute, lambda *report: inbox.put(report), partial(ray_stream, data_tasks))
     except PcocError as error:  # A restart would only meet it again.

@@ -76,6 +76,7 @@ def method_makers(
     if protocol.inbox:
         makers = {
             "recognizer": makers["recognizer"],
+            "recognizer_plain": lambda: served.recognizer_plain,
             "recognizer_unlabelled": lambda: served.recognizer_unlabelled,
             "discover": lambda: served.discover,
             **makers,

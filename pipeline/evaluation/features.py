@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,21 +18,27 @@ from pipeline.model.settings import ComputeSettings
 from pipeline.storage import Location, digest
 
 
-def store_embedder(
-    model: Model, store: Store, split: str, settings: ComputeSettings
-) -> Callable[[np.ndarray], np.ndarray]:
-    """Puts a copy of the model on the device. The function that it returns maps rows (N,) to features (N, width)."""
+def files_embedder(model: Model, settings: ComputeSettings, what: str) -> Callable[[Iterable[bytes]], np.ndarray]:
+    """Puts a copy of the model on the device. The function that it returns maps N files to features (N, width)."""
     embedder = Embedder.serving(deepcopy(model), settings, cache=True)
 
-    def embed(rows: np.ndarray) -> np.ndarray:
-        files, features = dict(store.read(split, rows)), []
-        for found in embedder.pictures(files[i] for i in range(len(rows))):
+    def embed(files: Iterable[bytes]) -> np.ndarray:
+        features = []
+        for found in embedder.pictures(files):
             if isinstance(found, UnreadableImage):
-                raise PcocError(f"An image in the store {store.location} cannot be read: {found}. Ingest it again.")
+                raise PcocError(f"{what} cannot be read: {found}. Ingest it again.")
             features.append(found.features)
         return np.stack(features)
 
     return embed
+
+
+def store_embedder(
+    model: Model, store: Store, split: str, settings: ComputeSettings
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The same for rows (N,) of a store."""
+    embed = files_embedder(model, settings, f"An image in the store {store.location}")
+    return lambda rows: embed(file for _, file in sorted(store.read(split, rows)))
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,6 @@ class FeatureFile:
         return np.take(_load(self.location), rows, axis=0)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=64)
 def _load(location: Location) -> np.ndarray:
     return np.load(location.path, mmap_mode="r") if location.local else np.load(io.BytesIO(location.read()))

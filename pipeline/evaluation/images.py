@@ -54,7 +54,7 @@ class Images:
         ]
         rows = torch.cat([tasks.support, tasks.query], 1).numpy()
         labels = torch.cat([tasks.support_labels, tasks.labels], 1).numpy()
-        wrong = np.argwhere(found.valid & ~found.hit)
+        wrong = np.argwhere(found.valid & ~found.hit & (tasks.query.numpy() < len(where)))
         cells: dict[int, tuple[bytes, str]] = {}
         for task, query in wrong[np.lexsort((-found.nll[tuple(wrong.T)], -found.confidence[tuple(wrong.T)]))]:
             if len(cells) == SHEET[0] * SHEET[1]:

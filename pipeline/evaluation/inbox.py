@@ -9,6 +9,8 @@ from pipeline.errors import PcocError
 from pipeline.evaluation.protocols import PROTOCOLS, Protocol, TaskSet, padded
 
 FEW_CLASSES, IMAGES_IF_FEW = 10, (10, 40)  # With fewer classes, each gives more images.
+STRAYS = 60  # The pictures that an inbox's strays are drawn from.
+Rows = list[np.ndarray]  # By class, the known ones first.
 
 
 def _fitted(protocol: Protocol, classes: int, split: str) -> tuple[Protocol, list[str]]:
@@ -25,6 +27,34 @@ def _fitted(protocol: Protocol, classes: int, split: str) -> tuple[Protocol, lis
     return fitted, [] if fitted == protocol else [note]
 
 
+def _only(count: int, query: Rows, ways: int, rng: np.random.Generator) -> Rows:
+    """So many of these images, with a known and a new one among them."""
+    sure = [next(rows[0] for rows in side if len(rows)) for side in (query[:ways], query[ways:])]
+    others = rng.permutation(np.setdiff1d(np.concatenate(query), sure))[: max(count - 2, 0)]
+    return [np.intersect1d(rows, np.r_[sure, others]) for rows in query]
+
+
+def _odd(
+    kind: str | None, support: Rows, query: Rows, rest: Rows, total: int, rng: np.random.Generator
+) -> tuple[Rows, Rows]:
+    """`rest` has all that a class could add to an inbox. Rows from `total` on are those of `oddities.pictures`."""
+    ways = sum(len(rows) > 0 for rows in support)
+    if kind == "twins":
+        support = [np.r_[rows, rows + total] for rows in support]
+    elif kind == "shifted":
+        query = [rows + total for rows in query]
+    elif kind == "strays":
+        query = query + list(total + rng.choice(STRAYS, (rng.integers(1, 4), 1), replace=False))
+    elif kind in ("lone", "mostly_new"):
+        query = [rows[:1] if (k >= ways) == (kind == "lone") else rows for k, rows in enumerate(query)]
+    elif kind == "small":
+        query = _only(9, query, ways, rng)
+    elif kind == "dominant":
+        query = _only(len(largest := rest[0][:300]) // 4, query, ways, rng)
+        query[0] = largest
+    return support, query
+
+
 def sample_inboxes(
     protocol: Protocol, classes: ClassRows, split: str, seed: int, teachable: np.ndarray | None
 ) -> tuple[TaskSet, list[str]]:
@@ -35,7 +65,8 @@ def sample_inboxes(
     pools, shots = [], min(protocol.shape.max_shot, max(1, int(classes.counts.max(initial=2)) // 2))
     for rows in (start + np.arange(count) for start, count in zip(classes.starts, classes.counts, strict=True)):
         taught, asked = (rows, rows) if teachable is None else (rows[teachable[rows]], rows[~teachable[rows]])
-        if len(taught) >= shots and len(asked) > (shots if teachable is None else 0):
+        least = 1 if protocol.varied else shots
+        if len(taught) >= least and len(asked) > (least if teachable is None else 0):
             pools.append((rows, taught, asked))
     protocol, notes = _fitted(protocol, len(pools), split)
     notes += [f"Only {shots} images a class are taught, since the classes are small."] * (
@@ -43,24 +74,23 @@ def sample_inboxes(
     )
     notes += [f"Left out {len(classes) - len(pools)} classes with too few images."] * (len(pools) < len(classes))
     assert protocol.inbox
-    rng, (low, high), ways, tasks = np.random.default_rng(seed), protocol.inbox, protocol.shape.n_way, []
-    for _ in range(protocol.tasks):
-        support, query, unlabelled = [], [], []
-        for k, chosen in enumerate(rng.choice(len(pools), ways + protocol.shape.n_novel, replace=False)):
+    rng, (low, high), tasks = np.random.default_rng(seed), protocol.inbox, []
+    for number in range(protocol.tasks):
+        ways, novel, wanted = protocol.shape.n_way, protocol.shape.n_novel, shots
+        if protocol.varied:
+            ways, novel = (int(rng.integers((most + 1) // 2, most + 1)) for most in (ways, novel))
+            wanted = min(shots, (5, 1, 2, 10, 3)[number % 5])
+        support, query, rest, unlabelled = [], [], [], []
+        for k, chosen in enumerate(rng.choice(len(pools), ways + novel, replace=False)):
             rows, taught, asked = pools[chosen]
-            support.append(rng.choice(taught, shots if k < ways else 0, replace=False))
+            support.append(rng.choice(taught, min(wanted, len(taught), len(rows) - 1) * (k < ways), replace=False))
             size, spare = (len(rows), 0) if protocol.everything else rng.integers(low, high + 1, 2)
-            query.append(rng.permutation(np.setdiff1d(asked, support[-1]))[:size])
+            rest.append(rng.permutation(np.setdiff1d(asked, support[-1])))
+            query.append(rest[-1][:size])
             unlabelled.append(rng.permutation(np.setdiff1d(rows, np.r_[support[-1], query[-1]]))[:spare])
+        support, query = _odd(protocol.oddity, support, query, rest, int(classes.counts.sum()), rng)
         support_labels, labels = (np.repeat(np.arange(len(part)), list(map(len, part))) for part in (support, query))
-        tasks.append(
-            (
-                np.concatenate(support),
-                support_labels,
-                np.concatenate(query),
-                labels,
-                np.array([ways]),
-                np.concatenate(unlabelled),
-            )
-        )
+        taught_rows, asked_rows, spare_rows = map(np.concatenate, (support, query, unlabelled))
+        spare_rows = spare_rows[~np.isin(spare_rows, asked_rows)]
+        tasks.append((taught_rows, support_labels, asked_rows, labels, np.array([ways]), spare_rows))
     return TaskSet(protocol, *(padded(list(column)) for column in zip(*tasks, strict=True))), notes

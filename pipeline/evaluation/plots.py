@@ -92,6 +92,18 @@ def plot_learning(methods: dict[str, Outcomes], protocol: str, file: Path) -> No
     _save(axes, file)
 
 
+def plot_escapes(good: np.ndarray, defective: np.ndarray, threshold: float, file: Path) -> None:
+    title = f"Escapes against false alarms: {len(good):,} good and {len(defective):,} defective parts"
+    axes = _axes(title, "good parts rejected (%)", "defects passed (%)")
+    cuts = np.r_[threshold, -np.inf, np.sort(np.r_[good, defective])[:: 1 + (len(good) + len(defective)) // 2000]]
+    rejected, passed = 100 * (good > cuts[:, None]).mean(1), 100 * (defective <= cuts[:, None]).mean(1)
+    axes.plot(rejected[1:], passed[1:], label="every threshold")
+    axes.plot(rejected[0], passed[0], "o", label=f"the present one: {rejected[0]:.1f}% and {passed[0]:.1f}%")
+    axes.legend()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    axes.figure.savefig(file, dpi=120, metadata={"Software": MARK})  # type: ignore[union-attr]
+
+
 def plot_search(
     values: dict[str, np.ndarray],
     objective: str,

@@ -26,6 +26,7 @@ class Protocol:
     auroc_by_task: bool = False
     inbox: tuple[int, int] | None = None  # The fewest and the most queries of a class, which are judged together too.
     everything: bool = False  # An inbox of all classes and images of the split.
+    oddity: str | None = None  # What is odd about the inbox. docs/evaluation.md describes each.
 
     @property
     def teaches(self) -> bool:
@@ -46,6 +47,11 @@ PROTOCOLS = {
     "inbox": _INBOX,
     "inbox_nothing_new": replace(_INBOX, shape=TaskShape(20, 0, 5, 5)),
     "inbox_all": replace(_INBOX, tasks=5, everything=True),
+    "inbox_varied": replace(_INBOX, shape=TaskShape(20, 8, 1, 10), varied=True),
+    "inbox_strays": replace(_INBOX, shape=TaskShape(20, 0, 5, 5), oddity="strays"),
+    **{
+        f"inbox_{n}": replace(_INBOX, oddity=n) for n in ("lone", "small", "dominant", "mostly_new", "twins", "shifted")
+    },
     "varied": Protocol(TaskShape(14, 7, 1, 10, 6), varied=True),
 }
 

@@ -15,9 +15,18 @@ ProtocolName = Literal[
     "inbox",
     "inbox_nothing_new",
     "inbox_all",
+    "inbox_varied",
+    "inbox_strays",
+    "inbox_lone",
+    "inbox_small",
+    "inbox_dominant",
+    "inbox_mostly_new",
+    "inbox_twins",
+    "inbox_shifted",
 ]
 METHODS = (
     *("recognizer", "recognizer_unlabelled", "discover", "lpcoc", "lpcoc_no_crp", "pcoc", "protonet", "ncm_euclidean"),
     *("ncm_cosine", "nearest_neighbour", "logistic_regression", "cosine_hdbscan", "cosine_average_linkage"),
+    "recognizer_plain",
 )
 MethodName = Annotated[str, known_or_own(*METHODS)]

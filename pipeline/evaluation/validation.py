@@ -1,6 +1,7 @@
 """Scores a model on validation classes while it trains."""
 
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,13 +15,16 @@ from pipeline.evaluation.methods import Method, Thresholded, cosine, euclidean, 
 from pipeline.evaluation.metrics import LOWER_IS_BETTER, measure
 from pipeline.evaluation.outcomes import Outcomes
 from pipeline.evaluation.protocols import PROTOCOLS, Batch, Protocol, TaskSet, fitted, sample_tasks
+from pipeline.evaluation.standing import Standing, class_scores
+from pipeline.evaluation.trial import WATCHED, Inboxes, joined
+from pipeline.heads.network import ServedHead
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Classes
 from pipeline.model.compute import Compute
 from pipeline.model.embedder import Embedder
 from pipeline.model.network import Model
 
-WATCHED = ("known_accuracy", "auroc", "nll", "ece")
+TASKS_AN_INBOX = 5  # An inbox has about as many images as so many other tasks.
 SCORE_QUANTILES = 999
 
 
@@ -80,6 +84,7 @@ class Validation:
     protocol: str = "open_set"
     seed: int = 0
     objective: str | None = None  # What checkpoints compete on. Default: the mean of known_accuracy and AUROC.
+    served: bool = False  # They compete on the served head's answers, and the paper's head is only refitted.
 
     @property
     def watched(self) -> tuple[str, ...]:
@@ -102,20 +107,40 @@ class Validation:
         """Enough of the tasks to fit a head on."""
         return TaskSet.whole(*self._tasks(model, features), values)
 
-    def score(self, head: PosteriorHead, batches: Iterable[Batch]) -> dict[str, float]:
-        """Metrics, and under `score` the one figure that checkpoints compete on."""
+    def plain(self, head: PosteriorHead, batches: Iterable[Batch]) -> Standing:
+        """Of the paper's head."""
         method: Method = Thresholded(euclidean) if self.closed_set else partial(head_outcomes, head)
-        found = measure(Outcomes.join(list(map(method, batches))), self.watched)
-        baseline = class_means_metrics(batches)
+        parts = [(method(b), Thresholded(cosine)(b), b.tasks.query.numpy()) for b in batches if b.tasks]
+        own, baseline = Outcomes.join([part[0] for part in parts]), Outcomes.join([part[1] for part in parts])
+        found = measure(own, self.watched)
         score = (found.get("known_accuracy", 0) + found.get("auroc", 0)) / 2
         if self.objective:
             score = (-1 if self.objective in LOWER_IS_BETTER else 1) * found[self.objective]
-        return {**found, **{f"ncm_cosine_{name}": value for name, value in baseline.items()}, "score": score}
+        found |= {f"ncm_cosine_{name}": value for name, value in measure(baseline, WATCHED[:2]).items()}
+        counts = np.concatenate([part.classes.counts for part in (self.images, self.held_out) if part])
+        classes = np.repeat(np.arange(len(counts)), counts)[np.concatenate([part[2] for part in parts])]
+        scores = {"own": class_scores(own, classes).tolist(), "ncm_cosine": class_scores(baseline, classes).tolist()}
+        return Standing(metrics={**found, "score": score}, classes=scores)
+
+    def of_served(self, head: ServedHead, z: Tensor) -> Standing:
+        inboxes = Inboxes.varied(z, self.images.classes, -(-self.tasks // TASKS_AN_INBOX), self.seed)
+        return inboxes.standing(deepcopy(head).cpu())
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Whole domains by name, each with the cached features of every backbone."""
+
+    domains: dict[str, list[Labelled]]
+    tasks: int
+
+    def standing(self, head: ServedHead) -> Standing:
+        def of(images: Labelled) -> Standing:
+            z = torch.nn.functional.normalize(torch.from_numpy(images.read(images.classes.rows())))
+            return Validation(images, self.tasks).of_served(head, z)
+
+        return joined({name: list(map(of, views)) for name, views in self.domains.items()})
 
 
 def head_metrics(head: PosteriorHead, batches: Iterable[Batch], names: Iterable[str]) -> dict[str, float]:
     return measure(Outcomes.join([head_outcomes(head, batch) for batch in batches]), tuple(names))
-
-
-def class_means_metrics(batches: Iterable[Batch]) -> dict[str, float]:
-    return measure(Outcomes.join(list(map(Thresholded(cosine), batches))), WATCHED[:2])

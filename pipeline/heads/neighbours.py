@@ -1,50 +1,68 @@
-"""Nearest neighbours by cosine, in memory and time that grow with N and not with its square."""
+"""Nearest neighbours by cosine, and near-duplicates, without an N x N array."""
 
-from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-EXACT = 4096  # Among more points than this, each is compared with about so many near ones.
-CELL = 256
+EXACT = 10_000  # Among more points than this, an index is quicker than comparing all with all.
+CELL, PROBES = 128, 8  # The points in a cell of that index, on average, and the cells that are searched.
 
 
-def _cells(z: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yields some rows, and the rows among which to look for their neighbours: an inverted file over k-means cells."""
-    rows = torch.arange(len(z))
-    if len(z) <= 2 * EXACT:
-        yield rows, rows
-        return
-    centres = z[::CELL]
-    for _ in range(4):
-        cell = torch.cat([(part @ centres.T).argmax(1) for part in z.split(EXACT)])
-        centres = normalize(torch.zeros_like(centres).index_add(0, cell, z))
-    sizes = cell.bincount(minlength=len(centres))
-    members = cell.argsort(stable=True).split(sizes.tolist())
-    for k in sizes.nonzero().flatten().tolist():
-        order = (centres @ centres[k]).index_fill(0, torch.tensor(k), torch.inf).argsort(descending=True)
-        enough = int((sizes[order].cumsum(0) < EXACT).sum()) + 1
-        yield members[k], torch.cat([members[near] for near in order[:enough].tolist()])
+def _indexed(z: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Each row's nearest, itself among them, by faiss's inverted file. Where its cells have too few, numbers are -1."""
+    import faiss
+
+    faiss.omp_set_num_threads(torch.get_num_threads())
+    index: Any = faiss.index_factory(z.shape[1], f"IVF{len(z) // CELL},SQ8", faiss.METRIC_INNER_PRODUCT)
+    index.cp.niter, index.cp.max_points_per_centroid, index.nprobe = 2, 40, PROBES
+    index.train(z.numpy())
+    index.add(z.numpy())
+    numbers = torch.from_numpy(index.search(z.numpy(), count)[1])
+    parts = zip(z.split(256), numbers.split(256), strict=True)  # The index has only eight bits a value.
+    cosines = torch.cat([(z[near] @ part[..., None])[..., 0] for part, near in parts]).masked_fill(numbers < 0, -2)
+    cosines, order = cosines.sort(descending=True, stable=True)
+    return cosines, numbers.gather(1, order)
 
 
+@torch.no_grad()
 def nearest(z: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """For each row of (N, D), the cosines and the numbers of its nearest others: (N, min(count, N − 1)) each."""
-    z, count = normalize(z.float()), min(count, len(z) - 1)
-    cosines, numbers = torch.empty(len(z), count), torch.empty(len(z), count, dtype=torch.long)
-    for rows, among in _cells(z):
-        candidates = z[among].T
-        for part in rows.split(CELL):
-            found = (z[part] @ candidates).topk(count + 1)
-            # Among equal rows the point itself need not come first.
-            others = (among[found.indices] == part[:, None]).byte().argsort(stable=True)[:, :count]
-            cosines[part], numbers[part] = found.values.gather(1, others), among[found.indices.gather(1, others)]
-    return cosines, numbers
+    z, count, rows = normalize(z.float()), min(count, len(z) - 1), torch.arange(len(z), device=z.device)
+    if len(z) > EXACT and z.is_cpu:
+        cosines, numbers = _indexed(z, count + 1)
+    else:
+        cosines, numbers = z.new_empty(len(z), count + 1), rows.new_full((len(z), count + 1), -1)
+    for part in rows[numbers[:, -1] < 0].split(256):
+        cosines[part], numbers[part] = (z[part] @ z.T).topk(count + 1)
+    others = (numbers == rows[:, None]).byte().argsort(stable=True)[:, :count]  # Among equal rows it need not be first.
+    return cosines.gather(1, others), numbers.gather(1, others)
 
 
-def smoothed(z: Tensor, count: int = 8) -> Tensor:
-    """Moves each unit vector towards its neighbours, above all those that have it as a neighbour too."""
-    _, near = nearest(z, count)
-    mutual = (near[near] == torch.arange(len(z))[:, None, None]).any(2)
-    weights = torch.where(mutual, 2 / count, 0.2 / count)
-    return normalize(z + torch.nn.functional.embedding_bag(near, z, per_sample_weights=weights, mode="sum"))
+def components(links: np.ndarray, count: int) -> np.ndarray:
+    """Numbers the connected parts of a graph of `count` nodes, whose edges are the columns of `links` (2, E)."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    return connected_components(coo_array((np.ones(links.shape[1]), tuple(links)), (count, count)), directed=False)[1]
+
+
+@torch.no_grad()
+def twins(z: Tensor, limit: float) -> Tensor:
+    """Numbers sets of near-duplicates, from 0. Each row is within the squared distance `limit` of its set's first.
+
+    So frames that drift from one thing to another fall into several sets, however close each is to the next.
+    """
+    near = nearest(z - z.mean(0), 4)[1]
+    distances = [(z - z[column]).square().sum(1) for column in near.T]
+    rows, columns = (torch.stack(distances, 1) <= limit).nonzero().T if distances else near.new_zeros(2, 0)
+    first = torch.arange(len(z), device=z.device)
+    if len(rows):
+        part = torch.from_numpy(components(torch.stack([rows, near[rows, columns]]).cpu().numpy(), len(z))).to(first)
+        for left in part.argsort(stable=True).split(part.bincount().tolist()):
+            while len(left) > 1:
+                close = (z[left] - z[left[0]]).square().sum(1) <= limit
+                first[left[close]], left = left[0], left[~close]
+    return first.unique(return_inverse=True)[1]

@@ -14,7 +14,8 @@ Entry = tuple[str, bytes]  # The hash of an image's framed pixels, and its featu
 class EmbeddingCache:
     """A key names the file's content and all that shapes its features, so an entry is never stale.
 
-    Beyond `max_bytes` the oldest entries go. A cache that cannot be opened acts as an empty one.
+    Beyond `max_bytes` the oldest entries go. A cache that cannot be opened acts as an empty one, and one that is
+    damaged is begun again.
     """
 
     file: Path
@@ -23,9 +24,14 @@ class EmbeddingCache:
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
         self.file.parent.mkdir(parents=True, exist_ok=True)
-        with closing(sqlite3.connect(self.file, timeout=30)) as database, database:
-            database.execute("create table if not exists entries_1 (key blob unique, hash text, features blob)")
-            yield database
+        try:
+            with closing(sqlite3.connect(self.file, timeout=30)) as database, database:
+                database.execute("create table if not exists entries_1 (key blob unique, hash text, features blob)")
+                yield database
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+                self.file.unlink()
+            raise
 
     def get(self, key: bytes) -> Entry | None:
         with suppress(OSError, sqlite3.Error), self._opened() as database:

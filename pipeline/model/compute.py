@@ -3,11 +3,15 @@
 import ctypes
 import os
 import platform
+import shutil
+import warnings
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import nn
 
+from pipeline.console import warn
 from pipeline.errors import PcocError
 from pipeline.model.settings import ComputeSettings
 
@@ -23,12 +27,7 @@ class Compute:
     @classmethod
     def start(cls, settings: ComputeSettings, device: torch.device | None = None) -> "Compute":
         """Applies the settings to this process."""
-        if device is None:
-            if settings.device == "cuda" and not cuda_works():
-                raise PcocError(
-                    "--device cuda was asked for, but torch finds no GPU that it can use. Use --device cpu."
-                )
-            device = torch.device("cuda" if settings.device != "cpu" and cuda_works() else "cpu")
+        device = device or _device(settings.device)
         if settings.threads:
             torch.set_num_threads(settings.threads)
         if settings.keep_freed_memory and platform.libc_ver()[0] == "glibc" and os.name == "posix":
@@ -38,7 +37,6 @@ class Compute:
             libc.mallopt(_M_TRIM_THRESHOLD, -1)
         dtype = _dtype(settings.precision, device)
         if device.type == "cuda":
-            torch.backends.cudnn.benchmark = True
             torch.backends.cudnn.allow_tf32 = False  # It would give float32 convolutions ten bits of precision.
         return cls(device, dtype, settings.channels_last)
 
@@ -52,6 +50,19 @@ class Compute:
     def autocast(self) -> torch.autocast:
         reduced = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if reduced else None, enabled=reduced)
+
+
+@cache
+def _device(wanted: str) -> torch.device:
+    if wanted != "cpu" and not (trouble := cuda_trouble()):
+        return torch.device("cuda")
+    if wanted == "cuda":
+        raise PcocError(
+            f"--device cuda was asked for, but torch finds no GPU that it can use. {trouble} Or use --device cpu."
+        )
+    if wanted == "auto" and shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        warn(f"This machine has NVIDIA's driver, but the CPU does the work. {trouble}")
+    return torch.device("cpu")
 
 
 def _dtype(precision: str, device: torch.device) -> torch.dtype:
@@ -68,9 +79,25 @@ def cpu_has(feature: str) -> bool:
     return bool(getattr(torch.cpu, f"_is_{feature}_supported", bool)())
 
 
-def cuda_works() -> bool:
-    """A card can be visible and yet too old for this build of torch, so something is computed on it."""
+def cuda_trouble() -> str | None:
+    """The cause and the remedy, or None. A card can be visible and yet too old, so something is computed on it."""
+    if not torch.backends.cuda.is_built():
+        return f"torch {torch.__version__} was built without CUDA. Install a build with it, from pytorch.org."
     try:
-        return torch.cuda.is_available() and torch.ones(1, device="cuda").add(1).item() == 2
-    except RuntimeError:
-        return False
+        with warnings.catch_warnings(action="ignore"):
+            torch.ones(1, device="cuda").add(1).item()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
+        return (
+            f"{cause}. torch {torch.__version__} needs a driver and a card for CUDA {torch.version.cuda}: update the "
+            "driver, or install from pytorch.org a build for the CUDA version that nvidia-smi shows."
+        )
+    return None
+
+
+def cuda_works() -> bool:
+    return cuda_trouble() is None
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error)

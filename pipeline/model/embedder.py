@@ -2,12 +2,13 @@
 
 import hashlib
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,8 +17,20 @@ from torch import Tensor
 
 from pipeline.console import warn
 from pipeline.data.framing import frame
-from pipeline.data.images import DECODER, FIRST_FRAME, UnreadableImage, decode
+from pipeline.data.images import (
+    DECODER,
+    FIRST_FRAME,
+    Content,
+    Copy,
+    Cut,
+    UnreadableImage,
+    content_digest,
+    decode,
+    header,
+    taken_in,
+)
 from pipeline.data.pictures import Picture, content
+from pipeline.model import runtime
 from pipeline.model.cache import EmbeddingCache
 from pipeline.model.compute import Compute
 from pipeline.model.files import weights_digest
@@ -29,16 +42,32 @@ from pipeline.storage import digest, home
 
 BATCH = 32
 LARGE_JPEG = 2**19  # Bytes. Only such a file is worth decoding at a reduced size.
+_FRAMES = f"{FIRST_FRAME}, in some files. If they are channels, teach a new recogniser with --channels."
 _CROPPED = "Some pictures are so long that this model's crop shows under half of them. See --framing whole."
 
 
 @dataclass(frozen=True)
 class Embedded:
-    hash: str  # Of the pixels that the encoder sees, so a file, its copy and its PIL image are one and the same.
+    hash: str  # Of the pixels that the encoder sees.
     features: np.ndarray  # (width,)
+    content: str | None = None  # A hash of its file and its box, if it has a file.
+
+    @property
+    def id(self) -> str:
+        return self.content or self.hash
 
 
-_Prepared = tuple[bytes | None, Embedded | np.ndarray | UnreadableImage]  # A cache key, and how far the image got.
+class _Prepared(NamedTuple):
+    found: Embedded | np.ndarray | UnreadableImage  # How far the image got.
+    content: str | None = None
+    key: bytes | None = None  # In the cache.
+
+
+Known = Callable[[str], np.ndarray | None]  # The features of pixels with this hash, if they need not be computed.
+
+
+def pixel_hash(pixels: np.ndarray) -> str:
+    return hashlib.sha256(pixels.tobytes()).hexdigest()[:32]
 
 
 def stacked(images: Sequence[Embedded]) -> Tensor:
@@ -48,17 +77,26 @@ def stacked(images: Sequence[Embedded]) -> Tensor:
 def signature(model: Model, precision: object) -> str:
     """Changes with anything that changes an image's features."""
     view = model.config.model_dump(include={"backbone", "framing", "average_turns", "mean", "std"})
+    view |= model.config.model_dump(include={"middle_layers", "intake"}, exclude_defaults=True)
     return digest(weights_digest(model.backbone), view, precision, DECODER)
+
+
+def identity(model: Model) -> str:
+    """Changes with anything that changes an answer."""
+    config = model.config.model_dump(exclude={"format_version", "origin"})
+    return digest(weights_digest(model), weights_digest(model.served), config)
 
 
 class Embedder:
     """The model's backbone must be on `compute`'s device. With `cache`, files' features are kept under PCOC_HOME."""
 
-    def __init__(self, model: Model, compute: Compute, cache: bool = False) -> None:
+    def __init__(self, model: Model, compute: Compute, cache: bool = False, convert: bool = False) -> None:
         self.model, self.compute = model, compute
+        self._to_convert, self._converting = convert, threading.Lock()
+        self._compiled: runtime.Compiled | None = None
         self._said: set[str] = set()
         self._lock = threading.Lock()
-        self._signatures: dict[Framing, bytes] = {}
+        self._signatures: dict[Framing, str] = {}
         self.cache = EmbeddingCache(home() / "cache" / "embeddings.sqlite") if cache else None
         self._shortcuts = Shortcuts() if (compute.device.type, compute.dtype) == ("cpu", torch.bfloat16) else None
 
@@ -66,15 +104,23 @@ class Embedder:
     def serving(cls, model: Model, settings: ComputeSettings, cache: bool = False) -> "Embedder":
         """Puts the backbone on the device, and leaves the layers after it on the CPU.
 
-        Precision `auto` reduces only a hub backbone's, and not that of a model of format 1, which answers as it did.
+        Precision `auto` and OpenVINO are only for a hub backbone, and not in format 1, which answers as it did.
         """
         hub = bool(model.config.architecture)
-        if settings.precision == "auto" and not (hub and model.config.format_version > 1):
+        hastened = hub and model.config.format_version > 1
+        if settings.precision == "auto" and not hastened:
             settings = settings.model_copy(update={"precision": "float32"})
         compute = Compute.start(settings)
         compute.place(model.eval().requires_grad_(False).backbone)
         model.mean, model.std = model.mean.to(compute.device), model.std.to(compute.device)
-        return cls(model, compute, cache and hub)
+        return cls(model, compute, cache and hub, hastened and compute.device.type == "cpu" and runtime.available())
+
+    def _runtime(self, images: Tensor) -> runtime.Compiled | None:
+        with self._converting:
+            if self._to_convert:
+                self._compiled = runtime.compiled(self.model, self.compute.dtype, self._signature(), images[:4])
+                self._to_convert = False
+        return self._compiled
 
     @torch.no_grad()
     def pixels(self, batches: Iterable[np.ndarray]) -> Tensor:
@@ -84,25 +130,41 @@ class Embedder:
         model.eval()
         piece = 512 if device.type == "cuda" else max(4, 2**17 // model.config.framing.size**2)  # Fits a CPU's cache.
         found = []
-        for images in (images for batch in batches for images in torch.from_numpy(batch).split(piece)):
-            with self._shortcuts or nullcontext():
-                found.append(model.encode(images.to(device), self.compute).cpu())
+        for batch in map(torch.from_numpy, batches):
+            for images in batch.split(BATCH if (compiled := self._runtime(batch)) else piece):
+                with self._shortcuts or nullcontext():
+                    features = model.encode(images.to(device), self.compute, compiled).cpu()
+                if self.compute.dtype != torch.float32 and not features.isfinite().all():  # float16 overflows early.
+                    features = model.encode(images.to(device), replace(self.compute, dtype=torch.float32)).cpu()
+                found.append(features)
         for module in training:
             module.training = True
         return torch.cat(found) if found else torch.empty(0, model.config.width)
 
+    @torch.no_grad()
+    def maps(self, squares: np.ndarray, depths: Sequence[float]) -> list[Tensor]:
+        """As `Model.maps`, on the CPU."""
+        images = torch.from_numpy(squares).to(self.compute.device)
+        found = self.model.maps(images, self.compute, depths)
+        if not all(one.isfinite().all() for one in found):
+            found = self.model.maps(images, replace(self.compute, dtype=torch.float32), depths)
+        return [one.cpu() for one in found]
+
     def pictures(
         self,
-        pictures: Iterable[Picture | UnreadableImage],
-        known: Mapping[str, np.ndarray] | None = None,
+        pictures: Iterable[Picture | Cut | UnreadableImage],
+        known: Known = lambda name: None,
         quick: bool = False,
     ) -> Iterator[Embedded | UnreadableImage]:
         """One result a picture, in order. The next batch is decoded while this one is encoded.
 
-        `known` holds features by hash that need not be computed again. `quick` decodes large JPEG files at a reduced
-        size. That changes their hashes, so it is not for images that will be taught.
+        `quick` decodes large JPEG files at a reduced size. That changes their features a little, so it is not for
+        images that will be taught.
         """
-        remaining, quick = iter(pictures), quick and self.model.config.format_version > 1
+        remaining, quick = (
+            iter(pictures),
+            quick and self.model.config.format_version > 1 and not self.model.config.intake,
+        )
         with ThreadPoolExecutor(min(8, torch.get_num_threads())) as decoders, ThreadPoolExecutor(1) as reader:
 
             def next_batch() -> list[_Prepared]:
@@ -113,45 +175,63 @@ class Embedder:
             pending = reader.submit(next_batch)
             while batch := pending.result():
                 pending = reader.submit(next_batch)
-                yield from self._finish(batch, known or {})
+                yield from self._finish(batch, known)
 
-    def _key(self, file: bytes, reduced: bool) -> bytes:
+    def cached(self, file: bytes) -> np.ndarray | None:
+        """The features of a file that has been embedded before."""
+        entry = self.cache and self.cache.get(self._key(hashlib.sha256(file).digest(), b""))
+        return np.frombuffer(entry[1], np.float32) if entry and not header(file).transparent else None
+
+    def _signature(self) -> str:
         framing = self.model.config.framing  # It can change once, when the first images choose it.
         with self._lock:
             if framing not in self._signatures:
-                self._signatures[framing] = signature(self.model, self.compute.dtype).encode()
-        return hashlib.sha256(file).digest() + self._signatures[framing] + b"reduced" * reduced
+                self._signatures[framing] = signature(self.model, self.compute.dtype)
+        return self._signatures[framing]
 
-    def _prepare(self, quick: bool, source: bytes | Image.Image | UnreadableImage) -> _Prepared:
-        if isinstance(source, UnreadableImage):
-            return None, source
-        reduced = quick and isinstance(source, bytes) and len(source) > LARGE_JPEG and source.startswith(b"\xff\xd8")
-        key = self._key(source, reduced) if self.cache and isinstance(source, bytes) else None
-        if self.cache and key and (entry := self.cache.get(key)):
-            return None, Embedded(entry[0], np.frombuffer(entry[1], np.float32))
-        framing = self.model.config.framing
-        enough = round(1.5 * framing.size / framing.crop_fraction) if reduced else None
+    def _key(self, file: bytes, way: bytes) -> bytes:
+        return file + self._signature().encode() + way
+
+    def _prepare(self, quick: bool, source: Content | UnreadableImage) -> _Prepared:
         try:
-            return key, self._framed(decode(source, enough))
+            return _Prepared(source) if isinstance(source, UnreadableImage) else self._cached_or_framed(quick, source)
         except UnreadableImage as error:
-            return None, error
+            return _Prepared(error)
 
-    def _framed(self, image: Image.Image) -> np.ndarray:
-        framing = self.model.config.framing
-        cut = framing.mode == "crop" and max(image.size) > 2.5 * min(image.size)
-        losses = {f"{FIRST_FRAME}, in some files.": image.info.get("frames", 1) > 1, _CROPPED: cut}
+    def _cached_or_framed(self, quick: bool, source: Content) -> _Prepared:
+        framing, intake, file = self.model.config.framing, self.model.config.intake, content_digest(source)
+        reduced = quick and isinstance(source, bytes) and len(source) > LARGE_JPEG and source.startswith(b"\xff\xd8")
+        told = header(source) if isinstance(source, bytes) else None
+        ways = {b"reduced": reduced, b"copy": intake and isinstance(source, Copy), b"alpha": told and told.transparent}
+        key = self._key(file, b"".join(way for way, taken in ways.items() if taken)) if self.cache and file else None
+        entry, name = self.cache.get(key) if self.cache and key else None, file.hex()[:32] if file else None
+        if told:
+            self._warn_of_losses(told.size, 1 if intake and intake.channels else told.frames)
+        if entry and np.isfinite(features := np.frombuffer(entry[1], np.float32)).all():
+            return _Prepared(Embedded(entry[0], features, name))
+        enough = round(1.5 * framing.size / framing.crop_fraction) if reduced else None
+        image = taken_in(source, intake) if intake else decode(source, enough)
+        if not told:
+            self._warn_of_losses(image.size, image.info.get("frames", 1))
+        return _Prepared(frame(image, framing), name, key)
+
+    def _warn_of_losses(self, size: tuple[int, int], frames: int) -> None:
+        cut = self.model.config.framing.mode == "crop" and max(size) > 2.5 * min(size)
         with self._lock:
-            for message in (message for message, lost in losses.items() if lost and message not in self._said):
+            for message in (
+                m for m, lost in {_FRAMES: frames > 1, _CROPPED: cut}.items() if lost and m not in self._said
+            ):
                 self._said.add(message)
                 warn(message)
-        return frame(image, framing)
 
-    def _finish(self, batch: list[_Prepared], known: Mapping[str, np.ndarray]) -> list[Embedded | UnreadableImage]:
-        framed = {i: found for i, (_, found) in enumerate(batch) if isinstance(found, np.ndarray)}
-        hashes = {i: hashlib.sha256(pixels.tobytes()).hexdigest()[:32] for i, pixels in framed.items()}
-        fresh = {hashes[i]: pixels for i, pixels in framed.items() if hashes[i] not in known}
-        features = dict(zip(fresh, self.pixels([np.stack(list(fresh.values()))] if fresh else []).numpy(), strict=True))
-        done = {i: Embedded(name, features[name] if name in features else known[name]) for i, name in hashes.items()}
+    def _finish(self, batch: list[_Prepared], known: Known) -> list[Embedded | UnreadableImage]:
+        framed = {i: one.found for i, one in enumerate(batch) if isinstance(one.found, np.ndarray)}
+        hashes = {i: pixel_hash(pixels) for i, pixels in framed.items()}
+        fresh = {hashes[i]: pixels for i, pixels in framed.items() if known(hashes[i]) is None}
+        computed = dict(zip(fresh, self.pixels([np.stack(list(fresh.values()))] if fresh else []).numpy(), strict=True))
+        features: dict[int, Any] = {i: computed.get(name, known(name)) for i, name in hashes.items()}
+        done = {i: Embedded(hashes[i], z, batch[i].content) for i, z in features.items() if np.isfinite(z).all()}
         if self.cache and done:
-            self.cache.put({key: (e.hash, e.features.tobytes()) for i, e in done.items() if (key := batch[i][0])})
-        return [done[i] if isinstance(found, np.ndarray) else found for i, (_, found) in enumerate(batch)]
+            self.cache.put({key: (e.hash, e.features.tobytes()) for i, e in done.items() if (key := batch[i].key)})
+        broken = UnreadableImage("the model's features of it are not finite numbers")
+        return [done.get(i, broken) if isinstance(one.found, np.ndarray) else one.found for i, one in enumerate(batch)]

@@ -1,6 +1,8 @@
-"""Model folders: `config.json` and `weights.safetensors`."""
+"""Model folders: `config.json`, `weights.safetensors`, and the served head in `head.safetensors`."""
 
 import hashlib
+from copy import deepcopy
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,14 +12,17 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from pipeline.errors import PcocError
+from pipeline.heads.network import ServedHead, default_head, head_of
 from pipeline.model import hub
-from pipeline.model.network import Model, ModelConfig, blank_model, create_model, refuse_other_encoder
+from pipeline.model.deferred import Deferred
+from pipeline.model.network import Model, ModelConfig, blank_backbone, blank_model, create_model, refuse_other_encoder
 from pipeline.model.settings import EncoderSettings, FramingSettings
+from pipeline.model.variants import split_variant, variant
 from pipeline.options import validate
 from pipeline.schema import parse_stored, stored_json
 from pipeline.storage import save_files, saved_file, user_path
 
-CONFIG, WEIGHTS = "config.json", "weights.safetensors"
+CONFIG, WEIGHTS, HEAD = "config.json", "weights.safetensors", "head.safetensors"
 
 
 def snapshot(module: nn.Module) -> dict[str, Tensor]:
@@ -28,42 +33,70 @@ def snapshot(module: nn.Module) -> dict[str, Tensor]:
     }
 
 
+def _weights(module: nn.Module) -> bytes:
+    """Less a model's served head."""
+    return safetensors.torch.save({k: v for k, v in snapshot(module).items() if not k.startswith("served.")})
+
+
 def weights_digest(module: nn.Module) -> str:
-    return hashlib.sha256(safetensors.torch.save(snapshot(module))).hexdigest()[:16]
+    return hashlib.sha256(_weights(module)).hexdigest()[:16]
 
 
-def model_files(model: Model) -> dict[str, bytes]:
-    return {
-        CONFIG: stored_json(model.config),
-        WEIGHTS: safetensors.torch.save(snapshot(model)),
-    }
+def fingerprints(model: Model, name: str) -> dict[str, str]:
+    """What a job records of the model that it starts from."""
+    return {f"{name}_weights": weights_digest(model), "head_weights": weights_digest(model.served)}
+
+
+def model_files(model: Model, saved_weights: Path | None = None) -> dict[str, bytes]:
+    """Without the weights, if they are saved already."""
+    files = {HEAD: _weights(model.served), WEIGHTS: saved_weights.read_bytes() if saved_weights else _weights(model)}
+    checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    files[CONFIG] = stored_json(model.config.model_copy(update={"checksums": checksums}))
+    return {name: content for name, content in files.items() if not (saved_weights and name == WEIGHTS)}
 
 
 def save_model(model: Model, folder: Path) -> None:
     save_files(folder, model_files(model))
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
+def read_tensors(path: Path, checksum: str | None = None) -> dict[str, Tensor]:
     try:
-        return safetensors.torch.load(path.read_bytes())
+        content = path.read_bytes()
+        if checksum and hashlib.sha256(content).hexdigest() != checksum:
+            raise PcocError(f"{path} is truncated or damaged: its checksum is wrong. Copy it again.")
+        return safetensors.torch.load(content)
     except FileNotFoundError:
         raise PcocError(f"{path} is missing. Copy the whole folder again.") from None
     except SafetensorError:
         raise PcocError(f"{path} is truncated or damaged. Copy it again.") from None
 
 
-def model_folder(path: Path) -> Path | None:
+def model_folder(path: Path) -> Path:
     """The model at `path`, which may also be a job's output folder."""
-    return next((at for at in (path, path / "model") if saved_file(at, CONFIG).is_file()), None)
+    for folder in (folder for folder in (path, path / "model") if saved_file(folder, CONFIG).is_file()):
+        return folder
+    raise PcocError(f"{path} is not a model or a recogniser: there is no {path / CONFIG}.")
 
 
-def read_config(folder: Path) -> ModelConfig:
-    return parse_stored(ModelConfig, saved_file(folder, CONFIG).read_bytes(), folder / CONFIG)
+def read_config(folder: Path, prefix: str = "") -> ModelConfig:
+    return parse_stored(ModelConfig, saved_file(folder, prefix + CONFIG).read_bytes(), folder / (prefix + CONFIG))
+
+
+def read_head(path: Path, prefix: str = "") -> ServedHead:
+    """The served head of a model or a recogniser. One that was saved before format 3 has the default."""
+    if (config := read_config(folder := model_folder(path), prefix)).format_version < 3:
+        return deepcopy(default_head())
+    try:
+        return head_of(read_tensors(saved_file(folder, prefix + HEAD), config.checksums.get(HEAD)))
+    except RuntimeError:
+        raise PcocError(f"{folder / HEAD} is not a head that this pcoc knows. Copy the whole folder again.") from None
 
 
 def open_model(name: str, view: FramingSettings | None = None) -> Model:
-    """A hub backbone, which takes `view`, or a model folder, which must agree with it."""
-    view = view or FramingSettings()
+    """A hub backbone, which takes `view`, or a model folder, which must agree with it. Or a variant of either."""
+    view, (plain, changes) = view or FramingSettings(), split_variant(name)
+    if changes and not user_path(name).exists():
+        return variant(open_model(plain, view), changes)
     if name.startswith("hf:"):
         given = view.model_dump(include={*FramingSettings.model_fields})
         return create_model(validate(EncoderSettings, {**given, "backbone": name}))
@@ -72,15 +105,17 @@ def open_model(name: str, view: FramingSettings | None = None) -> Model:
     return model
 
 
-def load_model(path: Path) -> Model:
-    folder = model_folder(path)
-    if folder is None:
-        raise PcocError(f"{path} is not a model or a recogniser: there is no {path / CONFIG}.")
-    config = read_config(folder)
-    weights = read_tensors(saved_file(folder, WEIGHTS))
-    model = blank_model(config)
+def load_model(path: Path, prefix: str = "", frozen: bool = False) -> Model:
+    """`prefix` comes before the names of its files. A `frozen` hub backbone is built only when torch has to run it."""
+    head, config = read_head(path, prefix), read_config(folder := model_folder(path), prefix)
+    weights = read_tensors(saved_file(folder, prefix + WEIGHTS), config.checksums.get(WEIGHTS))
+    deferred = None
+    if frozen and config.architecture and config.checksums:
+        own = {k.removeprefix("backbone."): weights.pop(k) for k in list(weights) if k.startswith("backbone.")}
+        deferred = Deferred(partial(blank_backbone, config), own)
+    model = blank_model(config.model_copy(update={"checksums": {}}), deferred)
     try:
-        model.load_state_dict(weights)
+        model.load_state_dict(weights | head.state_dict(prefix="served."))
     except RuntimeError:
         raise PcocError(f"{folder / WEIGHTS} does not fit the {config.backbone} in {CONFIG}.") from None
     return model
@@ -89,6 +124,6 @@ def load_model(path: Path) -> Model:
 def requirements(model: Model) -> list[str]:
     """The packages, as installed here, with which MLflow can load this model elsewhere."""
     names = ["mlflow", "torch", "torchvision", "numpy", "scipy", "pandas", "pyarrow", "pillow", "pillow-heif"]
-    names += ["pydantic", "pyyaml", "safetensors", "filelock"]
+    names += ["pydantic", "pyyaml", "safetensors", "filelock", "faiss-cpu"]
     names += [hub.package(model.config.architecture)] if model.config.architecture else []
     return [f"{name}=={version(name).partition('+')[0]}" for name in names]

@@ -124,6 +124,7 @@ def _from_timm(name: str, config: dict[str, Any]) -> Pretrained:
     mode: FramingMode = "squash" if view.get("crop_mode") == "squash" else "crop"
     framing = _framing(view["input_size"][-1], mode, view.get("crop_pct", 1.0), view.get("interpolation") == "bicubic")
     architecture = {"library": "timm", "name": config["architecture"], "args": config.get("model_args", {})}
+    architecture["size"] = framing.size
     return Pretrained(module, architecture, framing, list(view["mean"]), list(view["std"]))
 
 
@@ -176,16 +177,16 @@ def _processors_framing(view: dict[str, Any]) -> Framing:
     return _framing(size, "crop" if shorter else "squash", size / resized, bicubic)
 
 
-def rebuild(architecture: dict[str, Any]) -> nn.Module:
+def rebuild(architecture: dict[str, Any], size: int) -> nn.Module:
     """The network that `download` described, with arbitrary weights."""
     if architecture["library"] not in _PACKAGES:
         raise PcocError(f"This model's backbone needs {architecture['library']!r}, which pcoc does not know.")
     library = _library(architecture["library"])
     if architecture["library"] == "timm":
         # A name with a source prefix would make timm fetch something.
-        return library.create_model(
-            architecture["name"].rpartition(":")[2], **{**architecture["args"], "num_classes": 0}
-        )
+        name, view = architecture["name"].rpartition(":")[2], {"input_size": (3, *[architecture.get("size", size)] * 2)}
+        # A ViT's position embeddings are as many as its checkpoint's input has patches, which the name need not tell.
+        return library.create_model(name, pretrained_cfg_overlay=view, **{**architecture["args"], "num_classes": 0})
     if architecture["library"] == "open_clip":
         vision = {**architecture["config"]["vision_cfg"], "timm_model_pretrained": False}
         no_text = {"vocab_size": 1, "width": 1, "heads": 1, "layers": 1}

@@ -1,6 +1,9 @@
-"""A whole model: backbone, output layer, head and, for I-PCOC, the base classes."""
+"""A whole model: backbone, output layer, the paper's head, the served head and, for I-PCOC, the base classes."""
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -9,15 +12,20 @@ from torch import Tensor, nn
 
 from pipeline.data.framing import suitable_mode
 from pipeline.errors import PcocError
-from pipeline.heads.clustering import Grouping
+from pipeline.heads.network import default_head
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Classes
 from pipeline.model import backbones, hub
 from pipeline.model.compute import Compute
-from pipeline.model.settings import EncoderSettings, FramingSettings
-from pipeline.schema import Framing, Settings, Stored
+from pipeline.model.deferred import Deferred
+from pipeline.model.settings import EncoderSettings, FramingSettings, IntakeSettings
+from pipeline.model.taps import tapped
+from pipeline.schema import Framing, Intake, Settings, Stored
 
 MAX_DEFAULT_DIM = 512
+MIDDLE = (0.5, 0.75)  # Shares of the backbone's depth.
+ID_START = 12  # Characters.
+_BUILDING = threading.Lock()
 
 
 class Origin(Settings):
@@ -30,17 +38,22 @@ class Origin(Settings):
     hold_out: int = 0
     settings: dict[str, Any] = {}
     classes: list[str] = []  # That it was trained on, in this run or an earlier one.
+    # Of a model that was trained for a recogniser, the starts of its training images' ids.
+    labelled: list[str] = []
+    unlabelled: list[str] = []
 
 
 class ModelConfig(Stored):
     """`config.json`."""
 
-    format_version: int = 2  # The fields that it adds have defaults which do what format 1 did.
+    format_version: int = 3  # The fields that 2 adds default to what 1 did. 3 adds the head and checksums.
     backbone: str
     architecture: dict[str, Any] | None = None
     framing: Framing
     framing_open: bool = False  # Nobody has chosen its mode, so the first images will.
     average_turns: bool = False
+    middle_layers: bool = False
+    intake: Intake | None = None
     mean: list[float] = [0.5, 0.5, 0.5]
     std: list[float] = [0.25, 0.25, 0.25]
     width: int
@@ -49,9 +62,10 @@ class ModelConfig(Stored):
     setting: Literal["lifelong", "incremental"] = "lifelong"
     base_classes: list[str] = []
     pseudo_count: float = 10.0
-    grouping: Grouping = Grouping()  # For `discover`.
+    grouping: dict[str, float | None] = {}  # Format 2's values for `discover`, which are kept but not used.
     origin: Origin | None = None
     validation_scores: list[float] = []  # Quantiles of the novelty score on known classes in validation tasks.
+    checksums: dict[str, str] = {}  # SHA-256 of the folder's other files.
 
 
 class Model(nn.Module):
@@ -66,6 +80,7 @@ class Model(nn.Module):
         nn.init.eye_(self.output.weight)
         nn.init.zeros_(self.output.bias)
         self.head = PosteriorHead(noise_var=0.5, prior_var=0.5)
+        self.served = deepcopy(default_head())
         self.base_means = nn.Parameter(torch.zeros(len(config.base_classes), config.dim))
         self.register_buffer("mean", 255 * torch.tensor(config.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(config.std).view(3, 1, 1), persistent=False)
@@ -80,19 +95,46 @@ class Model(nn.Module):
             framing = self.config.framing.model_copy(update={"mode": mode, "crop_fraction": 1.0})
             self.revise(framing=framing if mode == "whole" else self.config.framing, framing_open=False)
 
+    def built(self, compute: Compute) -> nn.Module:
+        """The backbone, ready to run."""
+        if isinstance(self.backbone, Deferred):
+            with _BUILDING:
+                if isinstance(waiting := self.backbone, Deferred):
+                    compute.place(backbone := waiting.built())
+                    self.backbone = backbone
+        return self.backbone
+
+    def _last(self, images: Tensor, compute: Compute) -> Tensor:
+        backbone, scaled = self.built(compute), (images.permute(0, 3, 1, 2) - self.mean) / self.std
+        with compute.autocast():
+            return backbone(scaled.contiguous(memory_format=compute.memory_format)).flatten(1).float()
+
+    def maps(self, images: Tensor, compute: Compute, depths: Sequence[float]) -> list[Tensor]:
+        """Features (N, h, w, C) of the images' patches, at these shares of the backbone's depth."""
+        with tapped(self.built(compute), depths) as maps:
+            self._last(images, compute)
+        return maps
+
     def features(self, images: Tensor, compute: Compute) -> Tensor:
         """Images (N, H, W, 3) with values 0 to 255, to backbone features (N, width)."""
-        scaled = (images.permute(0, 3, 1, 2) - self.mean) / self.std
-        with compute.autocast():
-            return self.backbone(scaled.contiguous(memory_format=compute.memory_format)).flatten(1).float()
+        if not self.config.middle_layers:
+            return self._last(images, compute)
+        with tapped(self.built(compute), MIDDLE) as maps:
+            last = self._last(images, compute)
+        means = (nn.functional.normalize(patches, dim=-1).mean((1, 2)) for patches in maps)
+        return torch.cat([nn.functional.normalize(part) for part in (last, *means)], 1)
 
-    def encode(self, images: Tensor, compute: Compute) -> Tensor:
-        """The features that the model is used with: if it averages turns, their mean over four quarter turns."""
+    def encode(self, images: Tensor, compute: Compute, runtime: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        """The features that the model is used with: if it averages turns, their mean over four quarter turns.
+
+        A `runtime` takes the place of `features`.
+        """
+        features = runtime or partial(self.features, compute=compute)
         if not self.config.average_turns:
-            return self.features(images, compute)
+            return features(images)
         turned = [images, images.flip(1, 2)]
         turned += [view.transpose(1, 2).flip(1) for view in turned]
-        return torch.stack([self.features(view, compute) for view in turned]).mean(0)
+        return torch.stack([features(view) for view in turned]).mean(0)
 
     def project(self, features: Tensor, output: nn.Linear | None = None) -> Tensor:
         """Features (..., width) to embeddings (..., D). On the sphere, a dimension has variance 1."""
@@ -107,6 +149,20 @@ class Model(nn.Module):
     def set_base(self, names: list[str], means: Tensor) -> None:
         self.revise(base_classes=names)
         self.base_means = nn.Parameter(means.detach().to(self.output.weight).clone())
+
+
+@torch.no_grad()
+def measured_width(model: Model) -> int:
+    size, device = model.config.framing.size, model.mean.device
+    try:
+        return model.features(torch.zeros(2, size, size, 3, device=device), Compute(device, channels_last=False)).shape[
+            1
+        ]
+    except Exception as error:
+        raise PcocError(
+            f"The backbone {model.config.backbone} must map images (N, 3, {size}, {size}) to a tensor (N, ...), "
+            f"but failed: {error}. Check --image-size."
+        ) from None
 
 
 def create_model(settings: EncoderSettings, default_size: int = 84) -> Model:
@@ -124,14 +180,8 @@ def create_model(settings: EncoderSettings, default_size: int = 84) -> Model:
         fraction = settings.crop_fraction
     size = settings.image_size or framing.size
     framing = Framing(size=size, mode=mode, crop_fraction=fraction, interpolation=framing.interpolation)
-    try:
-        with torch.no_grad():
-            width = backbone.eval()(torch.zeros(2, 3, framing.size, framing.size)).flatten(1).shape[1]
-    except Exception as error:
-        raise PcocError(
-            f"The backbone {name} must map images (N, 3, {framing.size}, {framing.size}) to a tensor (N, ...), "
-            f"but failed: {error}. Check --image-size."
-        ) from None
+    with torch.random.fork_rng(devices=[]):
+        width = measured_width(Model(ModelConfig(backbone=name, framing=framing, width=1, dim=1), backbone))
     dim = settings.dim or (width if fields else min(width, MAX_DEFAULT_DIM))
     if dim > width:
         raise PcocError(f"--dim {dim} is more than the {width} features that {name} gives.")
@@ -148,15 +198,17 @@ def create_model(settings: EncoderSettings, default_size: int = 84) -> Model:
     return Model(config, backbone)
 
 
-def blank_model(config: ModelConfig) -> Model:
+def blank_backbone(config: ModelConfig) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):
+        if config.architecture:
+            return hub.rebuild(config.architecture, config.framing.size)
+        return backbones.build(config.backbone, config.framing.size)
+
+
+def blank_model(config: ModelConfig, backbone: nn.Module | None = None) -> Model:
     """The model that `config` describes, ready for its weights."""
     with torch.random.fork_rng(devices=[]):
-        backbone = (
-            hub.rebuild(config.architecture)
-            if config.architecture
-            else backbones.build(config.backbone, config.framing.size)
-        )
-        return Model(config, backbone)
+        return Model(config, blank_backbone(config) if backbone is None else backbone)
 
 
 def refuse_other_encoder(model: Model, settings: FramingSettings, name: str) -> None:
@@ -171,3 +223,8 @@ def refuse_other_encoder(model: Model, settings: FramingSettings, name: str) -> 
     for key, value in fixed.items():
         if (asked := getattr(settings, key, None)) not in (None, value):
             raise PcocError(f"{name} has {key} {value}, but the flags or the preset ask for {asked}. Make them agree.")
+
+
+def take_in(model: Model, settings: IntakeSettings) -> Model:
+    model.revise(intake=settings.intake() or model.config.intake)
+    return model

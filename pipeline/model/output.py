@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.heads.fitting import TINY
+from pipeline.heads.metric import Scatter
 from pipeline.heads.statistics import class_means
 
 SHRINKAGE = 0.5  # How far the within-class covariance moves towards isotropic before whitening.
@@ -19,9 +20,9 @@ def fit_output(output: nn.Linear, features: Tensor, labels: Tensor, whiten: bool
     basis = torch.eye(len(centre), dtype=torch.float64)
     if whiten:
         residuals = centred - class_means(centred, labels)[labels]
-        spread, axes = torch.linalg.eigh(residuals.T @ residuals / len(residuals))
-        shrunk = (1 - SHRINKAGE) * spread + SHRINKAGE * spread.mean()
-        basis = axes / shrunk.clamp(min=TINY).sqrt() @ axes.T
+        # Of all maps with that metric, the symmetric one turns the features least.
+        axes, scales, _ = torch.linalg.svd(Scatter(residuals, len(residuals)).metric(0 * centre, SHRINKAGE)(basis))
+        basis = axes * scales @ axes.T
     if output.out_features < len(centre):
         mapped = centred @ basis
         basis = basis @ torch.linalg.eigh(mapped.T @ mapped)[1][:, -output.out_features :]

@@ -1,11 +1,11 @@
 """What users choose about the encoder, the head and the arithmetic."""
 
 import re
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from pipeline.schema import FramingMode, Settings
+from pipeline.schema import FramingMode, Intake, Settings
 
 BUILT_IN = ("conv4", "resnet12", "resnet18")
 
@@ -17,6 +17,22 @@ class FramingSettings(Settings):
     or what a hub backbone's authors do."""
     average_turns: bool | None = None
     """Average an image's features over four quarter turns, for things with no upright. Takes four times as long."""
+
+
+class IntakeSettings(Settings):
+    trim: list[Annotated[str, Field(pattern=r"^(?i:top|right|bottom|left)[=:]\d{1,6}$")]] = []
+    """Remove a strip of so many pixels from every image, such as a scale bar: bottom=31. A new recogniser keeps it."""
+    channels: list[Annotated[int, Field(ge=1)]] = Field(default=[], max_length=3)
+    """For TIFFs with one page a channel, the pages to use as red, green and blue, from 1. A new recogniser keeps it."""
+
+    def intake(self) -> Intake | None:
+        strips = {edge.lower(): int(pixels) for edge, pixels in (re.split("[=:]", strip) for strip in self.trim)}
+        return Intake(channels=tuple(self.channels), **strips) if any(strips.values()) or self.channels else None
+
+
+class ServedSettings(Settings):
+    head: str | None = None
+    """A model folder whose served head is taken, such as one from --preset domains. Default: the model's own."""
 
 
 class EncoderSettings(FramingSettings):

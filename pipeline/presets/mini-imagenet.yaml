@@ -1,5 +1,6 @@
 # Conv-4 on a CPU budget: pre-train, then meta-train with --init.
 common:
+  validate_on: plain
   image_size: 84
   train_size: 64
   hold_out: 100

@@ -1,5 +1,6 @@
 # Conv-4 at 28 px, within a quarter of an hour on two cores.
 common:
+  validate_on: plain
   augment: glyphs
   turn_classes: true
   image_size: 28

@@ -1,5 +1,6 @@
 # TieredImageNet as in appendix A.3. Values marked "ours" are ones that the appendix does not give.
 common:
+  validate_on: plain
   image_size: 84
   backbone: resnet12 # ours
   normalize: false

@@ -1,5 +1,6 @@
 # MiniImageNet as in appendix A.3. Values marked "ours" are ones that the appendix does not give.
 common:
+  validate_on: plain
   image_size: 84
   backbone: resnet12 # ours
   hold_out: 100 # ours; A.3 partitions the training classes' images, but not how

@@ -17,5 +17,7 @@ meta-train:
   pretrain_tasks: 950
   frozen: true
   frozen_images: 30
-  tasks: 200
-  validate_every: 40
+  objective: served
+  tasks: 600
+  tasks_per_step: 2
+  validate_every: 60

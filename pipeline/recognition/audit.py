@@ -1,15 +1,14 @@
 """Finds taught images that look mislabelled, and classes that look the same."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
+from pipeline.heads.calibration import folds
+from pipeline.heads.constants import CONFUSED, SUSPECT_ODDS
 from pipeline.recognition.examples import Example
 from pipeline.recognition.knowledge import Knowledge
-
-SUSPECT_ODDS = 10  # How much more probable than its own another class must be.
-CONFUSED = 0.3  # The mean probability that two classes' images give to the other class.
 
 
 @dataclass(frozen=True)
@@ -33,21 +32,18 @@ def audit(knowledge: Knowledge) -> Audit:
     labels = knowledge.labels
     if len(labels) < 2 or not len(knowledge.examples):
         return Audit([], [])
-    head = knowledge.with_settings(calibrate_on="taught").calibrated().classifier.head
-    sample, taught = knowledge.sample(len(knowledge.examples))
+    sample, support = knowledge.as_tensors.sample(len(knowledge.examples))
     examples, suspects, judged = list(sample), [], Counter[str]()
     passed: dict[tuple[str, str], float] = defaultdict(float)
-    for cases in taught.known_cases(limit=len(examples)):
-        rows = iter(cases.rows.tolist())
-        for evidence, own in cases.evidence():
-            shares = head.log_likelihood(evidence)[0].softmax(1)
-            p_own, rival = shares.gather(1, own[:, None])[:, 0], shares.scatter(1, own[:, None], -1).max(1)
-            for mine, p, k in zip(p_own.tolist(), rival.values.tolist(), rival.indices.tolist(), strict=True):
-                example = examples[next(rows)]
-                judged[example.label] += 1
-                passed[example.label, labels[k]] += p
-                if p > max(0.5, SUSPECT_ODDS * mine):
-                    suspects.append(Suspect(example, labels[k], p))
+    for kept, out in folds(replace(support, unseen=None)):
+        shares, own = knowledge.as_tensors.scores(support[kept], support.z[out])[0].exp(), support.labels[out, None]
+        p_own, rival = shares.gather(1, own)[:, 0], shares.scatter(1, own, -1).max(1)
+        for row, mine, p, k in zip(*(column.tolist() for column in (out, p_own, *rival)), strict=True):
+            example = examples[row]
+            judged[example.label] += 1
+            passed[example.label, labels[k]] += p
+            if p > max(0.5, SUSPECT_ODDS * mine):
+                suspects.append(Suspect(example, labels[k], p))
     pairs = [(a, b) for a, b in passed if a < b and (b, a) in passed]
     confusion = [(a, b, (passed[a, b] / judged[a] + passed[b, a] / judged[b]) / 2) for a, b in pairs]
     return Audit(

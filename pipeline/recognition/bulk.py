@@ -1,23 +1,31 @@
 """Predicts one piece of a large source into one Parquet file, which is written whole or not at all."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.counting.estimates import LIKELIEST
+from pipeline.counting.samples import sample_of
 from pipeline.data.images import UnreadableImage
-from pipeline.data.pieces import Pieces
-from pipeline.model.embedder import Embedded, Embedder, stacked
+from pipeline.data.listing import Listed
+from pipeline.data.pieces import PIECE, Pieces, Reader
+from pipeline.data.sources.parts import box_text
+from pipeline.model.embedder import Embedded, Embedder, signature
 from pipeline.model.settings import ComputeSettings
-from pipeline.recognition.answers import predictions
-from pipeline.recognition.classifier import Classifier
+from pipeline.recognition import answers, looking, reading
 from pipeline.recognition.export.rows import Row
+from pipeline.recognition.knowledge import Knowledge
 from pipeline.storage import Location
 
-_COLUMNS = {
+RECORD, DONE = "_pcoc.json", "_SUCCESS"  # Parquet readers pass over names that start with an underscore.
+ENCODER = b"pcoc.encoder"  # In a file's metadata: the signature of the model that made its embeddings.
+RANKING = pa.list_(pa.struct({"label": pa.string(), "probability": pa.float64()}))
+_FIRST = {
     "path": pa.string(),
     "row": pa.int64(),
     "label": pa.string(),
@@ -26,45 +34,69 @@ _COLUMNS = {
     "p_nearest": pa.float64(),
     "error": pa.string(),
 }
+FOR_COUNTING = {
+    **dict.fromkeys(("id", "box", "sample", "date", "confirmed"), pa.string()),
+    "volume": pa.float64(),
+    "likeliest": RANKING,
+}
 
 
 def part_name(number: int) -> str:
     return f"part-{number:06}.parquet"
 
 
+def records(
+    knowledge: Knowledge, results: Iterable[tuple[Listed, Embedded | UnreadableImage]], root: str, top: int = 0
+) -> Iterator[dict[str, Any]]:
+    """A row an image, readable or not. Folders below `root` are samples."""
+    remaining = iter(results)
+    while batch := list(islice(remaining, PIECE)):
+        found = iter(answers.predict(knowledge, [one for _, one in batch if isinstance(one, Embedded)])[0])
+        for image, one in batch:
+            path, facts = image.name.encode(errors="backslashreplace").decode(), image.facts
+            row = {"path": path, "box": box_text(image.box) or None, "confirmed": image.label or None}
+            known = {"sample": facts.sample or sample_of(image.name, root), "date": facts.date, "volume": facts.volume}
+            if isinstance(one, UnreadableImage):
+                yield {**row, **known, "error": str(one)}
+                continue
+            answer = next(found)
+            likeliest = [{"label": label, "probability": p} for label, p in answer.top(LIKELIEST)]
+            own = {"id": knowledge.examples.id_of(one), "likeliest": likeliest, "embedding": one.features}
+            yield {**row, **known, **own, **Row(path, answer, top=top).fields(), "error": None}
+
+
 @dataclass(frozen=True)
 class Bulk:
-    classifier: Classifier
+    knowledge: Knowledge
     pieces: Pieces
     out: Location
     embeddings: bool
     top: int
 
     def load(self, settings: ComputeSettings) -> Callable[[int], int]:
-        return partial(self._write, Embedder.serving(self.classifier.model, settings))
+        return partial(
+            self._write, Embedder.serving(self.knowledge.model, settings), Reader(self.pieces), self._schema()
+        )
 
     def _schema(self) -> pa.Schema:
-        top = {"top": pa.list_(pa.struct({"label": pa.string(), "probability": pa.float64()}))} if self.top else {}
-        return pa.schema({**_COLUMNS, **top, **({"embedding": pa.list_(pa.float32())} if self.embeddings else {})})
+        columns = _FIRST | ({"top": RANKING} if self.top else {})
+        columns |= ({"embedding": pa.list_(pa.float32())} if self.embeddings else {}) | FOR_COUNTING
+        columns |= {"taxon": pa.string()} if self.knowledge.classes.lineages else {}
+        columns |= {"p_defect": pa.float64(), "defect_box": pa.string()} if self.knowledge.inspector else {}
+        return pa.schema(columns, {ENCODER: signature(self.knowledge.model, None)})
 
-    def _write(self, embedder: Embedder, number: int) -> int:
+    def _write(self, embedder: Embedder, reader: Reader, schema: pa.Schema, number: int) -> int:
         """Returns the number of rows written."""
-        rows: list[dict[str, Any]] = []
+        places, knowledge = [], self.knowledge
 
-        def contents() -> Iterator[bytes | UnreadableImage]:
-            for found in self.pieces.read(number):
-                rows.append({"path": found.file.encode(errors="backslashreplace").decode(), "row": found.row})
-                yield found.content
+        def images() -> Iterator[Listed]:
+            for image, place in reader.read(number):
+                places.append(place)
+                yield image
 
-        results = list(embedder.pictures(contents(), quick=True))
-        read = [(row, found) for row, found in zip(rows, results, strict=True) if isinstance(found, Embedded)]
-        for row, found in zip(rows, results, strict=True):
-            row["error"] = str(found) if isinstance(found, UnreadableImage) else None
-        if read:
-            verdicts = self.classifier.classify(stacked([found for _, found in read]))
-            for (row, found), one in zip(read, predictions(self.classifier.labels, verdicts), strict=True):
-                row.update(Row(row["path"], one, top=self.top).fields(), embedding=found.features)
-        sink = pa.BufferOutputStream()
-        pq.write_table(pa.Table.from_pylist(rows, self._schema()), sink)
+        results = looking.looked(embedder, reading.embed(embedder, images(), knowledge, quick=True), knowledge)
+        found = list(records(knowledge, results, self.pieces.root, self.top))
+        rows, sink = [{**row, "row": place} for row, place in zip(found, places, strict=True)], pa.BufferOutputStream()
+        pq.write_table(pa.Table.from_pylist(rows, schema), sink)
         (self.out / part_name(number)).write(sink.getvalue())
         return len(rows)

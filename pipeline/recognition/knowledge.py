@@ -1,36 +1,37 @@
 """All that a recogniser knows, as one immutable value. A change gives a new one, which its owner swaps in."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
-from pipeline.console import some
 from pipeline.errors import PcocError
-from pipeline.heads.decision import needed
+from pipeline.heads.constants import FALSE_ALARMS
 from pipeline.heads.fitting import variances
-from pipeline.heads.metric import PRIOR_IMAGES, Unlabelled
+from pipeline.heads.metric import Unlabelled
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import class_means
+from pipeline.inspection.bank import Kept
+from pipeline.inspection.inspector import Inspector, inspector
+from pipeline.inspection.threshold import Threshold
 from pipeline.model.embedder import Embedded, stacked
 from pipeline.model.finetune import finetuned_output
 from pipeline.model.network import Model
 from pipeline.model.settings import FinetuneSettings
 from pipeline.options import validate
-from pipeline.recognition.calibration import calibrate
+from pipeline.recognition.catalogue import Catalogue, check_known
 from pipeline.recognition.classifier import Calibration, Classifier
 from pipeline.recognition.examples import Example, Examples, Key
-from pipeline.recognition.left_out import MAX_CASES, Taught
-from pipeline.recognition.settings import DEFAULT_FALSE_ALARMS, CalibrationSettings
+from pipeline.recognition.fitting import Taught
+from pipeline.recognition.settings import CalibrationSettings
+from pipeline.schema import Framing
 
 MAX_FINETUNE_IMAGES = 2000
-CALIBRATION_IMAGES = 6000  # Shared out among the classes, each of which may give at least 20.
-TRAINED_PRIOR = 4  # How many times more a trained model's metric counts than a bare backbone's.
+MAX_SPARE = 5000
 
 
 @dataclass(frozen=True)
@@ -45,25 +46,63 @@ class Finetuned:
         return cls(output, settings)
 
 
+class Mark(NamedTuple):
+    """What a reviewer has said of an image without teaching it. Classes are ids."""
+
+    skipped: bool = False
+    rejected: frozenset[str] = frozenset()  # The classes that it was dropped from.
+    checked: str | None = None  # Its class, as given in a random check. Teaching it would spoil the check.
+    checked_by: str | None = None
+
+    @classmethod
+    def of(cls, rejected: Iterable[str], **others: Any) -> "Mark":
+        return cls(rejected=frozenset(rejected), **others)
+
+    def record(self) -> dict[str, Any]:
+        return {**self._asdict(), "rejected": sorted(self.rejected)}
+
+
 @dataclass(frozen=True)
 class Knowledge:
     model: Model
-    base: dict[str, int]  # An I-PCOC model's base classes by their present names, with their numbers in it.
+    classes: Catalogue = field(default_factory=Catalogue)
+    base: dict[str, int] = field(default_factory=dict)  # An I-PCOC model's base classes by id, and their numbers in it.
     examples: Examples = field(default_factory=Examples)
     separate: Examples = field(default_factory=Examples)  # Labelled photos that only calibrate.
+    marks: dict[str, Mark] = field(default_factory=dict)  # By image id.
+    patches: dict[str, Kept] = field(default_factory=dict)  # Of each taught image, once there are two good parts.
+    old_framing: Framing | None = None  # A review of format 1 knew an image by its pixels in this framing.
     unlabelled: Unlabelled | None = None
+    spare: Tensor | None = None  # Features of those images, to measure them again when the output layer changes.
     finetuned: Finetuned | None = None
     settings: CalibrationSettings = field(default_factory=CalibrationSettings)
     calibration: Calibration | None = None  # None until the first `calibrated`.
 
     @classmethod
     def blank(cls, model: Model) -> "Knowledge":
-        base = model.config.base_classes if model.config.setting == "incremental" else []
-        return cls(model, {name: k for k, name in enumerate(base)})
+        """Until it is calibrated, a model that was trained before format 3 answers by the head that it trained."""
+        config = model.config
+        as_trained = Calibration.of_model(model) if config.validation_scores and config.format_version < 3 else None
+        return cls(model, calibration=as_trained).with_base_classes()
+
+    def with_base_classes(self) -> "Knowledge":
+        names = self.model.config.base_classes if self.model.config.setting == "incremental" else []
+        classes = self.classes.with_names(names)
+        return replace(self, classes=classes, base={classes.ids[name]: k for k, name in enumerate(names)})
+
+    @cached_property
+    def base_names(self) -> dict[str, int]:
+        return {self.classes.names[class_id]: k for class_id, k in self.base.items()}
 
     @cached_property
     def labels(self) -> list[str]:
-        return list(dict.fromkeys([*self.base, *self.examples.labels]))
+        """Base classes come first."""
+        taught = (name for name in self.classes.ids if name in self.examples.labels)
+        return list(dict.fromkeys([*self.base_names, *taught]))
+
+    @cached_property
+    def label_set(self) -> set[str]:
+        return set(self.labels)
 
     @property
     def trained(self) -> bool:
@@ -74,80 +113,150 @@ class Knowledge:
         return self.finetuned.output if self.finetuned else self.model.output
 
     @cached_property
+    def as_tensors(self) -> Taught:
+        own = (self.base_names, self.examples, self.unlabelled, bool(self.settings.groups))
+        return Taught(self.model, self.output, tuple(self.labels), *own)
+
+    @cached_property
+    def calibration_in_use(self) -> Calibration:
+        """Before the first `calibrated`, one is fitted whenever the examples have changed."""
+        return self.calibration or self._fit()
+
+    @cached_property
     def classifier(self) -> Classifier:
-        """Before any calibration a trained model has its own. A bare backbone has none, so one is fitted."""
-        calibration = self.calibration or (Calibration.of_model(self.model) if self.trained else self._fit())
-        return self._of_base(calibration).taught(self.examples)
+        return self.as_tensors.classifier(self.calibration_in_use, self.settings)
 
     @cached_property
     def directions(self) -> Tensor:
         """The examples as unit vectors in the classifier's metric."""
-        return nn.functional.normalize(self.classifier.embed(self.examples.features(self.model.config.width)).float())
+        return self.classifier.directions(self.as_tensors.tensors(self.examples)[0])
 
-    def _of_base(self, calibration: Calibration) -> Classifier:
-        return Classifier.of_base(self.model, self.output, calibration, self.settings, self.base)
+    @property
+    def inspects(self) -> bool:
+        return any(entry.good and not entry.into for entry in self.classes.entries.values())
 
-    def project(self, examples: Examples) -> Tensor:
-        return self.model.project(examples.features(self.model.config.width), self.output).double()
+    @cached_property
+    def good_parts(self) -> dict[str, int]:
+        """By image id, a number that the images of one burst share."""
+        goods = sorted(
+            (e for e in (self.examples if self.inspects else ()) if self.classes[e.label].good), key=lambda e: e.id
+        )
+        numbers: dict[object, int] = {}
+        bursts = {e.id: (e.label, e.group) if self.settings.groups and e.group else e.id for e in goods}
+        alone = len(set(bursts.values())) < 2
+        return {image: numbers.setdefault(image if alone else burst, len(numbers)) for image, burst in bursts.items()}
 
-    def numbers(self, examples: Examples) -> Tensor:
-        """Each example's class, or -1 if it is none that is known."""
-        numbers = {label: k for k, label in enumerate(self.labels)}
-        return torch.tensor([numbers.get(example.label, -1) for example in examples], dtype=torch.long)
+    @cached_property
+    def inspector(self) -> Inspector | None:
+        goods = self.good_parts
+        return inspector(tuple(self.patches[i] for i in goods), tuple(goods.values())) if self.patches else None
+
+    @cached_property
+    def threshold(self) -> Threshold:
+        assert self.inspector
+        defects = [self.inspector.judge(kept)[0] for i, kept in self.patches.items() if i not in self.good_parts]
+        return Threshold(
+            self.inspector.left_out, np.array(defects), self.settings.false_alarms, self.settings.escape_rate
+        )
+
+    def with_roles(self, role: Literal["good", "junk"], names: Collection[str]) -> "Knowledge":
+        """These classes have the role, and no others."""
+        if role == "good" and names and self.base:
+            raise PcocError("An I-PCOC model's base classes have no patches, so it cannot inspect parts.")
+        parents = {parent for line in self.classes.lineages.values() for parent in line if role == "junk"}
+        self.check_known(name for name in names if name not in parents)
+        others = self.classes.marked(self.classes.ids.keys() - set(names), **{role: False})
+        return replace(self, classes=others.marked(names, **{role: True}))
+
+    def expecting_good(self, names: Collection[str]) -> "Knowledge":
+        """For making the examples of a lesson that brings good parts, whose copies must be exact."""
+        return replace(self, classes=self.classes.with_names(names).marked(names, good=True)) if names else self
+
+    def project(self, images: Sequence[Embedded]) -> Tensor:
+        return self.model.project(stacked(images), self.output)
 
     def check_known(self, labels: Iterable[str]) -> None:
-        for label in (label for label in labels if label not in self.labels):
-            raise PcocError(f"There is no class {label!r}. The classes are: {some(self.labels, 20) or 'none'}.")
+        check_known(labels, self.labels)
+
+    def _filed(self, examples: Iterable[Example]) -> tuple[Catalogue, list[Example]]:
+        """A label that no class has yet makes one."""
+        given = list(examples)
+        classes = self.classes.with_names(example.label for example in given)
+        return classes, [replace(example, class_id=classes.ids[example.label]) for example in given]
 
     def taught(self, examples: Iterable[Example]) -> "Knowledge":
-        grown = self.examples.add(examples)
-        removed, changed = grown.changes_since(self.examples)
-        if removed:
-            return self.corrected(examples=grown)
-        later = replace(self, examples=grown)
-        if "classifier" in vars(self) and (self.calibration or self.trained):  # Only the new images need counting.
-            added = Examples.of(example for example in changed if example.key not in self.examples.by_key)
-            vars(later)["classifier"] = self.classifier.taught(added)
+        classes, filed = self._filed(examples)
+        later = replace(self, classes=classes, examples=self.examples.add(filed))
+        moved = self.finetuned and not self.examples.by_key.keys() <= later.examples.by_key.keys()
+        return later.corrected() if moved else later
+
+    def with_separate(self, examples: Iterable[Example]) -> "Knowledge":
+        classes, filed = self._filed(examples)
+        return replace(self, classes=classes, separate=Examples.of(filed))
+
+    def with_marks(self, marks: Mapping[str, Mark]) -> "Knowledge":
+        """Nothing that has been computed depends on marks, so it is kept."""
+        later = replace(self, marks={image: mark for image, mark in {**self.marks, **marks}.items() if any(mark)})
+        vars(later).update({name: value for name, value in vars(self).items() if name != "marks"})
         return later
 
+    def rejected(self, image: str) -> set[str]:
+        """The present names of the classes that it was dropped from."""
+        return (
+            {self.classes.names[class_id] for class_id in self.marks[image].rejected} if image in self.marks else set()
+        )
+
     def without(self, keys: Collection[Key]) -> "Knowledge":
-        return self.corrected(examples=self.examples.remove(keys))
+        return replace(self, examples=self.examples.remove(keys)).corrected()
 
     def forgotten(self, label: str) -> "Knowledge":
         self.check_known([label])
-        base = {name: k for name, k in self.base.items() if name != label}
-        return self.corrected(base=base, examples=self.examples.without_class(label))
+        base = {class_id: k for class_id, k in self.base.items() if self.classes.names[class_id] != label}
+        classes = self.classes.marked([label], good=False)
+        return replace(self, base=base, classes=classes).without(
+            {example.key for example in self.examples if example.label == label}
+        )
 
     def renamed(self, label: str, new: str) -> "Knowledge":
-        if new != label and new in self.labels:
-            raise PcocError(f"There is a class {new!r} already. To join the two, merge them.")
-        return self.merged([label], new)
+        return self._with_classes(self.classes.renamed(label, new, self.labels))
+
+    def _with_classes(self, classes: Catalogue) -> "Knowledge":
+        examples, separate = self.examples.named(classes), self.separate.named(classes)
+        return replace(self, classes=classes, examples=examples, separate=separate)
 
     def merged(self, labels: Collection[str], new: str) -> "Knowledge":
         self.check_known(labels)
-        if sum(name in self.base for name in {*labels, new}) > 1:
+        if sum(name in self.base_names for name in {*labels, new}) > 1:
             raise PcocError("Two of an I-PCOC model's base classes cannot be merged. Forget one of them instead.")
-        base = {new if name in labels else name: k for name, k in self.base.items()}
-        examples, separate = (held.rename(labels, new) for held in (self.examples, self.separate))
-        return self.corrected(base=base, examples=examples, separate=separate)
+        if not labels:
+            return self
+        survivor = new if new in self.labels else next(name for name in self.labels if name in labels)
+        return self._with_classes(self.classes.merged(survivor, labels, new)).corrected()
 
-    def corrected(self, **changes: object) -> "Knowledge":
+    def corrected(self) -> "Knowledge":
         """A fine-tuned layer has learned what is being taken back, so it is trained afresh."""
-        later = replace(self, **changes)  # type: ignore[arg-type]
         if not self.finetuned:
-            return later
-        plain = replace(later, finetuned=None)
-        return (plain.with_finetuning(self.finetuned.settings) if plain.can_finetune else plain).calibrated()
+            return self
+        plain = replace(self, finetuned=None)
+        return (
+            plain.with_finetuning(self.finetuned.settings) if plain.can_finetune else plain._remeasured()
+        ).calibrated()
 
     def with_unlabelled(self, images: Sequence[Embedded]) -> "Knowledge":
         if self.base:
             raise PcocError("An I-PCOC model's base classes fix its metric, so it cannot learn from unlabelled images.")
         if not images:
-            return replace(self, unlabelled=None)
+            return replace(self, unlabelled=None, spare=None)
         # Copies would be each other's neighbours, and show no variation.
         features = stacked([image for _, image in sorted({image.hash: image for image in images}.items())])
-        z = self.model.project(features, self.output).double()
-        return replace(self, unlabelled=Unlabelled.of(z, self.project(self.examples), self.numbers(self.examples)))
+        return replace(replace(self, spare=features)._remeasured(), spare=features[:MAX_SPARE].clone())
+
+    def _remeasured(self) -> "Knowledge":
+        if self.spare is None:
+            return self
+        z = self.model.project(self.spare, self.output)
+        found = replace(self.as_tensors.support, unlabelled=None).with_unlabelled(z).with_unlabelled(z).unlabelled
+        return replace(self, unlabelled=found and replace(found, scatter=found.scatter.compact()))
 
     @property
     def can_finetune(self) -> bool:
@@ -161,14 +270,14 @@ class Knowledge:
         examples = Examples.of(self.examples.shuffled()[:MAX_FINETUNE_IMAGES])
         features, labels = (
             examples.features(self.model.config.width),
-            self.numbers(examples).unique(return_inverse=True)[1],
+            self.as_tensors.tensors(examples)[1].unique(return_inverse=True)[1],
         )
         z = self.model.project(features)
         centre = class_means(z, labels).mean(0)
         noise_var, prior_var = variances(z - centre, labels)
         head = PosteriorHead(0.5, 1, noise_var, prior_var, max(1, z.shape[1] / 16), count_exponent=0)
         output = finetuned_output(self.model, features, labels, settings, head, centre)
-        return replace(self, finetuned=Finetuned(output, settings))
+        return replace(self, finetuned=Finetuned(output, settings))._remeasured()
 
     def with_settings(self, **given: object) -> "Knowledge":
         """None keeps a setting as it is, and "default" unsets it."""
@@ -178,63 +287,13 @@ class Knowledge:
     def calibrated(self) -> "Knowledge":
         if self.settings.calibrate_on == "validation" and (not self.trained or self.finetuned):
             raise PcocError("Only a trained model that has not been fine-tuned can calibrate on validation tasks.")
-        return replace(self, calibration=self._fit())
-
-    def sample(self, a_class: int | None = None) -> tuple[Examples, Taught]:
-        """Up to so many examples of each class, whatever the order in which they were taught."""
-        limit, seen = a_class or max(20, CALIBRATION_IMAGES // len(self.labels)), Counter[str]()
-        chosen = []
-        for example in self.examples.shuffled():
-            seen[example.label] += 1
-            if seen[example.label] <= limit:
-                chosen.append(example)
-        # Folds follow this order. It depends on the features alone, so `evaluate`, which has no hashes, gets the same.
-        examples, units = Examples.of(sorted(chosen, key=lambda e: np.abs(e.features).sum())), dict[object, int]()
-        unit_of = [(e.label, e.group, None) if self.settings.groups and e.group else e.key for e in examples]
-        return examples, Taught(
-            z=self.project(examples),
-            labels=self.numbers(examples),
-            units=torch.tensor([units.setdefault(unit, len(units)) for unit in unit_of]),
-            base=self._of_base(Calibration.of_model(self.model)).classes.padded(len(self.labels)),
-            unlabelled=self.unlabelled,
-            on_sphere=self.model.config.normalize,
-            prior_images=PRIOR_IMAGES * (TRAINED_PRIOR if self.trained else 1),
-        )
+        later = replace(self, calibration=self._fit())
+        vars(later)["as_tensors"] = self.as_tensors
+        return later
 
     def _fit(self) -> Calibration:
-        if self.settings.calibrate_on == "validation" or not len(self.examples):
+        if self.settings.calibrate_on == "validation" or (self.base and not len(self.examples)):
             return Calibration.of_model(self.model)
-        separate = (self.project(self.separate), self.numbers(self.separate)) if len(self.separate) else None
-        found = calibrate(self.sample()[1], self.model.head if self.trained else None, separate)
-        too_few = found.fitted.known.threshold(self.settings.false_alarms or DEFAULT_FALSE_ALARMS) is None
-        if too_few and self.trained and not self.finetuned and (self.base or len(self.labels) < 2):
-            return Calibration.of_model(self.model)
-        return found
-
-    def promise(self) -> str:
-        """What the calibration can and cannot promise, as a sentence for the user."""
-        rate, fitted = self.settings.false_alarms or DEFAULT_FALSE_ALARMS, self.classifier.calibration.fitted
-        count = len(fitted.known.scores)
-        if self.classifier.conformal_threshold is not None:
-            basis = {"validation": "the model's validation tasks", "separate photos": f"{count:,} separate photos"}
-            amount = "about" if self.settings.false_alarms else "at most about"
-            caveat = " Fine-tuning saw those images, so expect more." if self.finetuned and not self.separate else ""
-            return (
-                f"Calibrated on {basis.get(fitted.basis, f'{count:,} left-out images')}: "
-                f"{amount} {100 * rate:g}% of known-class images will be called new.{caveat}"
-            )
-        until = "an image is called new when p_novel is above 0.5, and p_novel is rough."
-        if count and (fitted.basis == "validation" or count >= MAX_CASES or len(self.sample()[0]) < len(self.examples)):
-            return (
-                f"{100 * rate:g}% false alarms needs {needed(rate):,} scores, and calibration is limited to {count:,}. "
-                f"More images will not help, so ask for a higher rate. Until then {until}"
-            )
-        units = "groups" if self.settings.groups else "images"
-        source = (
-            "separate photos of taught classes" if len(self.separate) else f"images in classes of two or more {units}"
-        )
-        hint = " For images like the model's own, calibrate on validation instead." if self.trained else ""
-        return (
-            f"Too little to calibrate on: {100 * rate:g}% false alarms needs {needed(rate):,} {source} "
-            f"(there are {count:,}). Until then {until}{hint}"
-        )
+        found = self.as_tensors.calibration(self.separate)
+        too_few = found.fitted.known.threshold(self.settings.false_alarms or FALSE_ALARMS) is None
+        return Calibration.of_model(self.model) if too_few and self.base else found

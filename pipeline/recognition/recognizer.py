@@ -1,51 +1,52 @@
 """The public recogniser: a thin face over an immutable `Knowledge`, which each change replaces in one step."""
 
 import os
-import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, islice
-from typing import Literal
+from typing import Any, Literal
 
-from pipeline.data.images import UnreadableImage
+from pipeline.counting.table import Counts, to_check
+from pipeline.data.images import Box, UnreadableImage
 from pipeline.data.listing import Listed
-from pipeline.data.pictures import Picture, content, is_picture, name_of
+from pipeline.data.names import spelled
+from pipeline.data.pictures import Picture, Pictures, as_listed, name_of, several
+from pipeline.data.settings import FindingSettings
+from pipeline.data.sources.parts import Facts
 from pipeline.errors import PcocError
-from pipeline.guard import output_path
-from pipeline.model.embedder import Embedded, Embedder
-from pipeline.model.files import open_model
-from pipeline.model.network import Model, refuse_other_encoder
-from pipeline.model.settings import ComputeSettings, FinetuneSettings, FramingSettings
+from pipeline.model.embedder import Embedded
+from pipeline.model.files import open_model, read_head
+from pipeline.model.network import refuse_other_encoder, take_in
+from pipeline.model.settings import FinetuneSettings, FramingSettings, IntakeSettings
 from pipeline.options import validate
-from pipeline.recognition import answers, files, reading
-from pipeline.recognition.answers import Discovery, Prediction, Similar
+from pipeline.recognition import answers, defects, files, reading, stored, surveys
 from pipeline.recognition.audit import Audit, audit
-from pipeline.recognition.examples import Example, Examples, check_name
+from pipeline.recognition.catalogue import check_name
+from pipeline.recognition.examples import Example
+from pipeline.recognition.folder import is_recognizer
+from pipeline.recognition.keeper import Keeper
 from pipeline.recognition.knowledge import Knowledge
+from pipeline.recognition.promise import promise
+from pipeline.recognition.results import Discovery, Prediction, Similar, Sorting
 from pipeline.recognition.settings import InferenceSettings
+from pipeline.recognition.surveys import Place
 from pipeline.schema import FramingMode
-from pipeline.storage import user_path
+from pipeline.storage import Location, user_path
 
-Pictures = Iterable[Picture] | Picture
 Rate = float | Literal["default"] | None
+Names = Iterable[str | None] | None
 
 
-class Recognizer:
+def _check_coarseness(coarseness: float) -> None:
+    if not 0 < coarseness < float("inf"):
+        raise PcocError(f"coarseness must be above 0, not {coarseness}.")
+
+
+class Recognizer(Keeper):
     """Names the classes it knows, calls other images new, and learns a class from one example.
 
     Start with `Recognizer.load`. An image is a path, a PIL image, a uint8 array or the bytes of an image file.
     Threads may share one: each call sees the state before another's change, or the state after it.
     """
-
-    def __init__(self, knowledge: Knowledge, saved: files.Saved | None, settings: InferenceSettings) -> None:
-        self.knowledge, self._saved, self._settings, self._changing = knowledge, saved, settings, threading.RLock()
-        self._embedder = self._place(knowledge.model)
-
-    def _place(self, model: Model) -> Embedder:
-        own = self._settings  # A library leaves its host's allocator alone.
-        settings = ComputeSettings(device=own.device, precision=own.precision, keep_freed_memory=False)
-        return Embedder.serving(model, settings, own.cache)
 
     @classmethod
     def load(
@@ -57,101 +58,81 @@ class Recognizer:
         device: str = "auto",
         precision: str = "auto",
         cache: bool = False,
+        head: str | os.PathLike[str] | None = None,
+        trim: Sequence[str] = (),
+        channels: Sequence[int] = (),
     ) -> "Recognizer":
         """Opens a saved recogniser, a model folder, or a backbone such as `hf:facebook/dinov2-small`.
 
-        A backbone without a `framing` takes the one that suits the first images that it is shown.
+        A backbone without a `framing` takes the one that suits the first images that it is shown. `head` is
+        another model's folder, whose served head a new recogniser takes. `trim` has strips such as "bottom=31".
         """
         view = validate(FramingSettings, {"framing": framing, "average_turns": average_turns})
         settings = validate(InferenceSettings, {"device": device, "precision": precision, "cache": cache})
-        if not files.is_recognizer(folder := user_path(path)):
-            return cls(Knowledge.blank(open_model(os.fspath(path), view)), None, settings)
+        intake = validate(IntakeSettings, {"trim": trim, "channels": channels})
+        if not is_recognizer(folder := user_path(path)):
+            model = take_in(open_model(os.fspath(path), view), intake)
+            model.served = read_head(user_path(head)) if head else model.served
+            return cls(Knowledge.blank(model), None, settings)
+        if head:
+            raise PcocError(f"{folder} is a recogniser, which keeps its head. Teach a new one to use another.")
         saved = files.read(folder)
         refuse_other_encoder(saved.knowledge.model, view, str(folder))
+        if intake.intake() not in (None, saved.knowledge.model.config.intake):
+            raise PcocError(
+                f"{folder} keeps the trim and channels that it was made with. Teach a new one to use others."
+            )
         return cls(saved.knowledge, saved, settings)
 
-    def save(self, path: str | os.PathLike[str], *, join: bool = False) -> None:
-        """Writes a folder that needs no network to open. An interrupted save leaves the previous state whole.
-
-        Saving to the folder that it came from writes only the changes, and takes in what others have saved there
-        since. Another recogniser at `path` is replaced or, with `join`, added to.
-        """
-        with self._changing:
-            self._saved = files.write(output_path(os.fspath(path), "A recogniser"), self.knowledge, self._saved, join)
-            self.knowledge = self._saved.knowledge
-
-    def refresh(self) -> bool:
-        """Takes in what others have saved to its folder since, and says whether there was anything."""
-        if not (self._saved and files.has_changed(self._saved)):  # The usual case waits for no lock.
-            return False
-        with self._changing:
-            if not (theirs := files.read_if_changed(self._saved)):
-                return False
-            replaced = theirs.knowledge.model is not self.knowledge.model
-            if replaced:
-                self._embedder = self._place(theirs.knowledge.model)
-            self.knowledge = (
-                theirs.knowledge if replaced else files.merged(theirs.knowledge, self._saved.knowledge, self.knowledge)
-            )
-            self._saved = theirs
-            return True
-
-    def update(self, change: Callable[[Knowledge], Knowledge], save: bool = False) -> Knowledge:
-        """Swaps in what `change` makes of the state, and returns the state before. With `save`, it is saved first."""
-        with self._changing:
-            before, after = self.knowledge, change(self.knowledge)
-            if save and after is not before:
-                assert self._saved
-                self._saved = files.write(self._saved.folder, after, self._saved)
-                after = self._saved.knowledge
-            self.knowledge = after
-            return before
-
-    def embed(
-        self, images: Iterable[Listed], quick: bool = False
-    ) -> Iterator[tuple[Listed, Embedded | UnreadableImage]]:
-        """`quick` is for images that will not be taught: see `Embedder.pictures`."""
-        remaining, waiting = iter(images), deque[Listed]()
-        first = list(islice(remaining, reading.FRAMING_SAMPLE if self.knowledge.model.config.framing_open else 0))
-        if first:
-            with self._changing:
-                self.knowledge.model.settle_framing(reading.sample(image.content for image in first))
-
-        def contents() -> Iterator[Picture | UnreadableImage]:
-            for image in chain(first, remaining):
-                waiting.append(image)
-                yield image.content
-
-        return (
-            (waiting.popleft(), found)
-            for found in self._embedder.pictures(contents(), self.knowledge.examples.features_by_id, quick)
-        )
-
-    def _strictly(self, images: Iterable[Listed], quick: bool = False) -> Iterator[tuple[Listed, Embedded]]:
-        for image, found in self.embed(images, quick):
+    @staticmethod
+    def _strictly(results: reading.Results) -> Iterator[tuple[Listed, Embedded]]:
+        for image, found in results:
             if isinstance(found, UnreadableImage):
                 raise PcocError(f"Cannot read {image.name or 'an image'}: {found}.")
             yield image, found
 
-    def _embedded(self, images: Pictures, quick: bool = False) -> list[Embedded]:
-        listed = (Listed(name_of(image) or "", content(image), "", None) for image in _several(images))
-        return [found for _, found in self._strictly(listed, quick)]
-
-    def _examples(
-        self, images: Pictures, labels: Iterable[str], groups: Iterable[str | None] | None, thumbnails: bool
-    ) -> list[Example]:
-        pictures, names = list(_several(images)), [labels] if isinstance(labels, str) else list(labels)
-        bursts = [None] * len(names) if groups is None else list(groups)
-        if not len(pictures) == len(names) == len(bursts):
-            raise PcocError(f"There are {len(pictures)} images, but {len(names)} labels and {len(bursts)} groups.")
-        for name in [*names, *(burst or "" for burst in bursts)]:
-            check_name(name)
-        rows = zip(pictures, names, bursts, strict=True)
-        listed = (Listed(name_of(image) or "", content(image), str(name), burst) for image, name, burst in rows)
-        return [
-            reading.as_example(image, found, reading.source_of(image), thumbnails)
-            for image, found in self._strictly(listed)
+    def _embedded(
+        self, images: Pictures, quick: bool = False, judged: bool = False
+    ) -> tuple[Knowledge, list[Embedded]]:
+        """With the state whose model embedded them."""
+        knowledge, read = self.knowledge, self.look if judged else self.embed
+        return knowledge, [
+            found for _, found in self._strictly(read(map(as_listed, several(images)), quick, knowledge))
         ]
+
+    def _lesson(
+        self,
+        change: Callable[[Knowledge, list[Example]], Knowledge],
+        images: Pictures,
+        labels: Iterable[str],
+        thumbnails: bool = True,
+        by: str | None = None,
+        good: Sequence[str] = (),
+        **columns: Iterable[object] | None,
+    ) -> Knowledge:
+        """Returns the state before it."""
+        knowledge, pictures = self.knowledge, list(several(images))
+        given = {"label": [labels] if isinstance(labels, str) else labels, **columns}
+        lists = {name: list(column) for name, column in given.items() if column is not None}
+        for name, column in lists.items():
+            if len(column) != len(pictures):
+                raise PcocError(
+                    f"There are {len(pictures)} images, but {len(column)} {name}{'es' if name == 'box' else 's'}."
+                )
+            for value in column if name != "box" else ():
+                check_name(value if name == "label" else value or "")
+
+        def described(
+            picture: Picture, label: str, group: str | None = None, box: Box | None = None, **facts: Any
+        ) -> Listed:
+            image = as_listed(picture, box)
+            known = Facts(box=image.facts.box, confirmed_by=by, **facts)
+            return Listed(image.name, image.content, spelled(str(label), knowledge.classes.ids), group, known)
+
+        listed = (described(image, **{name: lists[name][i] for name in lists}) for i, image in enumerate(pictures))  # type: ignore[arg-type]
+        found, keeping = self._strictly(self.embed(listed, False, knowledge)), knowledge.expecting_good(good)
+        examples = [reading.as_example(*pair, keeping, thumbnails) for pair in found]
+        return self.update(lambda now: change(now, examples), model=knowledge.model)
 
     @property
     def labels(self) -> list[str]:
@@ -162,28 +143,42 @@ class Recognizer:
         self,
         images: Pictures,
         labels: Iterable[str],
-        groups: Iterable[str | None] | None = None,
+        groups: Names = None,
         *,
         thumbnails: bool = True,
+        boxes: Iterable[Box | None] | None = None,
+        samples: Names = None,
+        dates: Names = None,
+        by: str | None = None,
+        good: str | Sequence[str] = (),
     ) -> int:
         """Learns the images, and says how many were not known already. If one is unreadable, it learns none.
 
         An image that was taught with another label moves. Images of a class that share a group, such as one burst,
-        can be left out together by `calibrate`.
+        can be left out together by `calibrate`. A box is (left, top, right, bottom) in pixels, and `by` is who
+        confirmed the labels. Without `thumbnails` no picture is kept, not even a copy. `good` names the class of parts
+        with no defect, and from then on images are inspected patch by patch.
         """
-        examples = self._examples(images, labels, groups, thumbnails)
-        before = self.update(lambda knowledge: knowledge.taught(examples))
-        return len({example.key for example in examples} - before.examples.by_key.keys())
+        learned, goods = list[object](), [good] if isinstance(good, str) else list(good)
+
+        def change(before: Knowledge, examples: list[Example]) -> Knowledge:
+            after = before.taught(examples)
+            learned.extend(after.examples.by_key.keys() - before.examples.by_key.keys())
+            return after.with_roles("good", goods) if goods else after
+
+        self._lesson(change, images, labels, thumbnails, by, goods, group=groups, box=boxes, sample=samples, date=dates)
+        return len(learned)
 
     def teach_unlabelled(self, images: Pictures) -> None:
         """Learns how images of one class vary from images with no labels, in place of earlier ones. Calibrate after."""
-        embedded = self._embedded(images)
-        self.update(lambda knowledge: knowledge.with_unlabelled(embedded))
+        knowledge, embedded = self._embedded(images)
+        self.update(
+            lambda now: now.with_settings(unlabelled_from="default").with_unlabelled(embedded), model=knowledge.model
+        )
 
     def calibrate_with(self, images: Pictures, labels: Iterable[str]) -> str:
         """Calibrates, from now on, on these labelled photos instead of left-out ones. They are not taught."""
-        separate = Examples.of(self._examples(images, labels, None, thumbnails=False))
-        self.update(lambda knowledge: replace(knowledge, separate=separate))
+        self._lesson(Knowledge.with_separate, images, labels)
         return self.calibrate()
 
     def calibrate(
@@ -192,15 +187,17 @@ class Recognizer:
         novel_rate: Rate = None,
         groups: bool | None = None,
         calibrate_on: Literal["taught", "validation"] | None = None,
+        escape_rate: Rate = None,
     ) -> str:
-        """Fits the metric, the head and the threshold, and says what it could and could not do.
+        """Sets the threshold from left-out taught images, and says what it could and could not do.
 
         `false_alarms` is the share of known-class images to call new, and `novel_rate` the prior share of
-        images from new classes. An argument that is left out keeps its last value, and "default" unsets it.
+        images from new classes. With good parts, `escape_rate` is the share of defects to let pass.
+        An argument that is left out keeps its last value, and "default" unsets it.
         """
         given = {"false_alarms": false_alarms, "novel_rate": novel_rate, "groups": groups, "calibrate_on": calibrate_on}
-        self.update(lambda knowledge: knowledge.with_settings(**given).calibrated())
-        return self.knowledge.promise()
+        self.update(lambda knowledge: knowledge.with_settings(**given, escape_rate=escape_rate).calibrated())
+        return promise(self.knowledge)
 
     def finetune(self, steps: int | None = None, lr: float | None = None) -> None:
         """Adapts the last linear layer to the taught images, afresh from the model's own, and calibrates."""
@@ -210,23 +207,47 @@ class Recognizer:
 
     def predict(self, images: Pictures) -> list[Prediction]:
         """Judges each image alone, so no result depends on the others."""
-        embedded, knowledge = self._embedded(images, quick=True), self.knowledge
-        return [
-            one for i in range(0, len(embedded), 256) for one in answers.predict(knowledge, embedded[i : i + 256])[0]
-        ]
+        return answers.predict(*self._embedded(images, quick=True, judged=True))[0]
 
     def discover(self, images: Pictures, coarseness: float = 1.0) -> Discovery:
         """Judges the images together, and puts the new ones into groups. It changes nothing in the recogniser.
 
         A `coarseness` above 1 makes fewer and larger groups, and one below 1 more and smaller.
         """
-        if not 0 < coarseness < float("inf"):
-            raise PcocError(f"coarseness must be above 0, not {coarseness}.")
-        return answers.discover(self.knowledge, self._embedded(images), coarseness)
+        _check_coarseness(coarseness)
+        return answers.discover(*self._embedded(images, judged=True), coarseness)
+
+    def discover_bulk(self, source: Place, coarseness: float = 1.0) -> Sorting:
+        """The same in arrays, for the folder that `pcoc predict-bulk --embeddings` wrote with this model."""
+        _check_coarseness(coarseness)
+        return stored.discover(self.knowledge, Location.of(os.fspath(source)), coarseness)
+
+    def count(
+        self, source: Place, checked: Place | None = None, *, samples: Place | None = None, margin: float = 0.05
+    ) -> Counts:
+        """How many images of each class each sample holds. The arguments are those of `pcoc count`."""
+        if not 0 < margin < 1:
+            raise PcocError(f"margin is a share of a sample, between 0 and 1, and not {margin}.")
+        return surveys.count(*surveys.survey(self, source, checked, samples, FindingSettings()), margin)
+
+    def draw(self, source: Place, count: int, checked: Place | None = None) -> list[dict[str, str]]:
+        """So many random images of each sample, beyond those `checked`: rows of a list to fill in for `count`."""
+        if count < 1:
+            raise PcocError(f"count must be at least 1, not {count}.")
+        return to_check(surveys.survey(self, source, checked, None, FindingSettings())[1], count)
+
+    def set_taxonomy(self, parents: Mapping[str, str | None] | None = None, junk: Iterable[str] | None = None) -> None:
+        """`parents` maps classes, and parents, to their parents. `junk` are the classes to leave out of totals."""
+
+        def change(before: Knowledge) -> Knowledge:
+            after = replace(before, classes=before.classes.with_parents(parents or {}))
+            return after if junk is None else after.with_roles("junk", [junk] if isinstance(junk, str) else list(junk))
+
+        self.update(change)
 
     def similar(self, images: Pictures, count: int = 3) -> list[list[Similar]]:
         """For each image, the nearest taught examples."""
-        return answers.similar(self.knowledge, self._embedded(images, quick=True), count)
+        return answers.similar(*self._embedded(images, quick=True), count)
 
     def examples(self, label: str | None = None) -> list[Example]:
         """The taught images, of one class or of all."""
@@ -236,18 +257,19 @@ class Recognizer:
 
     def thumbnail(self, example: Example) -> bytes | None:
         """A small JPEG, if one was kept."""
-        return files.thumbnail(self._saved, example)
+        with files.pictures(None if example.thumbnail else self.folder) as kept:
+            return kept("thumbnail", example)
 
     def find(self, image: Picture | Example) -> list[Example]:
         """The example for a taught image, given as itself, its id, or the name of the file that it came from.
 
         There are several if it was taught under several labels.
         """
-        examples, name = self.examples(), None if isinstance(image, Example) else name_of(image)
+        examples, name = self.knowledge.examples, None if isinstance(image, Example) else name_of(image)
         if isinstance(image, Example):
             return [example for example in examples if example.key == image.key] or self.find(image.id)
-        ids = set() if name and not os.path.isfile(user_path(name)) else {self._embedded(image)[0].hash}
-        ids &= {example.id for example in examples}
+        ids = set() if name and not os.path.isfile(user_path(name)) else {examples.id_of(self._embedded(image)[1][0])}
+        ids &= examples.by_id.keys()
         if name and not ids:
             ids = {e.id for e in examples if e.source in (name, os.path.abspath(name))}
             ids = ids or {e.id for e in examples if len(name) >= 8 and e.id.startswith(name)}
@@ -265,8 +287,8 @@ class Recognizer:
     def relabel(self, image: Picture | Example, label: str) -> None:
         """Moves one taught image to another class, which may be a new one."""
         check_name(label)
-        moved = replace(self.find(image)[0], label=label, group=None)
-        self.update(lambda knowledge: knowledge.taught([moved]))
+        model, moved = self.knowledge.model, reading.relabelled(self.find(image)[0], spelled(label, self.labels))
+        self.update(lambda knowledge: knowledge.taught([moved]), model=model)
 
     def rename(self, label: str, new: str) -> None:
         check_name(new)
@@ -284,9 +306,5 @@ class Recognizer:
 
     def audit(self) -> Audit:
         """The taught images that look mislabelled, and the classes that look the same."""
-        return audit(self.knowledge)
-
-
-def _several(images: Pictures) -> Iterable[Picture]:
-    """One image is a list of one, not a sequence of characters or of rows."""
-    return [images] if is_picture(images) else images  # type: ignore[list-item, return-value]
+        knowledge = self.knowledge
+        return audit(defects.types(knowledge) if knowledge.inspector else knowledge)

@@ -6,7 +6,6 @@ from pydantic import Field
 
 from pipeline.schema import Settings
 
-DEFAULT_FALSE_ALARMS = 0.05
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -15,8 +14,11 @@ class CalibrationSettings(Settings):
 
     false_alarms: Share | None = None
     novel_rate: Share | None = None
+    escape_rate: Share | None = None
     groups: bool | None = None
     calibrate_on: Literal["taught", "validation"] | None = None
+    copies: bool | None = None
+    unlabelled_from: str | None = None  # A folder, which a switch reads again.
 
 
 class RateSettings(Settings):

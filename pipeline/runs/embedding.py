@@ -1,7 +1,8 @@
 """Embeds a store's images for a job, and keeps what a hub backbone has embedded for later jobs."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,10 @@ import torch
 from pipeline.console import progress, say
 from pipeline.data.embeddings import Embeddings
 from pipeline.data.store import ClassRows, Store
+from pipeline.distributed.patience import Loader, patiently
 from pipeline.distributed.settings import PoolSettings
 from pipeline.evaluation.features import FeatureFile, store_embedder
+from pipeline.model.embedder import Embedder
 from pipeline.model.network import Model
 from pipeline.model.settings import ComputeSettings
 from pipeline.runs.inputs import storage_root
@@ -22,14 +25,9 @@ ROWS_A_PIECE = 256
 WORTH_A_CLUSTER = 1000  # Images. Fewer are embedded sooner than Ray starts.
 
 
-def on_pool(
-    loader: Callable[[ComputeSettings], Callable[[Any], Any]],
-    pieces: Sequence[Any],
-    pool: PoolSettings,
-    compute: ComputeSettings,
-) -> Iterable[Any]:
+def on_pool(loader: Loader, pieces: Sequence[Any], pool: PoolSettings, compute: ComputeSettings) -> Iterable[Any]:
     if pool.no_ray:
-        return map(loader(compute), pieces)
+        return map(partial(patiently, loader(compute)), pieces)
     from pipeline.distributed.pool import pool_map
 
     return pool_map(loader, pieces, pool, compute)
@@ -47,13 +45,30 @@ def _extract(model: Model, store: Store, split: str, rows: np.ndarray, config: O
     return np.concatenate(list(progress(found, len(rows), "Embedded", len)))
 
 
+def _with_cached(model: Model, store: Store, split: str, rows: np.ndarray, config: OnModel | Training) -> np.ndarray:
+    """A store keeps a small file as it is, so the commands for a recogniser may have embedded it already."""
+    embedder, found = (
+        Embedder.serving(deepcopy(model), config, cache=True),
+        np.empty((len(rows), model.config.width), "f"),
+    )
+    missing = []
+    for i, file in store.read(split, rows):
+        if (features := embedder.cached(file)) is None:
+            missing.append(i)
+        else:
+            found[i] = features
+    if missing:
+        found[sorted(missing)] = _extract(model, store, split, rows[sorted(missing)], config)
+    return found
+
+
 def frozen_features(
-    model: Model, store: Store, config: OnModel | Training, split: str, classes: ClassRows
+    model: Model, store: Store, config: OnModel | Training, split: str, classes: ClassRows, own_files: bool = False
 ) -> FeatureFile:
     rows = classes.rows()
     file = FeatureFile.of(storage_root(config.storage), model, store, split, rows, config.precision)
     if not file.location.exists():
-        file.write(_extract(model, store, split, rows, config))
+        file.write((_with_cached if own_files else _extract)(model, store, split, rows, config))
     return file
 
 

@@ -38,6 +38,7 @@ _FREE = {
     "cache_gib",
 }
 _FREE |= {"checkpoint_seconds", "log_every", "chunk_size", "data", "init", "model", "images"}
+_FREE |= {"head", "domains", "val_domains", "backbones", "strays", "unlabelled"}
 
 
 class Record(Stored):
@@ -100,7 +101,7 @@ def earlier_model(config: Job) -> str | None:
 def job_run(
     job: str,
     config: Job,
-    store: Store,
+    stores: Sequence[Store],
     inputs: dict[str, str],
     results: Sequence[str],
     source: Origin | None,
@@ -110,7 +111,8 @@ def job_run(
 
     `inputs` has the fingerprint of the model that the job starts from, and `source` is that model's origin.
     """
-    inputs = {"data_fingerprint": store.manifest.fingerprint, **inputs}
+    first, *others = (store.manifest.fingerprint for store in stores)
+    inputs = {"data_fingerprint": digest(first, *others) if others else first, **inputs}
     name = config.run_name or f"{job}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
     folder = storage_root(config.storage) / "runs" / name
     out = output_folder(config.out) if config.out else home() / "runs" / name
@@ -138,10 +140,12 @@ def job_run(
             say(f"Resuming the run {name}.")
         if not tracker:
             link = {"pcoc.source_run": source.run_id} if source else {}
-            shown = config.run_name or f"{job} on {store_name(store)}" + (f": {out.name}" if config.out else "")
+            data = f"{len(stores)} domains" if others else store_name(stores[0])
+            shown = config.run_name or f"{job} on {data}" + (f": {out.name}" if config.out else "")
             own = {"pcoc.job": job, "pcoc.name": config.run_name or out.name, **link, **(tags or {})}
             tracker = tracking.Run.start(shown, {**everything, **inputs}, own)
-            tracker.log_dataset(store_name(store), store.manifest.fingerprint, store.location.uri, summary(store), job)
+            for s in stores:
+                tracker.log_dataset(store_name(s), s.manifest.fingerprint, s.location.uri, summary(s), job)
         record = Record(
             job=job,
             name=name,

@@ -8,11 +8,12 @@ from filelock import FileLock
 
 from pipeline.console import say
 from pipeline.data.ingest import Mapper, ingest
-from pipeline.data.settings import SPLITS, SourceSettings
+from pipeline.data.settings import SPLITS, ReadingSettings, SourceSettings
 from pipeline.data.sources.detect import find_source
+from pipeline.data.sources.folders import Naming
 from pipeline.data.sources.parts import Source
 from pipeline.data.store import MANIFEST, Store, is_store
-from pipeline.storage import Location, home
+from pipeline.storage import Location, home, user_path
 
 
 def mapper(no_ray: bool) -> Mapper:
@@ -46,12 +47,24 @@ def write_store(source: Source, target: Location, settings: SourceSettings, no_r
     return store
 
 
+def open_source(name: str, settings: ReadingSettings, naming: Naming | None = None) -> Source:
+    """A recogniser is a source too, of its labelled images."""
+    if not (user_path(name) / "recognizer.json").is_file():
+        return find_source(name, settings, naming)
+    from pipeline.recognition.originals import as_source  # Only this needs torch.
+
+    return as_source(user_path(name))
+
+
 def open_data(data: str, settings: SourceSettings, root: Location, no_ray: bool) -> Store:
     """A source is ingested once, and again whenever it has changed."""
     if is_store(Location.of(data)):
         settings.warn_idle("on a store", *SourceSettings.model_fields)
         return Store.open(Location.of(data))
-    source = find_source(data, settings)
+    return stored(open_source(data, settings), settings, root, no_ray)
+
+
+def stored(source: Source, settings: SourceSettings, root: Location, no_ray: bool) -> Store:
     name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', Path(source.name).stem)[:40]}-{source.signature(settings)}"
     target = root / "stores" / name
     (home() / "locks").mkdir(parents=True, exist_ok=True)

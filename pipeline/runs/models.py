@@ -8,13 +8,22 @@ from pipeline.errors import PcocError
 from pipeline.model import files
 from pipeline.model.network import Model, refuse_other_encoder
 from pipeline.model.settings import FramingSettings
+from pipeline.model.variants import split_variant
 from pipeline.storage import user_path
+
+
+def with_head(model: Model, head: str | None) -> Model:
+    if head:
+        model.served = files.read_head(user_path(head))
+    return model
 
 
 def open_model(name: str | None, view: FramingSettings | None = None) -> Model:
     """A folder, a hub backbone, an MLflow run, or with no name the newest finished model."""
     if name is not None and (
-        name.startswith("hf:") or user_path(name).exists() or ("/" in name and not name.startswith("runs:/"))
+        name.startswith("hf:")
+        or any(user_path(folder).exists() for folder in (name, split_variant(name)[0]) if folder)
+        or ("/" in name and not name.startswith("runs:/"))
     ):
         return files.open_model(name, view)
     from pipeline.runs import tracking  # Only a run's name needs MLflow.

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from pipeline.data.settings import CacheSettings, SourceSettings
 from pipeline.distributed.settings import WorkerSettings
-from pipeline.model.settings import ComputeSettings, FramingSettings
+from pipeline.model.settings import ComputeSettings, FramingSettings, ServedSettings
 from pipeline.schema import Command
 from pipeline.training.settings import TrainingSettings
 
@@ -26,7 +26,7 @@ class Job(Command):
 
 class Training(SourceSettings, WorkerSettings, TrainingSettings, Job):
     data: str = "glyphs"
-    """A store, or any source that ingest reads. The default, glyphs, is rendered from fonts."""
+    """A store, any source that ingest reads, or a recogniser to train for. glyphs is rendered from fonts."""
     init: str | None = Field(default=None, description=f"The model to train further. {_MODEL}")
 
     @model_validator(mode="after")
@@ -36,7 +36,7 @@ class Training(SourceSettings, WorkerSettings, TrainingSettings, Job):
         return self
 
 
-class OnModel(SourceSettings, CacheSettings, ComputeSettings, FramingSettings, Job):
+class OnModel(SourceSettings, CacheSettings, ComputeSettings, ServedSettings, FramingSettings, Job):
     model: str | None = Field(default=None, description=f"{_MODEL} Default: the newest finished one.")
     data: str | None = None
     """A store, or any source that ingest reads. Default: the model's own. evaluate also takes Parquet of embeddings."""

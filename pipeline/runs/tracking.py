@@ -12,6 +12,7 @@ import tempfile
 import threading
 import time
 import warnings
+import zipfile
 from collections.abc import Callable, Iterable
 from functools import cache
 from importlib import metadata
@@ -43,6 +44,10 @@ EXPERIMENT = "pcoc"
 _KIND, _CLASSICAL = "mlflow.experimentKind", "custom_model_development"  # Tells the UI that these are training runs.
 PATIENCE = 600  # Seconds that a finished job waits for a server to come back.
 T = TypeVar("T")
+_LOADER = """import pathlib, sys
+sys.path.append(str(pathlib.Path(__file__).with_name("pipeline.zip")))
+from pipeline.runs.flavour import _load_pyfunc
+"""
 
 
 def tracking_uri() -> str:
@@ -112,6 +117,16 @@ def _metrics(step: int, values: dict[str, float]) -> list[Any]:
 
 def _params(values: dict[str, Any]) -> list[Any]:
     return [Param(name, str(value)) for name, value in values.items()]
+
+
+def _loader(folder: Path) -> list[str]:
+    """The files with which a model loads where pcoc is not installed. An archive spares hundreds of uploads."""
+    package = Path(__file__).parents[1]
+    with zipfile.ZipFile(folder / "pipeline.zip", "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for file in (file for kind in ("*.py", "*.safetensors") for file in package.rglob(kind)):
+            archive.write(file, file.relative_to(package.parent))
+    (folder / "pcoc_loader.py").write_text(_LOADER)
+    return [str(folder / "pipeline.zip"), str(folder / "pcoc_loader.py")]
 
 
 class Run:
@@ -189,9 +204,10 @@ class Run:
         client = self._client
         with tempfile.TemporaryDirectory() as scratch:
             draft = Path(scratch, "model")
-            mlflow.pyfunc.save_model(str(draft), loader_module="pipeline.runs.flavour", pip_requirements=requirements)
+            code = _loader(Path(scratch))
+            mlflow.pyfunc.save_model(str(draft), "pcoc_loader", code_paths=code, pip_requirements=requirements)
             shutil.copytree(folder, draft, dirs_exist_ok=True)
-            self.log_files(sorted(draft.iterdir()), "model")
+            _patiently(lambda: client.log_artifacts(self.id, str(draft), "model"))
             name = re.sub(r"[^\w-]+", "-", _patiently(lambda: client.get_run(self.id)).info.run_name)
             model_id = _patiently(lambda: client.create_logged_model(self._experiment, name, self.id)).model_id
             _patiently(lambda: client.log_model_artifacts(model_id, str(draft)))

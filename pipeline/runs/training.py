@@ -5,19 +5,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from pipeline.console import say
-from pipeline.data.store import MANIFEST
+from pipeline.data.store import MANIFEST, Store
 from pipeline.errors import PcocError
+from pipeline.evaluation.standing import Standing
 from pipeline.model.compute import Compute
-from pipeline.model.files import CONFIG, WEIGHTS, requirements, save_model, weights_digest
+from pipeline.model.files import CONFIG, HEAD, WEIGHTS, fingerprints, requirements, save_model
 from pipeline.model.network import Model, Origin, refuse_other_encoder
 from pipeline.runs import tracking
 from pipeline.runs.folders import RECORD, Running, job_run
 from pipeline.runs.inputs import open_data, storage_root, summary
 from pipeline.runs.models import open_model
 from pipeline.runs.settings import Training
-from pipeline.runs.verdict import class_means_of, judge
+from pipeline.runs.verdict import BOTH, judge
 from pipeline.storage import Location
 from pipeline.training.checkpoint import CHECKPOINT, Best, Checkpoint, History
 from pipeline.training.loop import train
@@ -25,7 +27,7 @@ from pipeline.training.plan import Plan
 from pipeline.training.setup import Setup
 
 PROGRESS_SECONDS = 10
-MODEL_FILES = (f"model/{CONFIG}", f"model/{WEIGHTS}")
+MODEL_FILES = (f"model/{CONFIG}", f"model/{WEIGHTS}", f"model/{HEAD}")
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class _Progress:
                 )
         if "val_auroc" in metrics:
             line += f"  validation: accuracy {metrics['val_known_accuracy']:.3f}, AUROC {metrics['val_auroc']:.3f}"
+        if "val_discover_auroc" in metrics:
+            line += f", in discover {metrics['val_discover_auroc']:.3f}"
         if "val_score" in metrics or step == 1 or now - self.shown > PROGRESS_SECONDS:
             say(line)
             self.shown = now
@@ -78,7 +82,7 @@ def best_model(model: Model, checkpoint: Location) -> Best:
     return saved.progress.best
 
 
-def _train(plan: Plan, config: Training, setup: Setup, run: Running, report: _Progress) -> None:
+def _train(plan: Plan, config: Training, store: Store, run: Running, report: _Progress) -> None:
     if config.no_ray:
         return train(plan, Compute.start(config), report)
     from pipeline.distributed import resources, trainer
@@ -87,7 +91,7 @@ def _train(plan: Plan, config: Training, setup: Setup, run: Running, report: _Pr
     if (plan.settings.tasks_per_step or team.workers) % team.workers:
         raise PcocError(f"--tasks-per-step {config.tasks_per_step} must be a multiple of the {team.workers} workers.")
     shared = {
-        "put the store in a bucket or on a shared disk": setup.store.location / MANIFEST,
+        "put the store in a bucket or on a shared disk": store.location / MANIFEST,
         "pass a bucket or a shared disk as --storage": run.folder / RECORD,
     }
     resources.check_nodes(shared, tracking.where())
@@ -109,9 +113,31 @@ def _save_best_so_far(model: Model, checkpoint: Location, folder: Path) -> str:
     return f"\nThe best model so far, from step {kept.step}, is in {folder}."
 
 
-def _start_metrics(checkpoint: Location) -> dict[str, float]:
-    _, metrics = Checkpoint.load(checkpoint).progress.history[0]
-    return {name.removeprefix("val_"): value for name, value in metrics.items()}
+def run_plan(
+    plan: Plan, config: Training, model: Model, store: Store, run: Running, prefix: str = ""
+) -> tuple[Standing, Best]:
+    """Trains, and gives `model` the best weights. Returns how it stood at the start, and how it stands with those."""
+    try:
+        _train(plan, config, store, run, _Progress(run.tracker, prefix))
+    except PcocError as error:
+        raise PcocError(f"{error}{_save_best_so_far(model, plan.checkpoint, run.out / 'model')}") from None
+    progress = Checkpoint.load(plan.checkpoint).progress
+    first = {name.removeprefix("val_"): value for name, value in progress.history[0][1].items()}
+    return progress.start or Standing(metrics=first), best_model(model, plan.checkpoint)
+
+
+def origin_settings(config: Training) -> dict[str, Any]:
+    """Without paths, since a model goes to other people."""
+    paths = {"data", "init", "images", "out", "run_name", "storage", "head", "domains", "val_domains", "backbones"}
+    return config.model_dump(mode="json", exclude=paths | {"unlabelled"})
+
+
+def finish(model: Model, best: Best, rivals: dict[str, Standing], run: Running, on_images: bool = False) -> None:
+    save_model(model, run.out / "model")
+    run.tracker.log(best.step, {f"best_val_{name}": value for name, value in best.metrics.items()})
+    run.tracker.log_model(run.out / "model", requirements(model))
+    say(f"\nKept the model of step {best.step}. On held-out {'images' if on_images else 'validation classes'}:")
+    judge(best, rivals, run.tracker, "accuracy" if on_images else BOTH)
 
 
 def carry_out(
@@ -119,8 +145,8 @@ def carry_out(
 ) -> None:
     """Runs the stages in turn, each from the model that validated best in the one before, and writes the last's."""
     model, store, source = setup.model, setup.store, setup.model.config.origin
-    inputs = {"init_weights": weights_digest(model)} if config.init else {}
-    with job_run(job, config, store, inputs, MODEL_FILES, source, tags) as run:
+    inputs = fingerprints(model, "init") if config.init or config.head else {}
+    with job_run(job, config, [store], inputs, MODEL_FILES, source, tags) as run:
         if run is None:
             return
         run.tracker.log_files(own_code)
@@ -131,28 +157,20 @@ def carry_out(
             store=store.location.uri,
             fingerprint=store.manifest.fingerprint,
             hold_out=setup.hold_out,
-            settings=config.model_dump(mode="json", exclude={"data", "init", "images", "out", "run_name", "storage"}),
+            settings=origin_settings(config),
             classes=sorted({*(source.classes if source else ()), *store.classes("train").names}),
         )
         starts = []
         for stage in stages:
             plan = stage.plan(setup, run.folder / (stage.prefix + CHECKPOINT))
             model.revise(origin=origin)
-            try:
-                _train(plan, config, setup, run, _Progress(run.tracker, stage.prefix))
-            except PcocError as error:
-                raise PcocError(f"{error}{_save_best_so_far(model, plan.checkpoint, run.out / 'model')}") from None
-            best = best_model(model, plan.checkpoint)
-            starts.append(_start_metrics(plan.checkpoint))
-        save_model(model, run.out / "model")
-        run.tracker.log(best.step, {f"best_val_{name}": value for name, value in best.metrics.items()})
-        run.tracker.log_model(run.out / "model", requirements(model))
-        say(f"\nKept the model of step {best.step}. On held-out validation classes:")
+            start, best = run_plan(plan, config, model, store, run, stage.prefix)
+            starts.append(start)
         rivals = {
-            "cosine class means": class_means_of(best.metrics),
+            "cosine class means": best.class_means(),
             "the starting model": starts[0],
-            "cosine class means at the start": class_means_of(starts[0]),
+            "cosine class means at the start": starts[0].class_means(),
             **({"the pre-trained model": starts[-1]} if len(starts) > 1 else {}),
         }
-        judge(best.metrics, rivals, run.tracker)
+        finish(model, best, rivals, run)
         say(f"For the test classes: pcoc evaluate --model {run.out / 'model'}")

@@ -1,35 +1,44 @@
 """Says whether a job's model is any better than what it could be replaced with."""
 
+import math
+
 from pipeline.console import say, table
+from pipeline.evaluation.standing import Standing, gain
 from pipeline.runs.tracking import Run
 
-Metrics = dict[str, float]
-MARGIN = 0.002  # A smaller gain in the mean of accuracy and AUROC is within the noise of validation tasks.
-_SHOWN = ("known_accuracy", "auroc", "nll", "ece")
+_SHOWN = ("known_accuracy", "auroc", "nll", "ece", "discover_known_accuracy", "discover_auroc", "discover_grouped")
 
 
-def class_means_of(metrics: Metrics) -> Metrics:
-    return {name: metrics[f"ncm_cosine_{name}"] for name in _SHOWN if f"ncm_cosine_{name}" in metrics}
+def _points(mean: float, margin: float) -> str:
+    return f"{100 * mean:+.1f} " + (f"± {100 * margin:.1f}" if math.isfinite(margin) else "(no interval)")
 
 
-def _score(metrics: Metrics) -> float:
-    return (metrics.get("known_accuracy", 0) + metrics.get("auroc", 0)) / 2
+BOTH = "the mean of accuracy and AUROC"
 
 
-def judge(own: Metrics, rivals: dict[str, Metrics], tracker: Run) -> None:
+def judge(own: Standing, rivals: dict[str, Standing], tracker: Run, measure: str) -> None:
     """Shows the model beside its rivals, and records the verdict as the run's description and a tag."""
-    names = [name for name in _SHOWN if name in own]
-    rows = {"this model": own, **rivals}
-    table(["", *names], [[row, *(f"{m[n]:.3f}" if n in m else "" for n in names)] for row, m in rows.items()])
-    gains = {name: _score(own) - _score(metrics) for name, metrics in rivals.items()}
-    unbeaten = [name for name, gain in gains.items() if gain < MARGIN]
+    names, gains = [n for n in _SHOWN if n in own.metrics], {name: gain(own, rival) for name, rival in rivals.items()}
+    plain = {name.removeprefix("plain_"): value for name, value in own.metrics.items() if name.startswith("plain_")}
+    rows = {"this model": own.metrics, **({"its head with no correction": plain} if plain else {})}
+    rows |= {name: rival.metrics for name, rival in rivals.items()}
+    table(
+        ["", *(name.replace("discover_known", "discover") for name in names), "gain"],
+        [
+            [row, *(f"{m[n]:.3f}" if n in m else "" for n in names), _points(*gains[row]) if row in gains else ""]
+            for row, m in rows.items()
+        ],
+    )
+    both = " in predict and discover" * ("discover_auroc" in own.metrics)
+    classes = len(own.classes.get("own", []))
+    say(f"A gain is in points of {measure}{both}, with a 95% interval over {classes} classes.")
+    unbeaten = [name for name, (mean, margin) in gains.items() if mean <= margin]
+    shown = {name: f"{name} ({_points(*found)})" for name, found in gains.items()}
     if unbeaten:
-        verdict = (
-            f"Warning: on the mean of accuracy and AUROC, this model is no better than {', nor than '.join(unbeaten)}."
-        )
+        named = ", nor than ".join(shown[name] for name in unbeaten)
+        verdict = f"Warning: this model is no better, beyond chance, than {named}."
     else:
-        least = 100 * min(gains.values())
-        verdict = f"On the mean of accuracy and AUROC, this model beats each of these by at least {least:.1f} points."
+        verdict = f"This model beats {', and '.join(shown.values())}."
     say(verdict)
     tracker.tag("pcoc.verdict", f"no better than {'; '.join(unbeaten)}" if unbeaten else "better")
-    tracker.tag("mlflow.note.content", verdict.replace("each of these", ", ".join(rivals)))
+    tracker.tag("mlflow.note.content", verdict)

@@ -1,5 +1,6 @@
 """Puts the service together."""
 
+import mimetypes
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib import resources
@@ -11,6 +12,8 @@ from fastapi.staticfiles import StaticFiles
 
 from pipeline.console import printable
 from pipeline.errors import PcocError
+from pipeline.service.action_routes import action_routes
+from pipeline.service.actions import Actions, Question
 from pipeline.service.api import api_routes
 from pipeline.service.page_routes import page_routes
 from pipeline.service.review import Review
@@ -30,6 +33,8 @@ def _refused(request: Request, error: Exception) -> Response:
             f"{'.'.join(map(str, found['loc'][1:])) or found['loc'][0]}: {found['msg']}" for found in error.errors()[:5]
         ]
         return JSONResponse({"detail": printable("; ".join(problems))}, 422)
+    if isinstance(error, Question):
+        return JSONResponse({"detail": printable(str(error)), "choices": error.choices}, 409)
     return JSONResponse({"detail": printable(str(error))}, 400 if isinstance(error, PcocError) else 500)
 
 
@@ -45,13 +50,18 @@ def create_app(review: Review, token: str | None = None) -> FastAPI:
     app.add_middleware(Safety, token=token)
     for kind in (PcocError, OSError, RequestValidationError):
         app.add_exception_handler(kind, _refused)
-    for routes in (api_routes(review), page_routes(review)):
+    actions = Actions(review)
+    for routes in (api_routes(review, actions), page_routes(review, actions), action_routes(review, actions)):
         app.include_router(routes, dependencies=[Depends(_no_unknown_query), Depends(review.catch_up)])
+    for ending, media in {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}.items():
+        mimetypes.add_type(media, ending)  # The registry of Windows may say otherwise.
     app.mount("/page", StaticFiles(directory=str(_PAGE)))
 
     @app.get("/health")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
+    def health() -> dict[str, str]:
+        """`degraded` if it still predicts, but cannot read its folder or its inbox. GET /review says why."""
+        review.catch_up()
+        return {"status": "degraded" if review.problem else "ok"}
 
     @app.get("/", include_in_schema=False)
     def page() -> Response:

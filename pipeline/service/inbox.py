@@ -1,106 +1,191 @@
 """The images under review: those in the inbox, which is only ever read, and those dropped on the page."""
 
 import hashlib
+import os
 import re
+import shutil
 import threading
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pipeline.data.images import UnreadableImage, thumbnail
-from pipeline.data.listing import read_files
-from pipeline.data.sources.parts import is_image, walk
+from pipeline.console import printable
+from pipeline.counting.samples import sample_of
+from pipeline.data.images import UnreadableImage, content_hash, thumbnail
+from pipeline.data.listing import Listed, find_images, read_images, root_of
+from pipeline.data.settings import FindingSettings
+from pipeline.data.sources.parts import Entry, is_image
+from pipeline.errors import PcocError
 from pipeline.model.embedder import Embedded
-from pipeline.recognition.reading import THUMBNAIL
+from pipeline.recognition.knowledge import Knowledge
 from pipeline.recognition.recognizer import Recognizer
 from pipeline.storage import replacing
 
 DROPPED = "dropped"  # A folder inside the recogniser's.
-LARGE = 1400
+Stamp = tuple[int, int]  # A file's size and time.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Item:
-    paths: tuple[Path, ...]  # Several if the inbox has copies.
+    entries: tuple[Entry, ...]  # Several if the inbox has copies.
     embedded: Embedded
+
+    @property
+    def name(self) -> str:
+        return printable(self.entries[0].path.name)
+
+
+def _way(knowledge: Knowledge) -> object:
+    return knowledge.model, bool(knowledge.inspector)
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        return (found := path.stat()).st_size, found.st_mtime_ns
+    except OSError:
+        return 0, 0
+
+
+class Shelf:
+    """One folder or list. `read` is only ever replaced whole."""
+
+    def __init__(self, source: Path, settings: FindingSettings, follow_links: bool = False) -> None:
+        self.source, self.settings, self.follow_links, self.root = source, settings, follow_links, str(source)
+        self.read: dict[Entry, tuple[Stamp, Embedded | str]] = {}  # With its embedding, or why it has none.
+        self.total, self.done, self.lock = 0, 0, threading.Lock()
+        self.way: object = None  # How `read` was embedded.
+
+    def allows(self, path: Path) -> bool:
+        return self.follow_links or Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.root))
+
+    def scan(self, recognizer: Recognizer) -> Iterator[bool]:
+        """Embeds what is new or altered. After each image it says whether `read` has changed."""
+        entries, knowledge = find_images([str(self.source)], self.settings, quietly=True), recognizer.knowledge
+        self.root = root_of(self.source, entries) if entries else self.root
+        stamps, way = {entry: _stamp(entry.path) for entry in entries}, _way(knowledge)
+        kept = {entry: read for entry, read in self.read.items() if stamps.get(entry) == read[0] and way == self.way}
+        if len(kept) == len(stamps) == len(self.read):
+            return
+        fresh, due = [entry for entry in stamps if entry not in kept], 2 * len(kept) + 200
+        self.done, self.total = len(kept), len(stamps)
+
+        def images() -> Iterator[Listed]:
+            refusal = UnreadableImage("a link that leads out of the inbox")
+            for entry, image in zip(fresh, read_images(fresh), strict=True):
+                yield image if not stamps[entry][0] or self.allows(entry.path) else replace(image, content=refusal)
+
+        for entry, (_, found) in zip(fresh, recognizer.look(images(), False, knowledge), strict=True):
+            kept[entry] = stamps[entry], str(found) if isinstance(found, UnreadableImage) else found
+            self.done = min(len(kept), self.total - 1)
+            if enough := len(kept) >= due:  # So that work can begin early.
+                self.read, self.way, due = dict(kept), way, 2 * due
+            yield enough
+        self.read, self.way = kept, way
+        yield True
+        self.done = self.total
 
 
 class InboxFiles:
-    """One thread calls `scan`. Others read `items`, `unreadable` and the counts, which are only ever replaced whole."""
+    """`items` and `unreadable` are only ever replaced whole."""
 
-    def __init__(self, recognizer: Recognizer, inbox: Path | None, dropped: Path) -> None:
-        self.recognizer, self.inbox, self.dropped = recognizer, inbox, dropped
+    def __init__(self, recognizer: Recognizer, inbox: Shelf | None, dropped: Path, changed: Callable[[], None]) -> None:
+        self.recognizer, self.inbox, self.dropped = recognizer, inbox, Shelf(dropped, FindingSettings())
         self.items: dict[str, Item] = {}  # By image id.
-        self.unreadable: dict[Path, str] = {}
-        self.total, self.done, self.scanned = 0, 0, False
-        self._model = recognizer.knowledge.model
-        self._read: dict[Path, tuple[tuple[int, int], Embedded | str]] = {}  # A file's size and time, and its fate.
-        self.thumbnail = lru_cache(4096)(lambda image: self.picture(image, THUMBNAIL))
+        self.unreadable: dict[Entry, str] = {}
+        self.scanned, self.offline, self._ways = False, "", set[object]()
+        self._changed, self._publishing = changed, threading.Lock()
 
-    def _inside(self, path: Path) -> bool:
-        return any(path.resolve().is_relative_to(root.resolve()) for root in (self.inbox, self.dropped) if root)
+    def publish(self) -> None:
+        with self._publishing:
+            items, examples = dict[str, Item](), self.recognizer.knowledge.examples
+            ways = {shelf.way for shelf in (self.dropped, self.inbox) if shelf and shelf.read}
+            read = self.dropped.read | (self.inbox.read if self.inbox else {})
+            for entry, (_, found) in read.items():
+                if isinstance(found, Embedded):
+                    earlier = items.get(image := examples.id_of(found))
+                    items[image] = (
+                        Item((*earlier.entries, entry), earlier.embedded) if earlier else Item((entry,), found)
+                    )
+            self.items, self.unreadable = (
+                items,
+                {entry: why for entry, (_, why) in read.items() if isinstance(why, str)},
+            )
+            self._ways = ways
+        self._changed()
 
-    def _publish(self) -> None:
-        items: dict[str, Item] = {}
-        for path, (_, found) in self._read.items():
-            if isinstance(found, Embedded):
-                items[found.hash] = Item((*(items[found.hash].paths if found.hash in items else ()), path), found)
-        self.items, self.unreadable = (
-            items,
-            {path: why for path, (_, why) in self._read.items() if isinstance(why, str)},
+    def scan_shelf(self, shelf: Shelf, stop: threading.Event | None = None) -> None:
+        with shelf.lock:
+            for changed in shelf.scan(self.recognizer) if shelf.source.exists() else ():
+                if stop and stop.is_set():
+                    return
+                if changed:
+                    self.publish()
+
+    @property
+    def embedding(self) -> dict[str, int] | None:
+        done, total = (self.inbox.done, self.inbox.total) if self.inbox else (0, 0)
+        return {"done": done, "total": total} if not self.scanned or done < total else None
+
+    def suits(self, knowledge: Knowledge) -> bool:
+        """Whether the items were embedded as this state needs them."""
+        return not self.items or self._ways == {_way(knowledge)}
+
+    def is_offline(self) -> str:
+        """Why the inbox cannot be read, if it cannot. An empty folder may be a mount with no disk."""
+        source = self.inbox.source if self.inbox else None
+        gone = source and (
+            not source.exists() or (source.is_dir() and self.inbox and self.inbox.read and not os.listdir(source))
         )
+        self.offline = (
+            f"The inbox {printable(source.name)} is gone or empty. Is its disk connected?" if source and gone else ""
+        )
+        return self.offline
 
-    def _stamps(self) -> dict[Path, tuple[int, int]]:
-        stamps = {}
-        for path in (
-            p for root in (self.dropped, self.inbox) if root and root.is_dir() for p in walk(root) if is_image(p)
-        ):
-            try:
-                found = path.stat()
-                stamps[path] = found.st_size, found.st_mtime_ns
-            except OSError:
-                stamps[path] = 0, 0
-        return stamps
+    def scan(self, stop: threading.Event) -> None:
+        self.scan_shelf(self.dropped, stop)
+        if self.inbox and not self.is_offline():
+            self.scan_shelf(self.inbox, stop)
+        self.scanned = True
 
-    def scan(self, stop: threading.Event, changed: threading.Event) -> None:
-        """Embeds the files that are new or altered. It sets `changed` now and then, so that work can begin early."""
-        stamps, model = self._stamps(), self.recognizer.knowledge.model
-        kept = {path: read for path, read in self._read.items() if stamps.get(path) == read[0] and model is self._model}
-        if self.scanned and len(kept) == len(stamps) == len(self._read):
-            return
-        self._read, self._model = kept, model
-        for path in (path for path in stamps if path not in kept and stamps[path][0] and not self._inside(path)):
-            kept[path] = stamps[path], "a link that leads out of the inbox"
-        fresh, due = [path for path in stamps if path not in kept], 2 * len(kept) + 200
-        self.done, self.total = len(kept), len(stamps)
-        for path, (_, found) in zip(fresh, self.recognizer.embed(read_files(fresh)), strict=True):
-            kept[path] = stamps[path], str(found) if isinstance(found, UnreadableImage) else found
-            if len(kept) >= due:
-                due *= 2
-                self._publish()
-                changed.set()
-            if stop.is_set():
-                return
-            self.done = min(len(kept), self.total - 1)
-        self._publish()
-        changed.set()
-        self.done, self.scanned = self.total, True
+    def sample(self, item: Item) -> str | None:
+        """None for an image that was only dropped on the page."""
+        entry = item.entries[-1]
+        inside = self.inbox and entry in self.inbox.read
+        return entry.facts.sample or sample_of(str(entry.path), self.inbox.root) if self.inbox and inside else None
 
-    def picture(self, image: str, side: int) -> bytes | None:
-        """A JPEG of an image, which is found by its id and never by a path that a client gave."""
-        for path in self.items[image].paths if image in self.items else ():
-            try:
-                if self._inside(path):
-                    return thumbnail(path, side)
-            except UnreadableImage:
-                continue
+    def listed(self, image: str) -> Listed | None:
+        """The image as it was embedded, if a file still has it. It is never found by a path that a client gave."""
+        item = self.items.get(image)
+        for entry in item.entries if item else ():
+            if item and any(shelf and shelf.allows(entry.path) for shelf in (self.inbox, self.dropped)):
+                found = next(read_images([entry]))
+                if (
+                    not isinstance(found.content, UnreadableImage)
+                    and content_hash(found.content) == item.embedded.content
+                ):
+                    return replace(found, facts=found.facts._replace(sample=self.sample(item)))
         return None
 
     def keep(self, name: str, content: bytes) -> None:
         """Stores a dropped file, in a folder named after its content so that no two collide."""
         thumbnail(content, 16)  # Refuses what is no image.
+        if not self.dropped.source.parent.is_dir():
+            raise PcocError("The recogniser's folder has been moved or deleted, so nothing can be kept in it.")
         plain = Path(re.sub(r"[^\w.+-]+", "_", name)[-50:].lstrip(".") or "image")
-        with replacing(
-            self.dropped / hashlib.sha256(content).hexdigest()[:16] / (plain if is_image(plain) else f"{plain}.jpg")
-        ) as draft:
+        file = (
+            self.dropped.source
+            / hashlib.sha256(content).hexdigest()[:16]
+            / (plain if is_image(plain) else f"{plain}.jpg")
+        )
+        with replacing(file) as draft:
             draft.write_bytes(content)
+
+    def is_dropped(self, image: str) -> bool:
+        return image in self.items and self.items[image].entries[0] in self.dropped.read
+
+    def take_back(self, ids: Iterable[str]) -> None:
+        """Deletes the service's own copies of dropped files."""
+        for folder in {self.items[image].entries[0].path.parent for image in ids if self.is_dropped(image)}:
+            if folder.parent == self.dropped.source:
+                shutil.rmtree(folder)
+        self.scan_shelf(self.dropped)

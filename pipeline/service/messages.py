@@ -1,12 +1,12 @@
 """What requests may hold, and what the documented routes answer."""
 
 import unicodedata
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import UploadFile
 from pydantic import AfterValidator, BaseModel, Field, StringConstraints
 
-from pipeline.recognition.examples import MAX_NAME
+from pipeline.recognition.catalogue import MAX_NAME
 from pipeline.service.safety import MAX_IMAGES
 
 MAX_IDS = 100_000
@@ -16,6 +16,7 @@ Name = Annotated[
     AfterValidator(lambda name: unicodedata.normalize("NFC", name)),
 ]
 Id = Annotated[str, StringConstraints(pattern="^[0-9a-f]{32}$")]
+Window = Annotated[str, StringConstraints(max_length=100)]
 Ids = Annotated[list[Id], Field(min_length=1, max_length=MAX_IDS)]
 
 
@@ -39,8 +40,40 @@ class Labelled(Chosen):
     label: Name
 
 
-class Decision(Labelled):
-    dropped: list[Id] = Field(default=[], max_length=MAX_IDS)  # Shown beside them, and not of that class.
+class Action(Request):
+    window: Window = ""
+    """Whose history of undo it joins."""
+    by: Annotated[str, StringConstraints(strip_whitespace=True, max_length=200)] | None = None
+    seen: dict[str, Any] | None = None
+    """Any record of what was shown, such as the card and the revision. Undo gives it back."""
+
+
+class OnImages(Action, Chosen):
+    was: dict[Id, str] = {}
+    """The class ids of those images that were seen as confirmed. Any other that is confirmed now is stale."""
+
+
+class Naming(Action):
+    label: Name
+    class_id: str | None = None
+    """The class that was seen under that name, if there was one."""
+    exact: bool = False
+    """Take Wren for a class of its own, although there is wren."""
+
+
+class Decision(OnImages, Naming):
+    dropped: list[Id] = Field(default=[], max_length=MAX_IDS)
+    """Shown beside them, and not of that class."""
+
+
+class ClassRenaming(Naming):
+    of: str
+    old: str
+    """That class's id, and its name as it was seen."""
+
+
+class Outcome(BaseModel):
+    note: str | None
 
 
 class OneClass(Request):
@@ -63,11 +96,19 @@ class Answer(BaseModel):
     nearest: str | None
     p_nearest: float
     probabilities: dict[str, float]
+    taxon: str | None = None
+    p_defect: float | None = None
+    defect_box: tuple[int, int, int, int] | None = None
+    heat_map: list[list[float]] | None = None
 
 
 class Accepted(BaseModel):
     path: str
     id: str
+
+
+class Dropped(Accepted):
+    duplicate: bool
 
 
 class Refused(BaseModel):

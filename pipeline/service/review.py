@@ -1,113 +1,214 @@
-"""A review in progress. A confirmed image is a taught one, so the recogniser itself holds most of the state."""
+"""A review in progress. The recogniser holds all that a reviewer has said, and three threads keep up with it."""
 
 import threading
-from collections import deque
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from pipeline.console import warn
+from pipeline.data.framing import frame
+from pipeline.data.images import decode
+from pipeline.data.settings import FindingSettings
 from pipeline.errors import PcocError
-from pipeline.recognition import answers
-from pipeline.recognition.examples import Example, Examples
-from pipeline.recognition.export.rows import csv_line
-from pipeline.recognition.knowledge import Knowledge
+from pipeline.model.embedder import pixel_hash
+from pipeline.recognition.knowledge import Knowledge, Mark
 from pipeline.recognition.recognizer import Recognizer
-from pipeline.schema import Stored, parse_stored, stored_json
-from pipeline.service.inbox import DROPPED, InboxFiles
-from pipeline.service.queue import Card, Suggestions, suggest
-from pipeline.storage import Location
+from pipeline.service import queue
+from pipeline.service.checks import Checks
+from pipeline.service.inbox import DROPPED, InboxFiles, Item, Shelf
+from pipeline.service.suggestions import AT_ONCE, QUICK, Suggestion, Suggestions
 
-MARKS = "review.json"
-UNDO_DEPTH = 100
 RESCAN_SECONDS = 30
+IDLE_SECONDS = 5  # Since the last action, before slow work begins.
 
 
-class Marks(Stored):
-    """`review.json`: what the reviewer has said that teaches nothing."""
+class Snapshot:
+    """One consistent view of a review."""
 
-    skipped: frozenset[str] = frozenset()
-    rejected: dict[str, frozenset[str]] = {}  # By image id, the labels that it was dropped from.
+    def __init__(self, knowledge: Knowledge, items: dict[str, Item], found: dict[str, Suggestion]) -> None:
+        self.knowledge, self.items, self.found = knowledge, items, found
 
+    @cached_property
+    def open(self) -> list[str]:
+        return [image for image in self.items if image not in self.knowledge.examples.by_id]
 
-@dataclass(frozen=True)
-class _Step:
-    """What an action took away and what it put in, so that it can be undone after other changes."""
+    @cached_property
+    def cards(self) -> list[queue.Card]:
+        return queue.cards(self.knowledge, self.open, self.found)
 
-    description: str
-    before: Examples
-    after: Examples
-    base: dict[str, int] | None
-    marks: Marks
+    @cached_property
+    def card_of(self) -> dict[str, queue.Card]:
+        return {image: card for card in self.cards for image in card.ids}
+
+    def suggested(self, image: str) -> str | None:
+        card = self.card_of.get(image)
+        return card.label if card and card.kind in ("known", "probably") else None
 
 
 class Review:
-    """Actions are saved before they return. Two threads embed the inbox and bring the suggestions up to date."""
-
-    def __init__(self, recognizer: Recognizer, folder: Path, inbox: Path | None) -> None:
-        self.recognizer, self.files = recognizer, InboxFiles(recognizer, inbox, folder / DROPPED)
-        self._marks_file = Location.of(folder / MARKS)
-        self.marks = (
-            parse_stored(Marks, self._marks_file.read(), self._marks_file) if self._marks_file.exists() else Marks()
-        )
-        self.suggestions, self.steps = Suggestions(), deque[_Step](maxlen=UNDO_DEPTH)
-        self.problem: str | None = None
-        self._calibrated_on, self._thinking = recognizer.knowledge.examples, False
-        self._acting, self._calibrating = threading.RLock(), threading.Lock()
-        self._stop, self._stale, self._look = threading.Event(), threading.Event(), threading.Event()
-        self._threads = [
-            threading.Thread(target=work, daemon=True) for work in (self._keep_scanning, self._keep_suggesting)
-        ]
+    def __init__(
+        self, recognizer: Recognizer, folder: Path, inbox: Path | Shelf | None, draw: int | None = None
+    ) -> None:
+        shelf = Shelf(inbox, FindingSettings()) if isinstance(inbox, Path) else inbox
+        self.recognizer, self.suggestions, self.revision = recognizer, Suggestions(), 0
+        self.files = InboxFiles(recognizer, shelf, folder / DROPPED, self._inbox_changed)
+        self.checks, self.problems = Checks(self.files, draw), dict[str, str]()
+        self._touched, self._acted_at, self._snapshot = set[str](), 0.0, Snapshot(recognizer.knowledge, {}, {})
+        self._calibrated_on, self._busy = recognizer.knowledge.examples, set[str]()
+        self._lock, self._calibrating, self._stop = threading.Lock(), threading.Lock(), threading.Event()
+        work = {"scan": self._scan, "quick": self._judge_near, "thorough": self._judge_all}
+        self._due = {name: threading.Event() for name in work}
+        self._threads = [threading.Thread(target=self._keep_on, args=pair, daemon=True) for pair in work.items()]
 
     def start(self) -> None:
+        self._due["scan"].set()
         for thread in self._threads:
             thread.start()
 
-    def stop(self) -> None:
-        for event in (self._stop, self._stale, self._look):
+    def stop(self, patience: float = 3) -> None:
+        """A long judgement is not waited for, since nothing that a reviewer said depends on it."""
+        for event in (self._stop, *self._due.values()):
             event.set()
+        end = time.monotonic() + patience
         for thread in self._threads:
-            thread.join()
-
-    def _guarded(self, work: Callable[[], None]) -> None:
-        try:
-            work()
-        except Exception as error:  # The page says so, and the thread lives to try again.
-            self.problem = str(error) or type(error).__name__
-            warn(f"Error: {self.problem}")
-
-    def _keep_scanning(self) -> None:
-        while not self._stop.is_set():
-            self._look.clear()
-            self._guarded(lambda: self.files.scan(self._stop, self._stale))
-            self._look.wait(RESCAN_SECONDS)
-
-    def _keep_suggesting(self) -> None:
-        while self._stale.wait() and not self._stop.is_set():
-            self._thinking, self.problem = True, None
-            self._stale.clear()
-            self._guarded(self._suggest)
-            self._thinking = False
-
-    def _suggest(self) -> None:
-        self.calibrate()
-        knowledge = self.recognizer.knowledge
-        open_items = {k: item for k, item in self.files.items.items() if k not in knowledge.examples.features_by_id}
-        found = answers.discover(knowledge, [item.embedded for item in open_items.values()])
-        self.suggestions = suggest(list(open_items), found, self.marks.rejected)
+            thread.join(max(0, end - time.monotonic()))
 
     @property
-    def refreshing(self) -> bool:
-        return self._stale.is_set() or self._thinking
+    def running(self) -> bool:
+        return any(thread.is_alive() for thread in self._threads)
+
+    def _keep_on(self, name: str, work: Callable[[], None]) -> None:
+        while True:
+            self._due[name].wait(RESCAN_SECONDS + len(self.files.items) / 1000 if name == "scan" else None)
+            if self._stop.is_set():
+                return
+            self._busy.add(name)
+            self._due[name].clear()
+            try:
+                work()
+                self.problems.pop(name, None)
+            except Exception as error:  # The page says so, and the thread lives to try again.
+                if self.problems.get(name) != (problem := str(error) or type(error).__name__):
+                    warn(f"Error: {problem}")
+                self.problems[name] = problem
+            self._busy.discard(name)
+
+    def is_due(self, name: str) -> bool:
+        return self._due[name].is_set() or name in self._busy
+
+    def _scan(self) -> None:
+        before = self.files.items
+        self.files.scan(self._stop)
+        if self.files.items is not before and self.recognizer.knowledge.old_framing:
+            self._move_old_marks()
+
+    def _move_old_marks(self) -> None:
+        """A review of format 1 knew an image by its framed pixels."""
+        knowledge, items, moved = self.recognizer.knowledge, self.files.items, dict[str, Mark]()
+        old, framing = knowledge.marks.keys() - items.keys(), knowledge.old_framing
+        for image, item in items.items() if old and framing else ():
+            name = item.embedded.hash
+            if framing and framing != knowledge.model.config.framing and (listed := self.files.listed(image)):
+                name = pixel_hash(frame(decode(listed.content), framing))  # type: ignore[arg-type]
+            moved |= {name: Mark(), image: knowledge.marks[name]} if name in old else {}
+        if moved:
+            self.recognizer.update(lambda now: now.with_marks(moved), save=True)
+
+    def _judgeable(self) -> tuple[int, Snapshot] | None:
+        """None while the inbox has still to be embedded again, as after a switch."""
+        revision, now = self.revision, self.now()
+        if not self.files.suits(now.knowledge):
+            if not self.is_due("scan"):
+                self.look_again()
+            return None
+        return revision, now
+
+    def _judge_near(self) -> None:
+        with self._lock:
+            touched, self._touched = self._touched, set()
+        if not (found := self._judgeable()):
+            return
+        revision, now = found
+        ids, taught = now.open, now.knowledge.examples.by_id
+        if len(ids) > QUICK:
+            ids = [image for image in ids if image not in now.found][:QUICK]
+            known = [
+                taught[i][0] if i in taught else now.items[i].embedded for i in touched if i in taught or i in now.items
+            ]
+            if known:
+                features = np.stack([one.features for one in known])
+                ids = list(
+                    dict.fromkeys(
+                        [*self.suggestions.nearest(now.items, features, set(now.open), QUICK), *ids[: QUICK // 4]]
+                    )
+                )
+        self.suggestions.judge(now.knowledge, now.items, ids, revision, thorough=False)
+
+    def _wait_until_idle(self) -> bool:
+        while time.monotonic() < self._acted_at + IDLE_SECONDS or self.is_due("quick"):
+            if self._stop.wait(0.05):
+                break
+        return not self._stop.is_set()
+
+    def _judge_all(self) -> None:
+        """In parts, of which those that have waited longest come first."""
+        self._wait_until_idle()
+        self._due["thorough"].clear()
+        self.calibrate()
+        now = self.now()
+        ids = sorted(now.open, key=lambda image: now.found[image].revision if image in now.found else -1)
+        parts = -(-len(ids) // AT_ONCE)
+        for part in range(parts):
+            if not (self._wait_until_idle() and (found := self._judgeable())):
+                return
+            revision, now = found
+            some = set(ids[part * len(ids) // parts : (part + 1) * len(ids) // parts])
+            self.suggestions.judge(
+                now.knowledge, now.items, [i for i in now.open if i in some], revision, thorough=True
+            )
+
+    def now(self) -> Snapshot:
+        parts, last = (self.recognizer.knowledge, self.files.items, self.suggestions.found), self._snapshot
+        if any(a is not b for a, b in zip(parts, (last.knowledge, last.items, last.found), strict=True)):
+            last = self._snapshot = Snapshot(*parts)
+        return last
+
+    def _inbox_changed(self) -> None:
+        with self._lock:
+            self.revision += 1
+        self._due["quick"].set()
+        self._due["thorough"].set()
+
+    def changed(self, ids: Collection[str] = ()) -> None:
+        """Call it after each change to the recogniser, with the images that it concerned."""
+        with self._lock:
+            self._touched.update(ids)
+            self._acted_at = time.monotonic()
+        self._inbox_changed()
+
+    def hurry(self) -> None:
+        """The thorough judgement is wanted, and need not wait for a pause."""
+        self._acted_at = 0.0
 
     def look_again(self) -> None:
-        self._look.set()
+        self._due["scan"].set()
+
+    @property
+    def problem(self) -> str | None:
+        return next(iter([*self.problems.values(), self.files.offline])) or None
 
     def catch_up(self) -> None:
-        """Takes in what another process, such as `pcoc teach`, has saved."""
-        if self.recognizer.refresh():
-            self._stale.set()
-            self._look.set()
+        """Takes in what another process has saved. If the folder cannot be read, answers come from memory."""
+        try:
+            if self.recognizer.refresh(patience=0.5):
+                self.files.publish()
+            self.problems.pop("folder", None)
+        except (PcocError, OSError) as error:
+            self.problems["folder"] = str(error)
 
     def calibrate(self) -> None:
         """The slow part is done aside, so that other changes and predictions go on meanwhile."""
@@ -115,112 +216,5 @@ class Review:
             knowledge = self.recognizer.knowledge
             if knowledge.examples is not self._calibrated_on:
                 calibration = knowledge.calibrated().calibration
-                self.recognizer.update(lambda now: replace(now, calibration=calibration), save=True)
+                self.recognizer.update(lambda now: replace(now, calibration=calibration), True, knowledge.model)
                 self._calibrated_on = knowledge.examples
-
-    def change(self, change: Callable[[Knowledge], Knowledge]) -> Knowledge:
-        """Saves a change that is not the reviewer's to undo, and returns the state before it."""
-        before = self.recognizer.update(change, save=True)
-        self._stale.set()
-        return before
-
-    def act(
-        self, description: str, change: Callable[[Knowledge], Knowledge], marks: Callable[[Marks], Marks] | None = None
-    ) -> None:
-        """Saves a change that can be undone."""
-
-        def recorded(before: Knowledge) -> Knowledge:
-            after = change(before)
-            removed, added = after.examples.changes_since(before.examples)
-            old = [
-                before.examples.by_key[key]
-                for key in (*removed, *(e.key for e in added))
-                if key in before.examples.by_key
-            ]
-            kept = Examples.of(replace(e, thumbnail=self.recognizer.thumbnail(e)) for e in old)
-            steps.append(
-                _Step(
-                    description,
-                    kept,
-                    Examples.of(added),
-                    None if after.base == before.base else before.base,
-                    self.marks,
-                )
-            )
-            return after
-
-        steps: list[_Step] = []
-        with self._acting:
-            self.recognizer.update(recorded, save=True)
-            self.steps.extend(steps)
-            self._mark(marks(self.marks) if marks else self.marks)
-
-    def _mark(self, marks: Marks) -> None:
-        if marks is not self.marks:
-            self._marks_file.write(stored_json(marks))
-            self.marks = marks
-        self._stale.set()
-
-    def undo(self) -> tuple[str, list[str]]:
-        """Says what was undone, and which images that concerned."""
-        with self._acting:
-            if not self.steps:
-                raise PcocError("There is nothing to undo.")
-            step, skipped = self.steps[-1], self.marks.skipped
-            base = {} if step.base is None else {"base": step.base}
-            self.change(lambda now: now.corrected(examples=now.examples.with_changes(step.after, step.before), **base))
-            self._mark(self.steps.pop().marks)
-            return step.description, [example.id for example in step.after] + sorted(skipped - step.marks.skipped)
-
-    def _example(self, image: str, label: str) -> Example:
-        if (item := self.files.items.get(image)) is None:
-            raise PcocError(f"The image {image[:40]} is not in the inbox any more.")
-        return Example(label, image, item.embedded.features, None, str(item.paths[0]), self.files.thumbnail(image))
-
-    def label(self, ids: Collection[str], label: str, dropped: Collection[str]) -> None:
-        examples = [self._example(image, label) for image in ids]
-
-        def marks(old: Marks) -> Marks:
-            refused = {
-                image: old.rejected.get(image, frozenset()) | {label} for image in dropped if image in self.files.items
-            }
-            rejected = {image: labels for image, labels in (old.rejected | refused).items() if image not in ids}
-            return Marks(skipped=old.skipped.difference(ids), rejected=rejected)
-
-        self.act(f"naming {len(ids):,} as {label}", lambda knowledge: knowledge.taught(examples), marks)
-
-    def skip(self, ids: Collection[str]) -> None:
-        present = {image for image in ids if image in self.files.items}
-        self.act(
-            f"skipping {len(present):,}",
-            lambda same: same,
-            lambda old: old.model_copy(update={"skipped": old.skipped | present}),
-        )
-
-    def cards(self) -> list[Card]:
-        """The suggestions, less what has been dealt with since they were made."""
-        taught, items, marks = self.recognizer.knowledge.examples.features_by_id, self.files.items, self.marks
-
-        def is_open(image: str, card: Card) -> bool:
-            refused = card.kind in ("known", "probably") and card.label in marks.rejected.get(image, ())
-            return image in items and image not in taught and image not in marks.skipped and not refused
-
-        cards = [replace(card, ids=[i for i in card.ids if is_open(i, card)]) for card in self.suggestions.cards]
-        cards.append(Card("skipped", None, 0, sorted(i for i in marks.skipped if i in items and i not in taught)))
-        return [card for card in cards if card.ids]
-
-    def as_csv(self) -> Iterator[str]:
-        """`status` tells a label that a person confirmed from one that was only predicted."""
-        taught = {example.id: example.label for example in self.recognizer.knowledge.examples}
-        yield csv_line(["path", "label", "p_novel", "status", "group"])
-        for image, item in self.files.items.items():
-            found, refused = self.suggestions.found.get(image), self.marks.rejected.get(image, ())
-            cells: list[object]
-            if image in taught:
-                cells = [taught[image], None, "confirmed", None]
-            elif image in self.marks.skipped or found is None or found.label in refused:
-                cells = [None, found and found.p_novel, "skipped" if image in self.marks.skipped else "open", None]
-            else:
-                cells = [found.label, found.p_novel, "new" if found.label is None else "predicted", found.group]
-            yield from (csv_line([str(path), *cells]) for path in item.paths)
-        yield from (csv_line([str(path), None, None, "unreadable", None]) for path in self.files.unreadable)

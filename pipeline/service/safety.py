@@ -1,17 +1,20 @@
 """Who may use the service, and how much they may send."""
 
+import hashlib
 import ipaddress
 import secrets
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MAX_UPLOAD_BYTES, MAX_JSON_BYTES, MAX_IMAGES = 2**29, 2**23, 500  # A request.
-_COOKIE = "pcoc_token"
+_LOCKED = """<!doctype html><html lang="en"><meta name="viewport" content="width=device-width"><title>pcoc</title>
+<h1>This review needs its token</h1><p>The token is missing or wrong. Add <code>/?token=TOKEN</code> to the address,
+with the value of <code>PCOC_TOKEN</code> that the service was started with."""
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -36,30 +39,37 @@ class Safety:
 
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self.app, self.token = app, token
+        self._pass = hashlib.sha256(f"cookie {token}".encode()).hexdigest()
+        self._cookie = f"pcoc_{hashlib.sha256(self._pass.encode()).hexdigest()[:8]}"  # Ports share their cookies.
 
     def _is_token(self, given: str) -> bool:
-        return secrets.compare_digest(given.encode(), (self.token or "").encode())
+        return bool(self.token) and secrets.compare_digest(given.encode(), (self.token or "").encode())
 
     def _turned_away(self, request: Request) -> Response | None:
-        headers, host = request.headers, request.headers.get("host", "")
-        opens_page = request.method == "GET" and request.url.path == "/" and headers.get("sec-fetch-mode") == "navigate"
+        headers, host, site = request.headers, request.headers.get("host", ""), request.headers.get("sec-fetch-site")
+        opens_page = request.method == "GET" and request.url.path == "/"
         if not self.token and not is_loopback(urlsplit(f"//{host}").hostname):
             return _refusal(403, "Without a token, this service answers only at localhost.")
-        foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site") and not opens_page
-        if foreign or ("origin" in headers and urlsplit(headers["origin"]).netloc != host):
-            return _refusal(403, "Another site's page may not use this service.")
-        if not self.token or request.url.path == "/health":
-            return None
-        if request.url.path == "/" and self._is_token(request.query_params.get("token", "")):
-            response = RedirectResponse("/", 303)
-            response.set_cookie(_COOKIE, self.token, httponly=True, samesite="lax")
-            return response
-        given = headers.get("authorization", "").removeprefix("Bearer ") or request.cookies.get(_COOKIE, "")
-        return (
-            None
-            if self._is_token(given)
-            else _refusal(401, "Send `Authorization: Bearer TOKEN`, or open /?token=TOKEN.")
+        has_token = self._is_token(headers.get("authorization", "").removeprefix("Bearer "))
+        foreign = site in ("cross-site", "same-site") and not (
+            opens_page and headers.get("sec-fetch-mode") == "navigate"
         )
+        # A proxy may put its own Host. The browser's word, or the token, then stands for the comparison.
+        elsewhere = "origin" in headers and urlsplit(headers["origin"]).netloc != host
+        if foreign or (elsewhere and not (self.token and (site == "same-origin" or has_token))):
+            return _refusal(403, "Another site's page may not use this service.")
+        if not self.token or has_token or request.url.path == "/health":
+            return None
+        in_address = request.query_params.get("token", ""), unquote(request.url.query.removeprefix("token="))
+        if opens_page and any(map(self._is_token, in_address)):
+            response = RedirectResponse("/", 303)
+            response.set_cookie(self._cookie, self._pass, httponly=True, samesite="lax")
+            return response
+        if secrets.compare_digest(request.cookies.get(self._cookie, "").encode(), self._pass.encode()):
+            return None
+        if opens_page:
+            return HTMLResponse(_LOCKED, 401)
+        return _refusal(401, "Send `Authorization: Bearer TOKEN`, or open /?token=TOKEN.")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

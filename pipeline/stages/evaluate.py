@@ -10,23 +10,24 @@ from pipeline.console import say, some, table
 from pipeline.data.embeddings import Embeddings, holds_embeddings
 from pipeline.data.store import Store
 from pipeline.errors import PcocError
-from pipeline.evaluation import plots
+from pipeline.evaluation import oddities, plots
 from pipeline.evaluation.comparison import Embedded, calibrated, compare, estimates, fitted_on
+from pipeline.evaluation.features import files_embedder
 from pipeline.evaluation.images import Images
 from pipeline.evaluation.metrics import METRICS, OF_VERDICTS, Estimate
 from pipeline.evaluation.outcomes import Outcomes
 from pipeline.evaluation.protocols import PROTOCOLS, TaskSet
 from pipeline.evaluation.validation import embed
 from pipeline.heads.statistics import Classes, class_means
-from pipeline.model.files import weights_digest
+from pipeline.model.files import fingerprints
 from pipeline.model.network import Model, ModelConfig
 from pipeline.plugins import source_files
 from pipeline.runs.embedding import features
 from pipeline.runs.folders import earlier_model, job_run
 from pipeline.runs.inputs import open_data, storage_root
-from pipeline.runs.models import model_data, open_model
+from pipeline.runs.models import model_data, open_model, with_head
 from pipeline.schema import Framing
-from pipeline.stages.settings import Evaluate
+from pipeline.stages.pipeline_settings import Evaluate
 from pipeline.storage import Location, user_path
 from pipeline.training.setup import held_out_images, settle_on
 
@@ -47,8 +48,7 @@ def _protocols(config: Evaluate, model: Model, hold_out: int) -> list[str]:
     usual = [
         name
         for name, protocol in PROTOCOLS.items()
-        if name not in ("varied", "inbox_nothing_new", "inbox_all")
-        and (not protocol.base or (incremental and hold_out))
+        if name != "varied" and not name.startswith("inbox_") and (not protocol.base or (incremental and hold_out))
     ]
     names: list[str] = list(dict.fromkeys(config.protocols or usual))
     if not hold_out and any(PROTOCOLS[name].base for name in names):
@@ -152,8 +152,14 @@ def _inputs(config: Evaluate) -> tuple[Model, Store]:
 def run(config: Evaluate) -> None:
     own_code = source_files(config.methods)
     served, store = _inputs(config)
+    served = with_head(served, config.head)
     hold_out = held_out_images(served, store)
     protocols = _protocols(config, served, hold_out)
+    if isinstance(store, Embeddings) and (
+        odd := [n for n in protocols if PROTOCOLS[n].oddity in oddities.NEED_PICTURES]
+    ):
+        raise PcocError(f"{odd[0]} needs images, and {config.data} has only embeddings.")
+    strays = open_data(config.strays, config, storage_root(config.storage), config.no_ray) if config.strays else None
     with_base = any(PROTOCOLS[name].base for name in protocols)
     test, val, remarks = _images(config, store, hold_out if with_base else 0)
     if seen := _seen_in_training(served, test):
@@ -171,8 +177,8 @@ def run(config: Evaluate) -> None:
         )
         for name in protocols
     }
-    inputs = {"model_weights": weights_digest(served)}
-    with job_run("evaluate", config, store, inputs, FILES, served.config.origin) as job:
+    inputs = fingerprints(served, "model") | ({"strays_fingerprint": strays.manifest.fingerprint} if strays else {})
+    with job_run("evaluate", config, [store], inputs, FILES, served.config.origin) as job:
         if job is None:
             return
         embedded = {
@@ -183,7 +189,11 @@ def run(config: Evaluate) -> None:
             model = fitted_on(served, Embedded(val.tasks("open_set", None, config.seed + 1)[0], embedded[val.split]))
         base = _measured_base(model, store, hold_out, config) if with_base else None
         for name, ((drawn, notes), fitting) in tasks.items():
-            sides = Embedded(drawn, embedded[test.split]), Embedded(fitting, embedded[val.split])
+            own = embedded[test.split]
+            if (oddity := drawn.protocol.oddity) in oddities.NEED_PICTURES:
+                further = files_embedder(served, config, "An altered image")(oddities.pictures(oddity, test, strays))
+                own = torch.cat([own, torch.from_numpy(further)])
+            sides = Embedded(drawn, own), Embedded(fitting, embedded[val.split])
             methods = compare(served, model, *sides, base, config, config.methods)
             results[name] = estimates(methods, drawn.protocol.auroc_by_task)
             _show(name, drawn, results[name])

@@ -1,7 +1,7 @@
 """Removes classes from a saved recogniser."""
 
 from pipeline.console import say
-from pipeline.recognition.examples import spelled
+from pipeline.data.names import spelled
 from pipeline.runs.recognizers import correcting
 from pipeline.stages.settings import Forget
 

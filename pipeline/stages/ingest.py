@@ -4,11 +4,10 @@ from pathlib import Path
 
 from pipeline.console import say
 from pipeline.data.settings import SPLITS
-from pipeline.data.sources.detect import find_source
 from pipeline.data.store import MANIFEST, UNFINISHED, Store, is_store
 from pipeline.errors import PcocError
-from pipeline.runs.inputs import summary, write_store
-from pipeline.stages.settings import Ingest
+from pipeline.runs.inputs import open_source, summary, write_store
+from pipeline.stages.pipeline_settings import Ingest
 from pipeline.storage import Location
 
 
@@ -22,7 +21,7 @@ def run(config: Ingest) -> None:
         raise PcocError(f"The store {target} would be inside its own source. Put it elsewhere.")
     if target.exists():
         raise PcocError(f"{target} is a file. A store is a folder.")
-    source, names = find_source(config.source, config), target.names()
+    source, names = open_source(config.source, config), target.names()
     if MANIFEST in names and is_store(target):
         if not config.overwrite:
             store = Store.open(target)

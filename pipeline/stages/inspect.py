@@ -9,7 +9,7 @@ from pipeline.data.settings import SPLITS
 from pipeline.data.store import ClassRows, Store
 from pipeline.evaluation.plots import contact_sheet
 from pipeline.guard import claim_file
-from pipeline.stages.settings import Inspect
+from pipeline.stages.pipeline_settings import Inspect
 from pipeline.storage import Location
 
 LISTED = 120

@@ -1,15 +1,25 @@
-"""Meta-training of L-PCOC, I-PCOC and the closed-set models."""
+"""Meta-training of the served head, L-PCOC, I-PCOC and the closed-set models."""
 
 from functools import partial
 
+from pipeline.errors import PcocError
 from pipeline.plugins import source_files
+from pipeline.recognition.folder import is_recognizer
 from pipeline.runs.embedding import frozen_features
 from pipeline.runs.training import Stage, carry_out, open_setup
-from pipeline.stages.settings import MetaTrain
+from pipeline.stages import train_head, train_student
+from pipeline.stages.pipeline_settings import MetaTrain
+from pipeline.storage import user_path
 from pipeline.training.planning import check_task, inner_pretraining_plan, meta_training_plan
 
 
 def run(config: MetaTrain) -> None:
+    if config.domains:
+        return train_head.run(config)
+    if is_recognizer(user_path(config.data)):
+        return train_student.run(config)
+    if config.unlabelled:
+        raise PcocError("--unlabelled needs a recogniser as --data. `pcoc teach` makes one.")
     own_code = source_files([config.objective])
     setup = open_setup(config)
     fit = check_task(config, setup)

@@ -1,48 +1,41 @@
 """Names images' classes, each alone."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from pipeline.console import warn
-from pipeline.data.listing import image_files, read_files
+from pipeline.console import some, warn
 from pipeline.errors import PcocError
-from pipeline.guard import claim_file
 from pipeline.recognition import answers
-from pipeline.recognition.export.report import write_page
 from pipeline.recognition.export.rows import Row, print_rows
-from pipeline.recognition.reading import readable
-from pipeline.runs.recognizers import open_recognizer
+from pipeline.recognition.promise import promise
+from pipeline.stages.judging import Judging
 from pipeline.stages.settings import Predict
-from pipeline.storage import user_path
 
 
 def run(config: Predict) -> None:
-    paths = image_files(config.paths)
-    report = claim_file(config.report, "--report", (".html", ".htm")) if config.report else None
-    recognizer = open_recognizer(config.recognizer, config)
-    knowledge = recognizer.knowledge.with_settings(false_alarms=config.false_alarms, novel_rate=config.novel_rate)
-    if not knowledge.labels:
+    judging, kept = Judging(config), list[Row]()
+    if not (knowledge := judging.knowledge).labels:
         warn(f"{config.recognizer} knows no classes yet, so every image is new. Run `pcoc teach` first.")
-    elif isinstance(config.false_alarms, float) and knowledge.classifier.conformal_threshold is None:
-        raise PcocError(knowledge.promise())
-    kept: list[Row] = []
+    elif isinstance(config.false_alarms, float) and not knowledge.inspector and knowledge.classifier.rule.cap is None:
+        raise PcocError(promise(knowledge))
 
     def rows() -> Iterator[Row]:
-        images = (
-            (image.name, found)
-            for image, found in readable(recognizer.embed(read_files(paths), quick=True), len(paths))
-        )
+        images = judging.images(quick=True)
         while batch := list(islice(images, 32)):
-            names, embedded = zip(*batch, strict=True)
+            blank, embedded = zip(*batch, strict=True)
             similar = answers.similar(knowledge, embedded, config.similar) if config.similar else [[]] * len(batch)
-            for name, found, unusual, near in zip(names, *answers.predict(knowledge, embedded), similar, strict=True):
-                kept.append(Row(name, replace(found, probabilities=dict(found.top(1))), unusual))
-                yield Row(name, found, unusual, config.top, near)
+            for row, found, unusual, near in zip(blank, *answers.predict(knowledge, embedded), similar, strict=True):
+                heat = found.heat_map if config.report and (found.p_defect or 0) > 0.5 else None
+                brief = replace(found, probabilities=dict(found.top(1)), heat_map=heat)
+                kept.append(replace(row, found=brief, unusual=unusual))
+                yield replace(judging.answered(row, found), similar=near)
 
     print_rows(rows(), config.format)
+    counts = Counter(row.found.label for row in kept)
+    new, known = counts.pop(None, 0), [f"{label} {count:,}" for label, count in counts.most_common()]
+    warn(f"{len(kept):,} images: {new:,} new, {len(kept) - new:,} known" + (f" ({some(known, 10)})." if known else "."))
     if warning := answers.shift_warning([row.found for row in kept], [row.unusual for row in kept]):
         warn(warning)
-    if report:
-        write_page(kept, user_path(config.recognizer).name, knowledge.model.config.framing, report)
-        warn(f"Wrote {report}")
+    judging.finish(kept)

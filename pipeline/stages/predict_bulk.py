@@ -3,13 +3,16 @@
 from typing import Any
 
 import pyarrow.dataset
+import pyarrow.parquet
 
 from pipeline.console import progress, say
 from pipeline.data.pieces import Pieces
 from pipeline.errors import PcocError
 from pipeline.model.embedder import signature
-from pipeline.recognition.bulk import Bulk, part_name
+from pipeline.model.files import weights_digest
+from pipeline.recognition.bulk import DONE, RECORD, Bulk, part_name
 from pipeline.recognition.knowledge import Knowledge
+from pipeline.recognition.promise import promise
 from pipeline.recognition.settings import InferenceSettings
 from pipeline.runs.embedding import on_pool
 from pipeline.runs.folders import output_folder
@@ -17,8 +20,6 @@ from pipeline.runs.recognizers import open_recognizer
 from pipeline.schema import Stored, parse_stored, stored_json
 from pipeline.stages.settings import PredictBulk
 from pipeline.storage import Location, digest
-
-RECORD, DONE = "_pcoc.json", "_SUCCESS"  # Parquet readers pass over names that start with an underscore.
 
 
 class Record(Stored):
@@ -31,7 +32,11 @@ class Record(Stored):
 
 def _identity(knowledge: Knowledge) -> str:
     taught, fitted = sorted(example.key for example in knowledge.examples), knowledge.classifier.calibration.fitted
-    return digest(signature(knowledge.model, None), taught, knowledge.base, fitted.model_dump())
+    numbers = fitted.model_dump(exclude={"typical_new"} if fitted.typical_new is None else None)
+    head = [] if fitted.head else [weights_digest(knowledge.model.served)]
+    extras = [knowledge.classes.lineages, knowledge.inspector and knowledge.threshold.value]
+    head += [repr(extras)] * any(extras)
+    return digest(signature(knowledge.model, None), taught, knowledge.base_names, numbers, *head)
 
 
 def _claim(out: Location, record: Record) -> set[str]:
@@ -50,6 +55,15 @@ def _claim(out: Location, record: Record) -> set[str]:
     return names
 
 
+def _is_whole(part: Location) -> bool:
+    """A machine that lost its power may leave an empty file."""
+    try:
+        with part.open() as file:
+            return pyarrow.parquet.read_metadata(file).num_rows > 0
+    except pyarrow.ArrowInvalid:
+        return False
+
+
 def _summary(out: Location) -> str:
     rows = pyarrow.dataset.dataset(out.path, filesystem=out.fs, format="parquet")
     total = unreadable = unnamed = 0
@@ -66,20 +80,27 @@ def run(config: PredictBulk) -> None:
     knowledge = knowledge.with_settings(false_alarms=config.false_alarms, novel_rate=config.novel_rate)
     if not knowledge.labels:
         raise PcocError(f"{config.recognizer} knows no classes yet. Run `pcoc teach` first.")
-    if isinstance(config.false_alarms, float) and knowledge.classifier.conformal_threshold is None:
-        raise PcocError(knowledge.promise())
-    pieces = Pieces.of(Location.of(config.source), config.image_column, without=out)
-    flags = {**config.model_dump(include={"embeddings", "top", "image_column"}), **knowledge.settings.model_dump()}
+    if isinstance(config.false_alarms, float) and not knowledge.inspector and knowledge.classifier.rule.cap is None:
+        raise PcocError(promise(knowledge))
+    pieces = Pieces.of(Location.of(config.source), config, without=out)
+    flags = {**config.model_dump(include={"embeddings", "top", "image_column"})}
+    flags |= knowledge.settings.model_dump(include={"false_alarms", "novel_rate", "groups", "calibrate_on"})
     there = _claim(out, Record(images=pieces.fingerprint, recogniser=_identity(knowledge), flags=flags))
-    left = [number for number in range(pieces.count) if part_name(number) not in there]
+    left = [
+        number
+        for number in range(pieces.count)
+        if not (part_name(number) in there and _is_whole(out / part_name(number)))
+    ]
     if left:
+        if DONE in there:
+            (out / DONE).delete()
         done = f", of which {pieces.count - len(left):,} are done" if len(left) < pieces.count else ""
         say(f"{pieces.images:,} images in {pieces.count:,} pieces{done}")
         if not config.no_ray:
             from pipeline.distributed.resources import check_nodes
 
             check_nodes({"pass a bucket or a shared disk as --out": out / RECORD}, "")
-        bulk = Bulk(knowledge.classifier, pieces, out, config.embeddings, config.top)
+        bulk = Bulk(knowledge, pieces, out, config.embeddings, config.top)
         for _ in progress(on_pool(bulk.load, left, config, config), len(left), "Pieces:"):
             pass
     for name in (name for name in out.names() if name.startswith(".part-") and name.endswith(".draft")):

@@ -3,7 +3,7 @@
 from functools import partial
 
 from pipeline.runs.training import Stage, carry_out, open_setup
-from pipeline.stages.settings import Pretrain
+from pipeline.stages.pipeline_settings import Pretrain
 from pipeline.training.planning import pretraining_plan
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pipeline.console import say, table
@@ -18,32 +19,29 @@ from pipeline.evaluation.images import Images
 from pipeline.evaluation.metrics import METRICS
 from pipeline.evaluation.plots import plot_search
 from pipeline.evaluation.protocols import PROTOCOLS, fitted
-from pipeline.evaluation.validation import (
-    Labelled,
-    Validation,
-    class_means_metrics,
-    head_metrics,
-    known_score_quantiles,
-)
-from pipeline.heads.clustering import Grouping
+from pipeline.evaluation.standing import Standing, gain
+from pipeline.evaluation.trial import Inboxes, joined
+from pipeline.evaluation.validation import Labelled, Validation, embed, head_metrics, known_score_quantiles
 from pipeline.heads.fitting import measured_variances
-from pipeline.model.files import requirements, save_model, weights_digest
+from pipeline.model.files import fingerprints, requirements, save_model
 from pipeline.model.network import Model, Origin
 from pipeline.model.settings import ComputeSettings
 from pipeline.options import read_preset, validate
 from pipeline.runs import tracking, verdict
+from pipeline.runs.domains import Source, open_domains
 from pipeline.runs.embedding import features, frozen_features
 from pipeline.runs.folders import Running, earlier_model, job_run
 from pipeline.runs.inputs import open_data, storage_root
 from pipeline.runs.ledger import Ledger
-from pipeline.runs.models import model_data, open_model
+from pipeline.runs.models import model_data, open_model, with_head
 from pipeline.runs.training import MODEL_FILES, best_model
 from pipeline.stages import meta_train
-from pipeline.stages.settings import MetaTrain, TuneCrp
+from pipeline.stages.pipeline_settings import MetaTrain, TuneCrp
 from pipeline.storage import Location
 from pipeline.training.planning import check_task, meta_training_plan
+from pipeline.training.settings import DOMAIN_IMAGES
 from pipeline.training.setup import Setup, held_out_images, settle_on
-from pipeline.tuning.grouping import Regroup, current_values, grouping_space
+from pipeline.tuning.served import Reanswer, served_space
 from pipeline.tuning.space import Judge, Space, Trial, TrialFunction, Values
 from pipeline.tuning.trials import INHERITED, Rescore, Retrain, first_guess
 
@@ -55,7 +53,7 @@ def _model(config: TuneCrp) -> Model:
         say("There is no finished model yet, so the default one is trained first.")
         preset = read_preset("glyphs", "meta-train", {}) if config.data in (None, "glyphs") else {}
         meta_train.run(validate(MetaTrain, {**preset, "data": config.data or "glyphs", "storage": config.storage}))
-    return open_model(config.model or earlier_model(config), config)
+    return with_head(open_model(config.model or earlier_model(config), config), config.head)
 
 
 def _validation(config: TuneCrp, model: Model, store: Store) -> Validation:
@@ -90,6 +88,7 @@ def _retraining(config: TuneCrp, model: Model, store: Store, validation: Validat
             **own,
             "objective": "lpcoc",
             "validation_head": False,
+            "validate_on": "plain",
             "data": store.location.uri,
             "validate_every": every,
         },
@@ -97,6 +96,7 @@ def _retraining(config: TuneCrp, model: Model, store: Store, validation: Validat
     setup = Setup.of(training, store, deepcopy(model))
     embed = partial(frozen_features, setup.model, store, training)
     plan = meta_training_plan(training, check_task(training, setup), embed, setup, folder)
+    assert isinstance(plan.validation, Validation)
     images = {"images": plan.validation.images, "held_out": validation.held_out and plan.validation.held_out}
     return Retrain(replace(plan, validation=replace(validation, **images)))  # type: ignore[arg-type]
 
@@ -187,6 +187,14 @@ def _confirmed(config: TuneCrp, values: list[Values], scores: list[Values], job:
     return better
 
 
+def _verdict(standings: list[Standing], kept: int, job: Running) -> None:
+    say("")
+    verdict.judge(standings[kept], {"cosine class means": standings[kept].class_means()}, job.tracker, verdict.BOTH)
+    if kept:
+        mean, margin = gain(standings[1], standings[0])
+        say(f"The gain over the old values is {100 * mean:+.1f} ± {100 * margin:.1f}.")
+
+
 def _tune_head(config: TuneCrp, model: Model, store: Store, job: Running) -> Model:
     validation, retrain = _validation(config, model, store), config.mode == "retrain"
     embedded, current = _features(config, model, store, validation), model.head.values()
@@ -212,35 +220,63 @@ def _tune_head(config: TuneCrp, model: Model, store: Store, job: Running) -> Mod
         tuned.head.assign(**winner.values)
     scores = [head_metrics(m.head, drawn, METRICS) for m, drawn in zip((model, tuned), tasks, strict=True)]
     better = _confirmed(config, [current, tuned.head.values()], scores, job)
-    verdict.judge(scores[better], {"cosine class means": class_means_metrics(tasks[better])}, job.tracker)
     kept = tuned if better else model
+    standings = [
+        replace(fresh, objective=None).plain(m.head, drawn) for m, drawn in zip((model, tuned), tasks, strict=True)
+    ]
+    _verdict(standings, better, job)
     kept.revise(validation_scores=known_score_quantiles(kept.head, tasks[better]))
     return kept
 
 
-def _tune_grouping(config: TuneCrp, model: Model, store: Store, job: Running) -> Model:
-    images = Images(store, "val", store.classes("val").first(config.val_images), None, config.taught_from)
-    (own, notes), (fresh, _) = (images.tasks("inbox", config.tasks or 40, config.seed + n) for n in (0, 1_000_003))
-    for note in notes:
-        say(note)
-    embedded, current = features(model, store, images.parts(), config), current_values(model)
-    trial = Regroup.of(model, own, embedded, config.objective)
-    plan = _Search(grouping_space(config, model), current, trial.measure(current), 60, lambda: trial, list)
-    values, check = [current, _winner(config, plan, job).values], Regroup.of(model, fresh, embedded, config.objective)
-    if _confirmed(config, values, list(map(check.measure, values)), job):
-        model.revise(grouping=Grouping(**values[1]))
+def _inboxes(config: TuneCrp, model: Model, store: Store, sources: list[Source]) -> list[dict[str, Inboxes]]:
+    """Those of the search and fresh ones, by domain."""
+    found: list[dict[str, Inboxes]] = [{}, {}]
+    for source in sources or [None]:  # type: ignore[list-item]
+        if source:
+            cached = source.embedded(model, config)
+            images, z = (
+                Images(source.store, "val", cached.classes),
+                torch.from_numpy(cached.read(cached.classes.rows())),
+            )
+        else:
+            images = Images(store, "val", store.classes("val").first(config.val_images), None, config.taught_from)
+            z = features(model, store, images.parts(), config)
+        for drawn, seed in zip(found, (config.seed, config.seed + 1_000_003), strict=True):
+            tasks, _ = images.tasks(config.protocol, -(-(config.tasks or 40) // max(len(sources), 1)), seed)
+            drawn[source.name if source else ""] = Inboxes.of(tasks, embed(model, z), images.classes)
+    return found
+
+
+def _tune_served(config: TuneCrp, model: Model, inboxes: list[dict[str, Inboxes]], job: Running) -> Model:
+    trial, check = (Reanswer(model.served, list(drawn.values()), config.objective) for drawn in inboxes)
+    current = model.served.posterior.values()
+    plan = _Search(served_space(config, current), current, trial.measure(current), 60, lambda: trial, list)
+    values = [current, _winner(config, plan, job).values]
+    better = _confirmed(config, values, list(map(check.measure, values)), job)
+    heads = [model.served, check.with_values(values[1])]
+    _verdict([joined({name: [one.standing(head)] for name, one in inboxes[1].items()}) for head in heads], better, job)
+    model.served = heads[better]
     return model
 
 
 def run(config: TuneCrp) -> None:
     model = _model(config)
-    store = open_data(model_data(model, config.data), config, storage_root(config.storage), no_ray=False)
-    settle_on(store, model)
-    origin, results = model.config.origin, (*MODEL_FILES, "search.json", "search.png")
-    with job_run("tune-crp", config, store, {"model_weights": weights_digest(model)}, results, origin) as job:
+    if model.config.setting == "incremental" and "protocol" not in config.model_fields_set and not config.domains:
+        config = config.model_copy(update={"protocol": "varied"})
+    sources = open_domains(config.domains, config, DOMAIN_IMAGES, no_ray=False)
+    stores = [source.store for source in sources]
+    if not stores:
+        stores = [open_data(model_data(model, config.data), config, storage_root(config.storage), no_ray=False)]
+        settle_on(stores[0], model)
+    store, origin, results = stores[0], model.config.origin, (*MODEL_FILES, "search.json", "search.png")
+    with job_run("tune-crp", config, stores, fingerprints(model, "model"), results, origin) as job:
         if job is None:
             return
-        kept = (_tune_grouping if config.protocol == "inbox" else _tune_head)(config, model, store, job)
+        if config.protocol.startswith("inbox"):
+            kept = _tune_served(config, model, _inboxes(config, model, store, sources), job)
+        else:
+            kept = _tune_head(config, model, store, job)
         trained_on = origin or Origin(job="", run_id="", store=store.location.uri, fingerprint="")
         kept.revise(origin=trained_on.model_copy(update={"job": "tune-crp", "run_id": job.tracker.id}))
         save_model(kept, job.out / "model")

@@ -5,7 +5,7 @@ import socket
 from pipeline.console import say
 from pipeline.errors import PcocError
 from pipeline.runs import tracking
-from pipeline.stages.settings import Ui
+from pipeline.stages.pipeline_settings import Ui
 
 
 def run(config: Ui) -> None:

@@ -9,7 +9,8 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from pipeline.errors import PcocError
-from pipeline.schema import Settings, Stored, parse_stored
+from pipeline.evaluation.standing import Standing
+from pipeline.schema import Stored, parse_stored
 from pipeline.storage import Location
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -17,18 +18,19 @@ Tensors = dict[str, Tensor]
 History = list[tuple[int, dict[str, float]]]  # Steps and their metrics.
 
 
-class Best(Settings):
+class Best(Standing):
     step: int
-    metrics: dict[str, float]
     validation_scores: list[float]
 
 
 class Progress(Stored):
+    format_version: int = 2  # Format 1 has no served head and no `start`, and validated the paper's head.
     step: int = 0
     cursor: int = 0  # The next episode's index.
     output_gain: float = 1.0
     scaler: dict[str, float | int] = {}
     best: Best
+    start: Standing | None = None
     history: History = []  # Every logged metric, for a tracker that missed some.
 
 

@@ -4,13 +4,16 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from dataclasses import replace
 
 import torch
 import torch.distributed as dist
 
-from pipeline.data.episodes import Episode, Episodes
+from pipeline.data.episodes import Episode
 from pipeline.errors import PcocError
-from pipeline.evaluation.validation import known_score_quantiles
+from pipeline.evaluation.folds import HeldOutImages
+from pipeline.evaluation.standing import Standing
+from pipeline.evaluation.validation import HeldOut, Validation, embed, known_score_quantiles
 from pipeline.model.compute import Compute
 from pipeline.model.files import snapshot
 from pipeline.training.checkpoint import Best, Checkpoint, History, Progress, Tensors
@@ -22,27 +25,34 @@ from pipeline.training.start import judged, measure_batch_norm, start_from_data,
 from pipeline.training.step import Stepper, choose_parameters, schedule
 
 Report = Callable[[History, int], None]  # From rank 0: metrics, and the number of the last step.
-Stream = Callable[[Episodes, range], Iterator[Episode]]
+Stream = Callable[[Callable[[int], Episode], range], Iterator[Episode]]
 
 
-def local_stream(episodes: Episodes, indices: range) -> Iterator[Episode]:
+def local_stream(episodes: Callable[[int], Episode], indices: range) -> Iterator[Episode]:
     return map(episodes, indices)
 
 
 def _validate(learner: Learner, plan: Plan, step: int, first: bool = False) -> tuple[Best, Tensors]:
     """Refits the head and validates. Returns the metrics and the weights."""
-    model, compute = learner.model, learner.compute
-    if first and plan.start.batch_norm:
-        measure_batch_norm(model, plan.start.sample, compute)
-    features = plan.validation.features(model, compute)
+    model, compute, start, validation = learner.model, learner.compute, plan.start, plan.validation
+    if isinstance(validation, HeldOut):
+        return Best(step=step, validation_scores=[], **vars(validation.standing(model.served))), snapshot(model)
+    if isinstance(validation, HeldOutImages):
+        return Best(step=step, validation_scores=[], **vars(validation.standing(model, compute))), snapshot(model)
+    assert start
+    if first and start.batch_norm:
+        measure_batch_norm(model, start.sample, compute)
+    features = validation.features(model, compute)
     if not features.isfinite().all():
         raise PcocError(f"The backbone's output is not finite at step {step}. Lower --lr, or try --precision float32.")
-    if first or plan.start.when == "each validation":
-        start_from_data(model, plan.start, plan.validation, features, compute)
-    candidates = [model] if first else [model, *variants(model, plan.start, compute)]
-    verdicts = [(one, *judged(one, plan.start, plan.validation, features)) for one in candidates]
-    model, head, batches, metrics = max(verdicts, key=lambda verdict: verdict[3]["score"])
-    best = Best(step=step, metrics=metrics, validation_scores=known_score_quantiles(head, batches))
+    if first or start.when == "each validation":
+        start_from_data(model, start, validation, features, compute)
+    candidates = [model] if first else [model, *variants(model, start, compute)]
+    verdicts = [(one, *judged(one, start, validation, features)) for one in candidates]
+    model, head, batches, standing = max(verdicts, key=lambda verdict: verdict[3].metrics["score"])
+    if validation.served:
+        standing = validation.of_served(model.served, embed(model, features))
+    best = Best(step=step, validation_scores=known_score_quantiles(head, batches), **vars(standing))
     return best, snapshot(model) | {f"head.{name}": value for name, value in snapshot(head).items()}
 
 
@@ -56,10 +66,19 @@ def _first_checkpoint(learner: Learner, plan: Plan) -> Checkpoint:
     weight = learner.model.output.weight
     progress = Progress(
         best=best,
+        start=Standing(metrics=best.metrics, classes=best.classes),
         output_gain=(weight.square().mean() * weight.shape[1]).sqrt().item(),
-        history=[(0, {**_logged(best), **learner.model.head.values()})],
+        history=[(0, {**_logged(best), **learner.objective.head(learner.model).values()})],
     )
     return Checkpoint(progress, snapshot(learner), {}, weights)
+
+
+def _checkpoint(plan: Plan, compute: Compute, rank: int, workers: int) -> Checkpoint | None:
+    """Only rank 0, which writes it, reads it. On NFS another node could see an older one, or none."""
+    found = [Checkpoint.load(plan.checkpoint) if rank == 0 and plan.checkpoint.exists() else None]
+    if workers > 1:
+        dist.broadcast_object_list(found, device=compute.device)
+    return found[0]
 
 
 class _Window:
@@ -97,7 +116,10 @@ def train(plan: Plan, compute: Compute, report: Report, stream: Stream = local_s
     """Trains from the plan's checkpoint, or from the start if there is none, until the budget is spent."""
     rank, workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     settings, per_step = plan.settings, plan.settings.tasks_per_step or workers
-    saved = Checkpoint.load(plan.checkpoint) if plan.checkpoint.exists() else None
+    saved = _checkpoint(plan, compute, rank, workers)
+    if saved and saved.progress.format_version == 1 and isinstance(plan.validation, Validation):
+        # Its best score so far is the paper's head's, and later ones must compare with it.
+        plan = replace(plan, validation=replace(plan.validation, served=False))
     step, cursor = (saved.progress.step, saved.progress.cursor) if saved else (0, 0)
     left = math.ceil((settings.tasks - cursor) / per_step) if settings.steps is None else settings.steps - step
     indices = range(cursor + rank, cursor + left * per_step, workers)
@@ -112,18 +134,17 @@ def train(plan: Plan, compute: Compute, report: Report, stream: Stream = local_s
         if rank == 0 and not saved:
             torch.manual_seed(settings.seed)
             _first_checkpoint(learner, plan).save(plan.checkpoint)
-        if workers > 1:
-            dist.barrier()
-        worker = _Worker(plan, learner, saved or Checkpoint.load(plan.checkpoint), rank, workers)
-        worker.run(episodes, step + max(left, 0), report)
+        saved = saved or _checkpoint(plan, compute, rank, workers)
+        assert saved
+        _Worker(plan, learner, saved, rank, workers).run(episodes, step + max(left, 0), report)
 
 
 class _Worker:
     def __init__(self, plan: Plan, learner: Learner, saved: Checkpoint, rank: int, workers: int) -> None:
         self.plan, self.learner, self.rank, self.workers = plan, learner, rank, workers
         self.progress, self.best_weights, self.saved_at = saved.progress, saved.best, time.monotonic()
-        learner.load_state_dict(saved.learner)
-        choose_parameters(learner, plan.start.given)
+        learner.load_state_dict(learner.state_dict() | saved.learner)
+        choose_parameters(learner, plan.start.given if plan.start else ())
         self.stepper = Stepper(learner, plan.settings, plan.lr, saved.progress.output_gain, workers)
         self.stepper.load_state(saved.optimizer)
         if saved.progress.scaler:
@@ -163,7 +184,7 @@ class _Worker:
             metrics = metrics | _logged(standing)
             if standing.metrics["score"] >= best.metrics["score"]:
                 best, self.best_weights = standing, weights
-        metrics = metrics | model.head.values()
+        metrics = metrics | self.learner.objective.head(model).values()
         history, scaler = [*self.progress.history, (step, metrics)], self.stepper.scaler.state_dict()
         now = {"step": step, "cursor": cursor, "best": best, "history": history, "scaler": scaler}
         self.progress = self.progress.model_copy(update=now)

@@ -8,6 +8,7 @@ from torch.nn.functional import cross_entropy, nll_loss
 
 from pipeline.errors import PcocError
 from pipeline.heads.closed_set import pcoc_logits, prototype_logits
+from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Classes, stream_targets
 from pipeline.model.network import Model
 from pipeline.plugins import own_instance
@@ -18,9 +19,15 @@ Arrays = dict[str, Tensor]
 class Objective(nn.Module):
     """Shapes come from array lengths and settings, never from values, so a GPU is not made to wait."""
 
+    max_gradient_norm = 10.0
+
     def trains(self, model: Model) -> list[nn.Parameter]:
         """The model's parameters, outside the backbone, that this loss depends on."""
         return [*model.output.parameters(), *model.head.parameters()]
+
+    def head(self, model: Model) -> PosteriorHead:
+        """The one whose values are logged."""
+        return model.head
 
 
 class Lifelong(Objective):

@@ -1,13 +1,15 @@
 """Everything that a worker needs in order to train. It is made once and sent to each of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 from torch import Tensor, nn
 
-from pipeline.data.episodes import Episodes
+from pipeline.data.episodes import Episode
 from pipeline.data.task_shape import TaskShape
-from pipeline.evaluation.validation import Labelled, Validation
+from pipeline.evaluation.folds import HeldOutImages
+from pipeline.evaluation.validation import HeldOut, Labelled, Validation
 from pipeline.model.blocks import freeze_before
 from pipeline.model.network import Model, ModelConfig, blank_model
 from pipeline.model.settings import ComputeSettings
@@ -37,9 +39,9 @@ class Plan:
     weights: dict[str, Tensor]  # Without the backbone's if it is frozen.
     frozen: bool
     objective: Objective
-    episodes: Episodes
-    start: Start
-    validation: Validation
+    episodes: Callable[[int], Episode]
+    start: Start | None  # None where neither the output layer nor the paper's head trains.
+    validation: Validation | HeldOut | HeldOutImages
     settings: LoopSettings
     compute: ComputeSettings
     lr: float

@@ -5,21 +5,27 @@ from dataclasses import replace
 
 from pipeline.console import say
 from pipeline.data.augment import TURNS
+from pipeline.data.domains import Domain, Domains
 from pipeline.data.episodes import Batches, Episodes, Streams, Tasks
+from pipeline.data.inboxes import MAX_IMAGES, Inboxes
 from pipeline.data.settings import Augmentation
 from pipeline.data.store import ClassRows
 from pipeline.data.task_shape import Fit, TaskShape, fit_task
 from pipeline.evaluation.features import FeatureFile
-from pipeline.evaluation.validation import Labelled, Validation
+from pipeline.evaluation.validation import HeldOut, Labelled, Validation
 from pipeline.model.files import snapshot
+from pipeline.model.network import Model
 from pipeline.storage import Location
+from pipeline.training.checkpoint import Tensors
 from pipeline.training.objectives import ClosedSet, Discriminant, Incremental, Lifelong, Objective, Own
 from pipeline.training.plan import Plan, Start
+from pipeline.training.served import Served
 from pipeline.training.settings import MetaTrainingSettings, PretrainingSettings
 from pipeline.training.setup import Setup
 
 FROZEN_LR = 3e-4
 Embed = Callable[[str, ClassRows], FeatureFile]  # A split's classes, embedded by the frozen backbone.
+ByDomain = dict[str, dict[str, Labelled]]  # And then by backbone.
 
 
 def pretraining_plan(config: PretrainingSettings, setup: Setup, checkpoint: Location) -> Plan:
@@ -46,7 +52,9 @@ def pretraining_plan(config: PretrainingSettings, setup: Setup, checkpoint: Loca
             base_means=True,
             when="each validation",
         ),
-        validation=Validation(Labelled(setup.val_classes, setup.pixels("val")), config.val_tasks),
+        validation=Validation(
+            Labelled(setup.val_classes, setup.pixels("val")), config.val_tasks, served=config.validate_on == "served"
+        ),
         settings=config,
         compute=config,
         lr=config.lr or setup.default_lr(pretraining=True),
@@ -90,12 +98,45 @@ def _task(config: MetaTrainingSettings, images: Labelled, fit: Fit, frozen: bool
     if config.setting == "incremental":
         length = min(config.stream_length, int(images.classes.counts.sum()))
         return Streams(images.classes, images.read, *drawing, fit.shape.n_way, length), Incremental()
+    if config.objective == "served":
+        shape = fit.shape  # An inbox that the backbone embeds is no larger than the largest task of this shape.
+        budget = MAX_IMAGES if frozen else shape.n_way * shape.max_shot + (shape.n_way + shape.n_novel) * shape.n_query
+        return Inboxes(images.classes, images.read, *drawing, budget), Served(config.head_values())
     tasks = Tasks(images.classes.select(fit.usable), images.read, *drawing, fit.shape)
     if config.objective == "lpcoc":
         return tasks, Lifelong(fit.shape.n_way, config.adaptation_weight)
     if ":" in config.objective:
         return tasks, Own(config.objective, fit.shape.n_way)
     return tasks, ClosedSet(fit.shape.n_way, bayesian=config.objective == "pcoc")
+
+
+def _without_backbone(model: Model) -> Tensors:
+    return {name: value for name, value in snapshot(model).items() if not name.startswith("backbone.")}
+
+
+def domains_plan(
+    config: MetaTrainingSettings, model: Model, train: ByDomain, held_out: ByDomain, checkpoint: Location
+) -> Plan:
+    domains = [
+        Domain(name, backbone, Inboxes(images.classes, images.read, config.seed, "none", False))
+        for name, views in train.items()
+        for backbone, images in views.items()
+    ]
+    model.served.posterior.assign(**config.head_values())
+    return Plan(
+        config=model.config,
+        weights=_without_backbone(model),
+        frozen=True,
+        objective=Served(config.head_values(), project=False),
+        episodes=Domains(tuple(domains), config.seed),
+        start=None,
+        validation=HeldOut({name: list(views.values()) for name, views in held_out.items()}, config.val_tasks),
+        settings=config,
+        compute=config,
+        lr=config.served_lr,
+        train_size=None,
+        checkpoint=checkpoint,
+    )
 
 
 def meta_training_plan(
@@ -117,16 +158,18 @@ def meta_training_plan(
     model.revise(setting=config.setting, pseudo_count=config.pseudo_count)
     usable = images if incremental else replace(images, classes=images.classes.select(fit.usable))
     episodes, objective = _task(config, images, fit, frozen)
+    if of_served := config.objective == "served" and not incremental:
+        model.served.posterior.assign(**config.head_values())
     return Plan(
         config=model.config,
-        weights={k: v for k, v in snapshot(model).items() if not (frozen and k.startswith("backbone."))},
+        weights=_without_backbone(model) if frozen else snapshot(model),
         frozen=frozen,
         objective=objective,
         episodes=episodes,
         start=Start(
             sample=usable if frozen else setup.sample(usable, fit.shape, every_class=incremental),
             shape=fit.shape,
-            given=config.head_values(),
+            given={} if of_served else config.head_values(),
             validation_head=config.validation_head,
             whiten=config.whiten,
             batch_norm=setup.from_scratch,
@@ -139,6 +182,7 @@ def meta_training_plan(
             held_out=held_out,
             closed_set=config.objective in ("pcoc", "protonet"),
             protocol="incremental_frozen" if held_out else "open_set",
+            served=config.validate_on == "served" and not incremental,
         ),
         settings=config,
         compute=config,

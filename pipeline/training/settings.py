@@ -5,8 +5,10 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from pipeline.data.settings import AugmentSettings, CacheSettings, TaskSettings
-from pipeline.model.settings import ComputeSettings, EncoderSettings, HeadSettings
+from pipeline.model.settings import ComputeSettings, EncoderSettings, HeadSettings, ServedSettings
 from pipeline.schema import Settings, known_or_own
+
+DOMAIN_IMAGES = 3000
 
 
 class LoopSettings(Settings):
@@ -25,8 +27,10 @@ class LoopSettings(Settings):
     """muon trains the backbone's convolutions by Muon, without decay. A network from scratch learns sooner by it."""
     head_lr: float = Field(default=0.03, ge=0)
     """Peak learning rate of the head's values. Base classes' means get a tenth of it."""
+    served_lr: float = Field(default=0.0003, ge=0)
+    """Peak learning rate of the served head's correction."""
     weight_decay: float = Field(default=0.05, ge=0)
-    """AdamW's decay of the backbone's weights."""
+    """AdamW's decay of the backbone's weights, and of the served head's."""
     train_blocks: int | None = Field(default=None, ge=1)
     """Train only this many of the backbone's last blocks. A ResNet-18 has 8, and a small ViT 12. Default: all."""
     chunk_size: int | None = Field(default=None, ge=4)
@@ -34,10 +38,12 @@ class LoopSettings(Settings):
     Bounds memory. Default: none; for a hub backbone, what fits."""
     validate_every: int | None = Field(default=None, ge=1)
     """Steps between validations. Default: a tenth of the run, and at least 20."""
+    validate_on: Literal["served", "plain"] = "served"
+    """Choose checkpoints by what predict and discover answer, or by the paper's head. I-PCOC always takes that."""
     validation_head: bool = True
     """Save the model with its head's learnable values refitted on validation classes, not as they trained."""
     val_tasks: int = Field(default=200, ge=1, le=100_000)
-    """Tasks a validation."""
+    """Tasks a validation. Five of them count as one inbox."""
     val_images: int = Field(default=100, ge=2)
     """Most images of a class that validation embeds."""
     fit_images: int = Field(default=2000, ge=1)
@@ -50,9 +56,11 @@ class LoopSettings(Settings):
 
 class ObjectiveSettings(Settings):
     setting: Literal["lifelong", "incremental"] = "lifelong"
-    """lifelong trains L-PCOC. incremental trains I-PCOC, which keeps the training classes."""
-    objective: Annotated[str, known_or_own("lpcoc", "pcoc", "protonet")] = "lpcoc"
-    """lpcoc, the appendix's closed-set models pcoc and protonet, or your own loss as module:Class."""
+    """lifelong trains L-PCOC. incremental trains I-PCOC, which keeps the training classes.
+    Its streams take the place of lpcoc's or served's episodes."""
+    objective: Annotated[str, known_or_own("lpcoc", "served", "pcoc", "protonet")] = "lpcoc"
+    """lpcoc is the paper's loss, and served that of predict's and discover's answers, which trains their head too.
+    Or the appendix's closed-set models pcoc and protonet, or your own loss as module:Class."""
     adaptation_weight: float = Field(default=0.1, ge=0)
     """Weight of the adaptation loss."""
     stream_length: int = Field(default=500, ge=2, le=100_000)
@@ -61,7 +69,7 @@ class ObjectiveSettings(Settings):
     """How many examples a base class's mean counts as."""
 
 
-class TrainingSettings(CacheSettings, ComputeSettings, AugmentSettings, EncoderSettings, LoopSettings):
+class TrainingSettings(CacheSettings, ComputeSettings, AugmentSettings, ServedSettings, EncoderSettings, LoopSettings):
     hold_out: int | None = Field(default=None, ge=0)
     """Images of each training class that are kept for the incremental protocol. Default: as for --init, or 0."""
 
@@ -86,9 +94,25 @@ class MetaTrainingSettings(PretrainingSettings, HeadSettings, TaskSettings, Obje
     """Embed the store once, and train only what follows. Default: for hub backbones, without --train-blocks."""
     frozen_images: int | None = Field(default=None, ge=2)
     """With a frozen backbone, the most images of a training class that are embedded. Default: all."""
+    unlabelled: str | None = None
+    """With a recogniser as --data, a folder of images with no labels to learn from too."""
+    distil_weight: float = Field(default=5, ge=0)
+    """With a recogniser as --data, the weight of seeing images as its own model does."""
+    guess_weight: float = Field(default=1, ge=0)
+    """With --unlabelled, the weight of the labels that discover is sure of."""
+    domains: list[str] = []
+    """Train only the served head, across these sources, in place of --data. See --preset domains."""
+    val_domains: list[str] = []
+    """The sources that validate it. Default: the last fifth of --domains."""
+    backbones: list[str] = Field(default=["hf:facebook/dinov2-small", "hf:timm/resnet18.a1_in1k"], min_length=1)
+    """With --domains, the hub backbones or models that embed each source. The first is saved with the head."""
+    domain_images: int = Field(default=DOMAIN_IMAGES, ge=30, le=1_000_000)
+    """With --domains, the most images of a source that are embedded."""
 
     @model_validator(mode="after")
     def _objective(self) -> Self:
-        if self.setting == "incremental" and (self.objective != "lpcoc" or self.turn_classes):
+        if self.domains and (self.objective != "served" or self.pretrain_tasks or self.setting != "lifelong"):
+            raise ValueError("domains trains only the served head, so use it with --preset domains")
+        if self.setting == "incremental" and (self.objective not in ("lpcoc", "served") or self.turn_classes):
             raise ValueError("setting incremental works with neither another objective nor turn_classes")
         return self

@@ -13,7 +13,9 @@ from pipeline.data.task_shape import TaskShape
 from pipeline.errors import PcocError
 from pipeline.evaluation.protocols import PROTOCOLS, fitted
 from pipeline.evaluation.validation import Labelled
+from pipeline.model.files import read_head
 from pipeline.model.network import Model, create_model
+from pipeline.storage import user_path
 from pipeline.training.replay import batch_norms
 from pipeline.training.settings import TrainingSettings
 
@@ -24,11 +26,12 @@ def held_out_images(model: Model, store: Store) -> int:
     return origin.hold_out if origin and origin.fingerprint == store.manifest.fingerprint else 0
 
 
-def settle_on(store: Store, model: Model) -> None:
+def settle_on(store: Store, model: Model, quietly: bool = False) -> None:
     """Chooses the model's framing if that is open, and says if the store has too few pixels for it."""
     if model.config.framing_open:
         model.settle_framing(sample_pictures(store))
-        say(f"Framing: {model.config.framing.mode}, chosen from the images. --framing sets it.")
+        if not quietly:
+            say(f"Framing: {model.config.framing.mode}, chosen from the images. --framing sets it.")
     needed = round(model.config.framing.size / model.config.framing.crop_fraction)
     if store.manifest.median_side < needed and any(note.startswith(SCALED_DOWN) for note in store.manifest.notes):
         warn(f"The store's images were scaled to under the {needed} pixels that this model takes. Raise --max-side.")
@@ -48,6 +51,8 @@ class Setup:
         if model is None:
             torch.manual_seed(config.seed)
             model = create_model(config, default_size=int(np.clip(store.manifest.median_side, 16, 84)))
+        if config.head:
+            model.served = read_head(user_path(config.head))
         settle_on(store, model)
         unseen = held_out_images(model, store)
         _, classes, notes = fitted(PROTOCOLS["open_set"], store.classes("val").first(config.val_images), "val")

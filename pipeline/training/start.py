@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pipeline.data.pixels import Pixels
 from pipeline.evaluation.protocols import Batch, Protocol
+from pipeline.evaluation.standing import Standing
 from pipeline.evaluation.validation import Labelled, Validation, embed, make_tasks
 from pipeline.heads.fitting import fit_head, variances
 from pipeline.heads.posterior import PosteriorHead
@@ -33,8 +34,8 @@ def refit(head: PosteriorHead, batch: Batch, start: Start, on_sphere: bool, coun
 
 def judged(
     model: Model, start: Start, validation: Validation, features: Tensor
-) -> tuple[PosteriorHead, Iterable[Batch], dict[str, float]]:
-    """Refits a copy of the head and validates it. Returns that head, the validation tasks and the metrics.
+) -> tuple[PosteriorHead, Iterable[Batch], Standing]:
+    """Refits a copy of the head and validates it. Returns that head, the validation tasks and its standing.
 
     The refit is needed because a head that has learned on the training classes is overconfident on new ones.
     """
@@ -45,7 +46,7 @@ def judged(
         other_tasks = replace(validation, protocol=protocol, seed=validation.seed + 1, tasks=min(validation.tasks, 60))
         refit(head, other_tasks.sample(model, features), start, model.config.normalize, True)
     batches = validation.batches(model, features)
-    return head, batches, validation.score(head, batches)
+    return head, batches, validation.plain(head, batches)
 
 
 @torch.no_grad()
@@ -102,6 +103,6 @@ def start_from_data(model: Model, start: Start, validation: Validation, val_feat
         head = PosteriorHead(**{**kept, "noise_var": noise_var, "prior_var": prior_var, **start.given})
         refit(head, tasks.whole(z), start, model.config.normalize)
         model.head.load_state_dict(head.state_dict())
-        score = judged(model, start, validation, val_features)[2]["score"] if undecided else 0
+        score = judged(model, start, validation, val_features)[2].metrics["score"] if undecided else 0
         candidates.append((score, snapshot(model)))
     model.load_state_dict(max(candidates, key=lambda candidate: candidate[0])[1])

@@ -9,13 +9,14 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from pipeline.errors import PcocError
+from pipeline.model.compute import is_out_of_memory
 from pipeline.training.learner import Learner
 from pipeline.training.muon import Muon
 from pipeline.training.objectives import Arrays
 from pipeline.training.settings import LoopSettings
+from pipeline.training.soap import Soap
 
 WARM_UP = 0.03
-MAX_GRADIENT_NORM = 10.0
 MUON_GAIN = 5.0  # Lets one learning rate suit both optimisers.
 
 
@@ -45,9 +46,11 @@ def choose_parameters(learner: Learner, given: Collection[str] = ()) -> None:
 
 class Stepper:
     def __init__(self, learner: Learner, settings: LoopSettings, lr: float, output_gain: float, workers: int) -> None:
+        torch.backends.cudnn.benchmark = True  # Only training repeats a shape often enough to repay the tuning.
         """`output_gain` scales the output layer's learning rate to the size that its weights start at."""
         model, compute = learner.model, learner.compute
         kernels = {p for p in model.backbone.parameters() if p.ndim == 4 and settings.optimizer == "muon"}
+        correction = [p for name, p in model.served.named_parameters() if not name.startswith("posterior.")]
         groups = [
             ([p for p in model.backbone.parameters() if p.ndim > 1 and p not in kernels], lr, settings.weight_decay),
             (
@@ -56,7 +59,8 @@ class Stepper:
                 0.0,
             ),
             ([*model.output.parameters()], lr * output_gain, 0.0),
-            ([*model.head.parameters()], settings.head_lr, 0.0),
+            ([*model.head.parameters(), *model.served.posterior.parameters()], settings.head_lr, 0.0),
+            ([p for p in correction if p.ndim < 2], settings.served_lr, settings.weight_decay),
             ([model.base_means], settings.head_lr / 10, 0.0),
         ]
         adam = torch.optim.AdamW(
@@ -68,6 +72,8 @@ class Stepper:
         )
         trained = [p for p in model.backbone.parameters() if p in kernels and p.requires_grad]
         self.optimizers: list[torch.optim.Optimizer] = [adam, *([Muon(trained, MUON_GAIN * lr)] if trained else [])]
+        if matrices := [p for p in correction if p.ndim == 2 and p.requires_grad]:
+            self.optimizers.append(Soap(matrices, settings.served_lr, settings.weight_decay))
         self.scaler = torch.amp.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
         self.learner = learner
         self.parallel = DistributedDataParallel(learner, broadcast_buffers=False) if workers > 1 else None
@@ -79,7 +85,7 @@ class Stepper:
         losses = self.backward(episodes)
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
-        nn.utils.clip_grad_norm_(self.learner.parameters(), MAX_GRADIENT_NORM)
+        nn.utils.clip_grad_norm_(self.learner.parameters(), self.learner.objective.max_gradient_norm)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = group["peak"] * schedule(progress)
@@ -96,7 +102,7 @@ class Stepper:
                     losses = (self.parallel or self.learner)(episode)
                     self.scaler.scale(losses["loss"] / len(episodes)).backward()
                 except (RuntimeError, MemoryError) as error:
-                    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error):
+                    if is_out_of_memory(error):
                         raise PcocError(out_of_memory(self.learner.chunk_size)) from None
                     raise
             for name, value in losses.items():
@@ -113,12 +119,13 @@ class Stepper:
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         owners = {p: one for one in self.optimizers for group in one.param_groups for p in group["params"]}
-        for name, parameter in self.learner.named_parameters():
-            for key in (key for key in ("step", "exp_avg", "exp_avg_sq") if f"{name}/{key}" in state):
-                saved = state[f"{name}/{key}"].to(parameter.device)
-                # A fused optimiser needs its moments laid out as the parameter is.
-                laid_out = saved if key == "step" else torch.empty_like(parameter).copy_(saved)
-                owners[parameter].state[parameter][key] = laid_out
+        parameters = dict(self.learner.named_parameters())
+        for path, saved in state.items():
+            name, _, key = path.rpartition("/")
+            parameter = parameters[name]
+            # A fused optimiser needs its moments laid out as the parameter is.
+            laid_out = torch.empty_like(parameter).copy_(saved) if "exp_avg" in key else saved.to(parameter.device)
+            owners[parameter].state[parameter][key] = laid_out
 
 
 def out_of_memory(chunk_size: int | None) -> str:

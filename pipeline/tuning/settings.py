@@ -19,6 +19,7 @@ MetricName = Literal[
     "found_at_5",
     "novel_ece",
 ]
+ProtocolName = Literal["inbox_varied", "inbox", "varied", "open_set", "long_tail", "incremental", "incremental_frozen"]
 HEAD_VALUES = ("alpha", "beta", "noise_var", "prior_var", "temperature", "count_exponent")
 
 
@@ -34,7 +35,7 @@ class SearchSettings(Settings):
     """A head value is pinned by a number, as in --alpha 0.5, and given a range as in --alpha 0.1:0.9."""
 
     trials: int | None = Field(default=None, ge=1, le=10_000)
-    """Default: 200; 60 with --protocol inbox, and 8 with --mode retrain."""
+    """Default: 60 on inboxes, 8 with --mode retrain, and otherwise 200."""
     parallel: int | None = Field(default=None, ge=1, le=4096)
     """The most trials at once. With 1, --seed fixes the whole search. Default: up to 8."""
     mode: Literal["rescore", "retrain"] = "rescore"
@@ -43,8 +44,11 @@ class SearchSettings(Settings):
     """paper searches only α, β and Σε."""
     objective: MetricName = "nll"
     """The validation metric to improve. With --protocol inbox the default is grouped."""
-    protocol: Literal["varied", "open_set", "long_tail", "incremental", "incremental_frozen", "inbox"] = "varied"
-    """varied is frozen tasks of varied ways and shots. inbox searches the values of `discover`, and not the head's."""
+    protocol: ProtocolName = "inbox_varied"
+    """The two inboxes search the served head, by the mean of predict's and discover's answers. The others search the
+    paper's head, and the default is varied with --mode retrain or for an I-PCOC model."""
+    domains: list[str] = []
+    """Search the served head on all of these sources, in place of the validation classes of --data."""
     max_accuracy_loss: float = Field(default=0.005, ge=0, le=1)
     """How much known_accuracy a winner may cost."""
     steps: int = Field(default=60, ge=1)
@@ -54,19 +58,20 @@ class SearchSettings(Settings):
     beta: Range | None = None
     """A value or LOW:HIGH. Default: β + α from 0.01 to 1000."""
     noise_var: Range | None = None
-    """A value or LOW:HIGH. Default: within a factor of 32 of the measured Σε."""
+    """A value or LOW:HIGH. Default: within a factor of 3 of the shipped Σε, or 32 of the paper head's."""
     prior_var: Range | None = None
-    """A value or LOW:HIGH. Default: within a factor of 32 of the measured variance."""
+    """A value or LOW:HIGH. Default: as for Σε."""
     temperature: Range | None = None
-    """A value or LOW:HIGH. Default: from 0.5 to four times the embedding size."""
+    """A value or LOW:HIGH. Default: as for Σε; for the paper's head, from 0.5 to four times the embedding size."""
     count_exponent: Range | None = None
     """A value or LOW:HIGH, within [0, 1]. Default: 0:1."""
     reach: Range | None = None
-    """With --protocol inbox, a value or LOW:HIGH: the Ward cost below which clusters always merge. Default: 1:4."""
+    """Accepted for older scripts. It has no effect."""
 
     @model_validator(mode="before")
     @classmethod
     def _usual_objective(cls, values: Any) -> Any:
+        values = {"protocol": "varied", **values} if values.get("mode") == "retrain" else values
         return {"objective": "grouped", **values} if values.get("protocol") == "inbox" else values
 
     @model_validator(mode="after")
@@ -76,10 +81,10 @@ class SearchSettings(Settings):
             "beta": (lambda low, high: high > -(self.alpha or (0, 0.99))[1], "above -alpha"),
             "count_exponent": (lambda low, high: low >= 0 and high <= 1, "between 0 and 1"),
         }
-        if self.protocol == "inbox":
-            valid["noise_var"] = (lambda low, high: low > 0 and high < 1, "a share between 0 and 1")
-        elif self.objective == "grouped":
-            raise ValueError("objective grouped needs protocol inbox")
+        if not self.protocol.startswith("inbox") and (self.objective == "grouped" or self.domains):
+            raise ValueError(
+                f"{'domains' if self.domains else 'objective grouped'} needs protocol inbox or inbox_varied"
+            )
         for name in (*HEAD_VALUES, "reach"):
             if (ends := getattr(self, name)) is not None:
                 holds, rule = valid.get(name, (lambda low, high: low > 0, "positive"))

@@ -43,6 +43,7 @@ class Retrain:
                 if "val_score" in metrics:
                     report(step, {name: metrics[f"val_{name}"] for name in METRICS if f"val_{name}" in metrics})
 
+        assert self.plan.start
         plan = replace(self.plan, start=replace(self.plan.start, given=values), checkpoint=checkpoint)
         train(plan, Compute.start(plan.compute), relay)
 

@@ -4,7 +4,9 @@ import re
 from contextlib import suppress
 
 import psutil
+import torch
 from samples import (
+    checkpoint,
     logged_steps,
     query,
     same_weights,
@@ -52,6 +54,11 @@ def all_gone(processes):
 
 
 def assert_as_undisturbed(out, reference):
-    assert saved(out).best.step > 0 and same_weights(out, reference)
+    """The last weights too, since the kept model may be the starting one."""
+    found, expected = checkpoint(out), checkpoint(reference)
+    torch.testing.assert_close(found.learner, expected.learner, atol=0, rtol=0)
+    trained = [not torch.equal(found.learner[f"model.{k}"], v) for k, v in found.best.items() if "backbone." in k]
+    assert found.progress.best.step > 0 or any(trained)
+    assert found.progress.best.step == expected.progress.best.step and same_weights(out, reference)
     assert (status(out), logged_steps(out)) == ("FINISHED", [1, *EVERY])
     assert query("select count(*) from runs where name like ?", f"%: {out.name}") == [(1,)]

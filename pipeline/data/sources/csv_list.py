@@ -1,105 +1,68 @@
-"""CSV lists of file names and labels, beside a folder of images."""
+"""Lists of images as CSV or TSV: ours, hand-made ones, EcoTaxa's and Timelapse's."""
 
-import csv
-import io
 import os
-import re
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
+from collections import Counter
 from functools import partial
-from itertools import islice
 from pathlib import Path
-from typing import Any
 
-from pipeline.data.settings import ReadingSettings
+from pipeline.data.settings import FindingSettings, ReadingSettings
+from pipeline.data.sources.finder import Finder, check_found
 from pipeline.data.sources.parts import (
     IMAGE_SUFFIXES,
     Entry,
+    Facts,
+    Region,
     Source,
     class_name,
     file_parts,
-    is_image,
     split_named,
     split_of,
 )
+from pipeline.data.tables import Columns, NoHeader, NotUtf8, Sheet, as_amount, as_date, date_in, unguarded
 from pipeline.errors import PcocError
 from pipeline.storage import user_path
 
-_IMAGE_COLUMNS = ("filename", "imagename", "image", "file", "path", "filepath", "imagepath")
-_LABEL_COLUMNS = ("label", "classname", "class")
+IMAGE_COLUMNS = ("filename", "imagename", "image", "file", "path", "filepath", "imagepath", "imgfilename")
+LABEL_COLUMNS = ("label", "classname", "class", "objectannotationcategory")
+SAMPLE_COLUMNS: Columns = {
+    "sample": ("sample", "sampleid", "samplename"),
+    "date": ("date", "objectdate", "sampledate", "datetime"),
+    "volume": ("volume", "effort"),
+}
 _PREDICTED = "pnovel"  # The column by which our own output is known.
-_HEADER_WITHIN = 30  # Lines; a title or notes may stand above it.
+_CONFIRMED = ("confirmed", "checked", "validated")
+_OTHERS: Columns = {
+    "split": ("split", "set"),
+    "folder": ("relativepath", "folder", "subfolder", "directory"),
+    "by": ("confirmedby", "objectannotationpersonname"),
+    "object": ("objectid",),
+}
 
 
-class NotAList(PcocError):
-    """A CSV file with no header that names images and labels."""
-
-
-class NotUtf8(NotAList):
-    """A CSV file in another encoding."""
-
-
-def _key(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell.casefold())
-
-
-def _column(header: list[str], given: str | None, usual: tuple[str, ...]) -> int | None:
-    return next((header.index(name) for name in ((_key(given),) if given else usual) if name in header), None)
-
-
-def _header(file: Path, settings: ReadingSettings) -> tuple[Any, int, list[str], int, int]:
-    """A reader of the rows below the header, the lines above it, its cells, and the image's and label's columns."""
-    try:
-        lines = io.StringIO(file.read_bytes().decode("utf-8-sig"), newline="").readlines()
-    except UnicodeDecodeError:
-        raise NotUtf8(f"{file} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    for top, delimiter in ((n, d) for n in range(min(len(lines), _HEADER_WITHIN)) for d in ",;\t|"):
-        reader = csv.reader(islice(lines, top, None), delimiter=delimiter, skipinitialspace=True, strict=True)
-        with suppress(csv.Error):
-            header = [_key(cell) for cell in next(reader)]
-            image = _column(header, settings.image_column, _IMAGE_COLUMNS)
-            label = _column(header, settings.label_column, _LABEL_COLUMNS)
-            if image is not None and label is not None:
-                return reader, top, header, image, label
-    raise NotAList(
-        f"{file} has no header such as `filename,label` or `class_name,image_name`. "
-        "Add one, or name its columns with --image-column and --label-column."
+def _needed(settings: FindingSettings, labelled: bool) -> Columns:
+    image, label = settings.image_column, getattr(settings, "label_column", None)
+    return {"image": [image] if image else IMAGE_COLUMNS} | (
+        {"label": [label] if label else LABEL_COLUMNS} if labelled else {}
     )
 
 
-def _rows(file: Path, settings: ReadingSettings) -> Iterator[tuple[str, str, str]]:
-    """Yields (file name, label, split); the last two may be empty."""
-    reader, top, header, image, label = _header(file, settings)
-    if header.count(header[image]) > 1 or header.count(header[label]) > 1:
-        raise PcocError(f"{file}, line {top + 1}: two columns have the same name. Rename one.")
-    split, delimiter = _column(header, None, ("split", "set")), reader.dialect.delimiter
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row] + [""] * (len(header) - len(row))
-            if not any(cells) or [_key(cell) for cell in cells] == header:
-                continue
-            where = f"{file}, line {top + reader.line_num}"
-            if any(cells[len(header) :]):
-                raise PcocError(f"{where}: more cells than the header has. Quote names that contain {delimiter!r}.")
-            if not cells[image]:
-                raise PcocError(f"{where}: a label without a file name.")
-            if split is not None and cells[split] and not split_named(cells[split]):
-                raise PcocError(f"{where}: the split {cells[split]!r} is none of train, val and test.")
-            if _PREDICTED in header:  # We wrote it, with an apostrophe before whatever looks like a formula.
-                cells = [re.sub(r"^'(?=\s*[=+@-])", "", cell) for cell in cells]
-            yield cells[image], cells[label], "" if split is None else cells[split]
-    except csv.Error as error:
-        raise PcocError(f"{file}, line {top + reader.line_num}: {error}. Check its quotation marks.") from None
+def _sheet(file: Path, settings: FindingSettings, labelled: bool = True) -> Sheet:
+    remedy = (
+        "`filename,label` or `class_name,image_name`. "
+        "Add one, or name its columns with --image-column and --label-column."
+    )
+    return Sheet.of(
+        file, _needed(settings, labelled), remedy if labelled else "`path`. Add one, or use --image-column."
+    )
 
 
 def why_not_a_list(file: Path, settings: ReadingSettings) -> str | None:
     """For a table that lies in a source's folder. One that names images, but cannot be read as asked, is refused."""
     try:
-        if _PREDICTED in _header(file, settings)[2]:
+        if _PREDICTED in (sheet := _sheet(file, settings)).header:
             return f"{file} holds predictions. To teach from it, name the file itself."
-        return None if next(_rows(file, settings), None) else f"{file} has no rows."
-    except NotAList as error:
+        return None if next(sheet.rows(_needed(settings, True)), None) else f"{file} has no rows."
+    except NoHeader as error:
         text = file.read_bytes()[: 2**16].replace(b"\0", b"").lower()
         names_images = any(suffix.encode() in text for suffix in IMAGE_SUFFIXES)
         signs = (names_images, isinstance(error, NotUtf8), bool(settings.label_column or settings.image_column))
@@ -108,45 +71,81 @@ def why_not_a_list(file: Path, settings: ReadingSettings) -> str | None:
         return str(error)
 
 
-class _Finder:
-    """Finds a listed image by its name, or else by that name in another letter case or without its ending."""
+def _rows(sheet: Sheet, settings: FindingSettings, labelled: bool) -> list[tuple[str, dict[str, str]]]:
+    ours = _PREDICTED in sheet.header
+    columns = {**_needed(settings, True), **SAMPLE_COLUMNS, **_OTHERS, "box": ["box"] * (ours or not labelled)}
+    rows = list(sheet.rows(columns | {"status": ["objectannotationstatus", *["status"] * ours]}))
+    for where, cells in rows:
+        if not cells["image"]:
+            raise PcocError(f"{where}: a label without a file name.")
+        if labelled and cells["split"] and not split_named(cells["split"]):
+            raise PcocError(f"{where}: the split {cells['split']!r} is none of train, val and test.")
+    return [(where, {name: unguarded(cell) for name, cell in cells.items()}) for where, cells in rows] if ours else rows
 
-    def __init__(self) -> None:
-        self.folders: dict[Path, dict[str, list[Path]]] = {}
 
-    def _near(self, place: Path) -> list[Path]:
-        if place.parent not in self.folders:
-            index = self.folders[place.parent] = defaultdict(list)
-            for path in filter(is_image, sorted(place.parent.iterdir()) if os.path.isdir(place.parent) else ()):
-                for name in (path.name, path.stem):
-                    index[class_name(name).casefold()].append(path)
-        return self.folders[place.parent].get(class_name(place.name).casefold(), [])
+def _facts(where: str, cells: dict[str, str], strict: bool, delimiter: str) -> Facts:
+    """Only a count depends on dates and volumes, so only a `strict` reading refuses those that it cannot read."""
+    day = as_date(cells["date"], where) if strict else date_in(cells["date"])
+    volume = as_amount(cells["volume"], where, delimiter) if strict else None
+    texts = {"sample": cells["sample"], "confirmed_by": cells["by"], "object_id": cells["object"]}
+    return Facts(date=day, volume=volume, **{name: text or None for name, text in texts.items()})  # type: ignore[arg-type]
 
-    def __call__(self, file: Path, name: str, places: list[Path]) -> Path:
-        if exact := next(filter(os.path.isfile, places), None):
-            return exact
-        near = next(filter(None, map(self._near, places)), places[:1])
-        if len(near) > 1:
-            raise PcocError(f"{file}: {name!r} could be {' or '.join(map(str, near[:3]))}. Give the whole file name.")
-        return near[0]
+
+def list_entries(
+    file: Path, settings: FindingSettings, labelled: bool = True, strict: bool = False
+) -> tuple[list[Entry], list[str]]:
+    """With notes. Where a list tells labels that a person gave from others, only the first count. Unless it is read as
+    `labelled`, only they do."""
+    sheet = _sheet(file, settings, labelled)
+    rows, top = (
+        _rows(sheet, settings, labelled),
+        user_path(settings.images).absolute() if settings.images else file.parent,
+    )
+    as_typed = [Path.cwd()] * (_PREDICTED in sheet.header and not settings.images)
+    folders = [*as_typed, top, top / "images", top / file.stem]
+    joined = [f"{cells['folder']}/{cells['image']}" if cells["folder"] else cells["image"] for _, cells in rows]
+    find = Finder(file, folders, joined, bool(settings.images))
+    if not any(cells["folder"] and os.path.isfile(find(name)) for (_, cells), name in zip(rows, joined, strict=True)):
+        joined = [cells["image"] for _, cells in rows]  # That column means something else.
+        find = Finder(file, folders, joined, bool(settings.images))
+    with_status = "objectannotationstatus" in sheet.header or {_PREDICTED, "status"} <= set(sheet.header)
+    entries, unconfirmed, objects = [], Counter[str](), set[str]()
+    for (where, cells), name in zip(rows, joined, strict=True):
+        if "imgrank" in sheet.header and cells["object"] in objects:
+            continue
+        objects.update(filter(None, [cells["object"]]))
+        label = class_name(cells["label"]) or None
+        if label and (cells["status"].lower() not in _CONFIRMED if with_status else not labelled):
+            unconfirmed[cells["status"].lower() or "with no status"] += 1
+            label = None
+        region = Region.parsed(cells["box"], where) if cells["box"] else None
+        entries.append(
+            Entry(
+                find(name, cells["label"]),
+                label,
+                split_named(cells["split"]),
+                None,
+                _facts(where, cells, strict, sheet.delimiter),
+                region,
+            )
+        )
+    check_found(file, [entry.path for entry in entries])
+    kinds = ", ".join(f"{count:,} {status}" for status, count in unconfirmed.items())
+    notes = [f"Only labels that a person confirmed are used, and not these of {file.name}: {kinds}."] * bool(
+        labelled and kinds
+    )
+    further = len(rows) - len(entries)
+    return entries, notes + [f"Left out {further:,} further images of objects that {file.name} lists twice."] * (
+        further > 0
+    )
 
 
 def csv_source(root: Path, files: list[Path], settings: ReadingSettings) -> Source:
-    listed: dict[Entry, None] = {}  # A repeated row counts once.
-    find = _Finder()
+    listed, notes = dict[Entry, None](), list[str]()  # A repeated row counts once.
     for file in files:
-        top = user_path(settings.images).absolute() if settings.images else file.parent
-        folders, file_split, found = [top, top / "images", top / file.stem], split_of(file, root), []
-        if _PREDICTED in _header(file, settings)[2] and not settings.images:
-            folders.insert(0, Path.cwd())  # Its paths are as they were typed.
-        for name, label, split in _rows(file, settings):
-            name = name.replace("\\", "/")
-            path = find(file, name, [folder / middle / name for folder in folders for middle in ("", label)])
-            found.append(Entry(path, class_name(label) or None, split_named(split) or file_split))
-        if found and not any(os.path.isfile(entry.path) for entry in found):
-            raise PcocError(
-                f"None of the images in {file} is there, such as {found[0].path}. Name their folder with --images."
-            )
-        listed.update(dict.fromkeys(found))
+        entries, said = list_entries(file, settings)
+        listed.update(dict.fromkeys(entry._replace(split=entry.split or split_of(file, root)) for entry in entries))
+        notes += said
+    kept = [entry for entry in listed if not settings.excludes(entry.path, root)]
     name = str(files[0] if len(files) == 1 else root)
-    return Source(name, files + [entry.path for entry in listed], partial(file_parts, list(listed)))
+    return Source(name, files + [entry.path for entry in kept], partial(file_parts, kept), notes=notes)

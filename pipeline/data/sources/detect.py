@@ -2,16 +2,19 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from pipeline.console import say, some
-from pipeline.data.settings import ReadingSettings
+from pipeline.console import say, some, warn
+from pipeline.data.settings import FindingSettings, ReadingSettings
+from pipeline.data.sources.archives import unpacked
 from pipeline.data.sources.arrays import array_source
+from pipeline.data.sources.boxes import box_entries
 from pipeline.data.sources.csv_list import csv_source, why_not_a_list
 from pipeline.data.sources.folders import Naming, folder_source
 from pipeline.data.sources.glyphs import glyph_source
 from pipeline.data.sources.parquet import parquet_source
-from pipeline.data.sources.parts import Source, is_image, split_of, walk
+from pipeline.data.sources.parts import Source, file_parts, is_image, split_of, walk
 from pipeline.errors import PcocError
 from pipeline.storage import home, user_path
 
@@ -20,9 +23,13 @@ _FLAGS = {  # The kinds of source on which each has an effect.
     "image_column": ("csv", "parquet"),
     "label_column": ("csv", "parquet"),
     "images": ("csv",),
+    "min_confidence": (),
     "class_depth": ("folders",),
 }
-_KINDS = "class folders, CSV lists, Parquet, or MiniImageNet or TieredImageNet caches (.pkl, .npz)"
+_KINDS = (
+    "class folders, CSV lists, an EcoTaxa export, a COCO or MegaDetector file, Parquet, "
+    "or MiniImageNet or TieredImageNet caches (.pkl, .npz)"
+)
 
 
 def _omniglot() -> Path:
@@ -40,12 +47,28 @@ def _omniglot() -> Path:
     return folder
 
 
+def is_boxes(path: Path) -> bool:
+    return path.suffix.lower() == ".json" and path.is_file()
+
+
+def is_ecotaxa(file: Path) -> bool:
+    return file.name.lower().startswith("ecotaxa") and file.suffix.lower() == ".tsv"
+
+
+def files_under(folder: Path, settings: FindingSettings, quietly: bool = False) -> list[Path]:
+    every = list(walk(folder, quietly=quietly))
+    kept = [file for file in every if not settings.excludes(file, folder)]
+    if settings.exclude and not quietly:
+        warn(f"--exclude leaves out {len(every) - len(kept):,} of {len(every):,} files.")
+    return kept
+
+
 def _lists(root: Path, tables: list[Path], settings: ReadingSettings) -> tuple[list[Path], list[str]]:
     """Those of a folder's tables that are meant as lists of labels, and a note on each of the others."""
     lists, notes = [], []
-    for file in (file for file in tables if len(file.relative_to(root).parts) <= 2):
+    for file in (file for file in tables if len(file.relative_to(root).parts) <= 2 or is_ecotaxa(file)):
         # A table that is named after a split is meant as a list, so its faults are reported.
-        if split_of(file, file.parent) or (reason := why_not_a_list(file, settings)) is None:
+        if split_of(file, file.parent) or is_ecotaxa(file) or (reason := why_not_a_list(file, settings)) is None:
             lists.append(file)
         else:
             notes.append(f"Not read as a list of labels: {reason}")
@@ -56,14 +79,19 @@ def find_source(name: str, settings: ReadingSettings, naming: Naming | None = No
     naming = naming or Naming()
     if settings.class_depth is not None:
         naming = replace(naming, depth=settings.class_depth or None)
-    path = Path(os.path.realpath(user_path(name)))
+    path = unpacked(Path(os.path.realpath(user_path(name))))
     if not os.path.exists(path):
         if name == "glyphs":
             return glyph_source()
         if name == "omniglot":
             return folder_source(folder := _omniglot(), [file for file in walk(folder) if is_image(file)], Naming())
         raise PcocError(f"There is no file or folder {path}.")
-    root, files = (path, list(walk(path))) if path.is_dir() else (path.parent, [path])
+    if is_boxes(path):
+        entries, said = box_entries(path, settings)
+        return Source(
+            str(path), [path, *{entry.path: None for entry in entries}], partial(file_parts, entries), notes=said
+        )
+    root, files = (path, files_under(path, settings)) if path.is_dir() else (path.parent, [path])
     found = {kind: [f for f in files if f.suffix.lower() in suffixes] for kind, suffixes in _SUFFIXES.items()}
     found["folders"] = [file for file in files if is_image(file) and file.parent != root]
     notes: list[str] = []

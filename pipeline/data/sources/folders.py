@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pipeline.console import some
 from pipeline.data.sources.parts import Entry, Source, class_name, file_parts, is_clutter, is_image, split_named
+from pipeline.data.tables import key
 from pipeline.errors import PcocError
 from pipeline.storage import digest
 
@@ -15,6 +16,7 @@ ALONE = "new-alone"
 _GENERATED = re.compile(rf"new-group-\d+|{ALONE}")
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|%]|^[. ]|[. ]$')
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+_UNLABELLED = re.compile(r"no(label|class)s?|(un|not)(labell?ed|classified|sorted|annotated|categori[sz]ed|assigned)")
 Folders = dict[Path, tuple[str, ...]]  # Each folder that holds images, and what is left of its path.
 
 
@@ -25,6 +27,7 @@ class Naming:
     depth: int | None = None  # None: all of them.
     groups: bool = False  # The user has said that classes have sub-folders.
     known: Collection[str] = ()  # A recogniser's classes, whose folders are never taken for anything else.
+    taxonomy: bool = False  # The user has said that the folders above a class are its parents.
 
 
 def group_folder(number: int) -> str:
@@ -63,12 +66,16 @@ def folder_source(root: Path, files: list[Path], naming: Naming) -> Source:
     whole = {f: tuple(map(class_name, f.relative_to(root).parts)) for f in dict.fromkeys(p.parent for p in images)}
     folders = _unwrapped(whole, naming, known)
     level, meaning, nested, unnamed = _split_level(folders, known), {}, None, set()
+    unlabelled = set[str]()
     for folder, parts in folders.items():
         split = split_named(parts[level]) if level is not None and len(parts) > level else None
         if split and level is not None:
             parts = parts[:level] + parts[level + 1 :]
         depth = len(parts) if "/".join(parts) in naming.known else naming.depth or len(parts)
         label, group = "/".join(parts[:depth]), next(iter(parts[depth:]), None)
+        if label not in naming.known and _UNLABELLED.fullmatch(key(label)):
+            unlabelled.add(label)
+            label = ""
         if parts and _GENERATED.fullmatch(parts[0]):
             unnamed.add(parts[0])
             label = ""
@@ -78,7 +85,9 @@ def folder_source(root: Path, files: list[Path], naming: Naming) -> Source:
         remedy = "Rename the groups' folders" if unnamed else "Put each class's images in a folder of its own"
         raise PcocError(f"{root} has no class folders with images. {remedy}.")
     notes = [f"Left out the folders that still have a generated name: {some(sorted(unnamed))}."] if unnamed else []
-    if nested:
+    if unlabelled:
+        notes.append(f"Left out {some(sorted(unlabelled))}, which by its name holds no class. Rename it if it does.")
+    if nested and not naming.taxonomy:
         notes.append(
             f"Nested folders such as {nested.relative_to(root)} were read as the class {meaning[nested][0]!r}. "
             "--class-depth changes that."

@@ -3,20 +3,25 @@
 import os
 import shutil
 from collections.abc import Sequence
-from itertools import count
+from functools import lru_cache
+from itertools import chain, count
 from pathlib import Path
 
+from pipeline.data.images import Box, cut_out, decode
 from pipeline.data.sources.folders import ALONE, folder_name, group_folder
 from pipeline.errors import PcocError
 from pipeline.guard import output_path
-from pipeline.recognition.answers import Discovered
+from pipeline.recognition.export.rows import Row
+from pipeline.storage import new_folder
+
+MAX_NAME_BYTES = 255
 
 
-def check_target(given: str, sources: Sequence[Path]) -> Path:
+def check_target(given: str, sources: Sequence[Path], flag: str) -> Path:
     """An earlier sorting numbered its groups differently, so the folder must be new or empty."""
-    folder = output_path(given, "--sort-into")
+    folder = output_path(given, flag)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise PcocError(f"{folder} is there already. --sort-into needs a new or empty folder.")
+        raise PcocError(f"{folder} is there already. {flag} needs a new or empty folder.")
     if any(source.is_dir() and folder.resolve().is_relative_to(source.resolve()) for source in sources):
         raise PcocError(
             f"{folder} is inside the inbox, so its images would be found twice next time. Put it elsewhere."
@@ -36,11 +41,29 @@ def _place(source: Path, target: Path, copy: bool) -> None:
         shutil.copyfileobj(original, file)
 
 
-def sort_into(folder: Path, paths: Sequence[str], results: Sequence[Discovered], copy: bool) -> None:
-    """Hard links take no room, and stay whole if the inbox is cleared."""
-    for path, found in zip(map(Path, paths), results, strict=True):
-        name = folder_name(found.label) if found.label else ALONE if found.group is None else group_folder(found.group)
-        (folder / name).mkdir(parents=True, exist_ok=True)
-        others = (folder / name / f"{path.stem}-{n}{path.suffix}" for n in count(2))
-        target = folder / name / path.name
-        _place(path, next(t for t in others if not t.exists()) if target.exists() else target, copy)
+def free_name(folder: Path, name: str) -> Path:
+    """A name that is taken gets a number, for which a long one makes room."""
+    stem, ending = os.path.splitext(name)
+    short = os.fsencode(stem)[: MAX_NAME_BYTES - 12 - len(os.fsencode(ending))].decode(errors="ignore")
+    names = chain([name], (f"{short}-{n}{ending}" for n in count(2)))
+    return next(folder / name for name in names if not (folder / name).exists())
+
+
+def named_with(path: Path, box: Box | None, ending: str) -> str:
+    return "_".join([os.fsencode(path.stem)[:180].decode(errors="ignore"), *map(str, box or ())]) + ending
+
+
+def sort_into(folder: Path, rows: Sequence[Row], copy: bool) -> None:
+    """All of them or none. Hard links take no room, and stay whole if the inbox is cleared. A box is cut out."""
+    picture = lru_cache(1)(decode)
+    try:
+        with new_folder(folder) as draft:
+            for path, found, box in ((Path(row.path), row.found, row.box) for row in rows):
+                new = group_folder(group) if (group := getattr(found, "group", None)) else ALONE
+                (place := draft / (folder_name(found.label) if found.label else new)).mkdir(exist_ok=True)
+                if box:
+                    cut_out(picture(path), box).save(free_name(place, named_with(path, box, ".png")))
+                else:
+                    _place(path, free_name(place, path.name), copy)
+    except OSError as error:
+        raise PcocError(f"Cannot sort into {folder}: {error.strerror}. Nothing was written, so run it again.") from None

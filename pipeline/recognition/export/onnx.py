@@ -18,17 +18,20 @@ from pipeline.model.compute import Compute
 from pipeline.recognition.classifier import Classifier
 
 ONE_FILE_BYTES = 1536 * 2**20  # Protobuf cannot hold 2 GiB.
+_COMPUTE = Compute(torch.device("cpu"), channels_last=False)
 
 
 class _Graph(nn.Module):
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
-        self.model, self.output, self.head = classifier.model.cpu(), classifier.output, classifier.head
+        self.model, self.output = classifier.model.cpu(), classifier.output
+        self.model.built(_COMPUTE)
+        self.head = getattr(classifier, "head", None)
         self.classify = classifier.classify
         self.classify(torch.zeros(1, self.model.config.width))  # What it computes once must not be traced.
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        verdicts = self.classify(self.model.encode(images, Compute(torch.device("cpu"), channels_last=False)))
+        verdicts = self.classify(self.model.encode(images, _COMPUTE))
         probabilities = verdicts.probabilities.float()
         return verdicts.label, probabilities[:, -1], probabilities[:, :-1]
 
@@ -52,6 +55,9 @@ def export_onnx(classifier: Classifier, file: Path) -> None:
     for node in program.model.graph:
         node.metadata_props.clear()  # Stack traces, with this machine's paths.
     program.model.metadata_props.update(labels=json.dumps(classifier.labels), framing=framing.model_dump_json())
+    if intake := classifier.model.config.intake:
+        program.model.metadata_props["intake"] = intake.model_dump_json()
+        warn(f"Trim the images before you frame them, as the model's `intake` says: {intake.model_dump_json()}")
     size = sum(value.const_value.nbytes for value in program.model.graph.initializers.values() if value.const_value)
     large, data = size > ONE_FILE_BYTES, f"{file.name}.data"
     claim_folder(file.parent, [data] * large)

@@ -10,10 +10,13 @@ from PIL import Image
 
 from pipeline.console import printable
 from pipeline.data.framing import frame
-from pipeline.data.images import UnreadableImage, decode, thumbnail
+from pipeline.data.images import UnreadableImage, taken_in, thumbnail
 from pipeline.guard import MARK
-from pipeline.recognition.answers import Discovery
+from pipeline.inspection.heat import close_up
+from pipeline.model.network import ModelConfig
+from pipeline.recognition.export.pictures import marked, picture_of
 from pipeline.recognition.export.rows import Row
+from pipeline.recognition.results import Discovery, Sorting
 from pipeline.schema import Framing
 from pipeline.storage import Location
 
@@ -37,14 +40,14 @@ def _known(rows: list[Row]) -> list[_Section]:
     return [_Section(label, "", classes[label]) for label in sorted(classes, key=str.casefold)]
 
 
-def _discovered(rows: list[Row], discovery: Discovery) -> list[_Section]:
+def _discovered(rows: list[Row], discovery: Discovery | Sorting) -> list[_Section]:
     sections = []
     for group in discovery.groups:
         note = (
             "" if group.nearest is None else f"{group.p_new:.0%} sure that it is new. Nearest class: {group.nearest}."
         )
         sections.append(_Section(f"New group {group.number}", note, [rows[i] for i in group.members], "new"))
-    if alone := [row for row, one in zip(rows, discovery, strict=True) if one.label is None and one.group is None]:
+    if alone := [row for row in rows if row.found.label is None and not getattr(row.found, "group", None)]:
         sections.append(_Section("New, and in no group", "", sorted(alone, key=lambda row: -row.found.p_novel), "new"))
     for group in discovery.lookalikes:
         note = f"These keep apart from its taught images, and are {group.p_new:.0%} likely to be new."
@@ -53,15 +56,31 @@ def _discovered(rows: list[Row], discovery: Discovery) -> list[_Section]:
     return sections + _known([row for i, row in enumerate(rows) if i not in shown])
 
 
-def write_page(rows: list[Row], title: str, framing: Framing, file: Path, discovery: Discovery | None = None) -> None:
-    """The new images come first. Each picture is shown as the encoder saw it."""
+def write_page(
+    rows: list[Row], title: str, model: ModelConfig, file: Path, discovery: Discovery | Sorting | None = None
+) -> None:
+    """The new images come first. Each picture is shown as the encoder saw it, with any defect marked."""
 
-    def picture(path: str) -> str:
+    def picture(row: Row) -> str:
         try:
-            seen = frame(decode(Path(path), 2 * THUMBNAIL), framing.model_copy(update={"size": THUMBNAIL}))
-        except UnreadableImage:  # It has gone since it was judged.
+            image = picture_of(Path(row.path), row.box, model.intake, None if row.found.defect_box else 2 * THUMBNAIL)
+        except (UnreadableImage, OSError):  # It has gone since it was judged.
             return ""
-        return base64.b64encode(thumbnail(Image.fromarray(seen), THUMBNAIL)).decode()
+        if row.found.defect_box:
+            image = marked(image, row.found)
+            image = (
+                close_up(image, row.found.defect_box)
+                if max(image.size) > 2 * min(image.size) or min(image.size) > 1024
+                else image
+            )
+        elif model.intake and not row.box:
+            image = taken_in(image, model.intake)
+        framing = (
+            Framing(size=THUMBNAIL, mode="whole")
+            if row.found.defect_box
+            else model.framing.model_copy(update={"size": THUMBNAIL})
+        )
+        return base64.b64encode(thumbnail(Image.fromarray(frame(image, framing)), THUMBNAIL)).decode()
 
     new = sorted((row for row in rows if row.found.label is None), key=lambda row: -row.found.p_novel)
     sections = _discovered(rows, discovery) if discovery else [_Section("Called new", "", new, "new"), *_known(rows)]

@@ -1,15 +1,18 @@
-"""Results as a table, CSV, JSON or JSON Lines."""
+"""Results as a table, CSV, JSON, JSON Lines, or a TSV for EcoTaxa."""
 
-import csv
-import io
 import json
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 from pipeline.console import table
-from pipeline.recognition.answers import Discovered, Prediction, Similar
+from pipeline.data.images import Box
+from pipeline.data.sources.parts import Facts, box_text
+from pipeline.recognition.examples import Example
+from pipeline.recognition.results import Discovered, Prediction, Similar
+from pipeline.records import cell, csv_line
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,11 @@ class Row:
     unusual: float | None = None  # The share of known images that are less so.
     top: int = 0
     similar: list[Similar] = field(default_factory=list)
+    box: Box | None = None
+    boxed: bool = False  # Whether any row has a box, since all have the same columns.
+    facts: Facts = Facts()
+    taught: Example | None = None
+    overlay: str | None = None  # Its file, or "" if only others have one.
 
     def fields(self) -> dict[str, Any]:
         found = self.found
@@ -35,7 +43,27 @@ class Row:
                 {"label": s.example.label, "source": s.example.source or s.example.id, "similarity": s.similarity}
                 for s in self.similar
             ]
-        return fields
+        if self.boxed:
+            fields["box"] = box_text(self.box) or None
+        if found.parents is not None:
+            fields["taxon"] = found.taxon
+        if found.p_defect is not None:
+            fields |= {"p_defect": found.p_defect, "defect_box": box_text(found.defect_box)}
+        return fields | ({} if self.overlay is None else {"overlay": self.overlay or None})
+
+    def for_ecotaxa(self) -> dict[str, Any]:
+        """EcoTaxa matches a row by `object_id`. A new image has no category, and so stays unclassified there."""
+        label, name = self.taught.label if self.taught else self.found.label, PurePath(self.path)
+        day, _, time = ((self.taught and self.taught.confirmed_at) or "").partition("T")
+        return {
+            "img_file_name": name.name,
+            "object_id": self.facts.object_id or "_".join([name.stem, *map(str, self.box or ())]),
+            "object_annotation_category": label,
+            "object_annotation_status": label and ("validated" if self.taught else "predicted"),
+            "object_annotation_person_name": self.taught and self.taught.confirmed_by,
+            "object_annotation_date": day.replace("-", ""),
+            "object_annotation_time": time[:8].replace(":", ""),
+        }
 
 
 def _flat(fields: dict[str, Any]) -> dict[str, Any]:
@@ -44,33 +72,15 @@ def _flat(fields: dict[str, Any]) -> dict[str, Any]:
     for name, value in fields.items():
         entries = enumerate(value, 1) if isinstance(value, list) else None
         flat |= (
-            {f"{name}{n}_{key}": cell for n, entry in entries for key, cell in entry.items()}
+            {f"{name}{n}_{key}": part for n, entry in entries for key, part in entry.items()}
             if entries
             else {name: value}
         )
     return flat
 
 
-def _cell(value: object, digits: int) -> str:
-    return "" if value is None else f"{value:.{digits}f}" if isinstance(value, float) else str(value)
-
-
-def csv_line(values: Iterable[object]) -> str:
-    """A leading apostrophe stops a spreadsheet from running a text as a formula."""
-
-    def guarded(value: object) -> str:
-        formula = isinstance(value, str) and (
-            value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
-        )
-        return "'" * formula + _cell(value, 6)
-
-    line = io.StringIO()
-    csv.writer(line).writerow(map(guarded, values))
-    return line.getvalue().encode(errors="backslashreplace").decode()
-
-
 def print_rows(rows: Iterable[Row], format: str) -> None:
-    """CSV and JSON Lines are written as the rows come, so an interruption keeps those so far."""
+    """All but a table and JSON are written as the rows come, so an interruption keeps those so far."""
     if format == "json":
         return print(json.dumps([row.fields() for row in rows], indent=1))
     if format == "table":
@@ -78,8 +88,12 @@ def print_rows(rows: Iterable[Row], format: str) -> None:
             {"path": row.path, "result": "NEW" if row.found.label is None else "known", **_flat(row.fields())}
             for row in rows
         ]
-        return table(list(lines[0]), [[_cell(value, 3) for value in line.values()] for line in lines])
-    for number, fields in enumerate(row.fields() for row in rows):
-        header = "" if number else csv_line(_flat(fields))
-        sys.stdout.write(json.dumps(fields) + "\n" if format == "jsonl" else header + csv_line(_flat(fields).values()))
+        return table(list(lines[0]), [[cell(value, 3) for value in line.values()] for line in lines])
+    for number, row in enumerate(rows):
+        if format == "jsonl":
+            sys.stdout.write(json.dumps(row.fields()) + "\n")
+        else:
+            fields, mark = (row.for_ecotaxa(), "\t") if format == "ecotaxa" else (_flat(row.fields()), ",")
+            header = [list(fields), *[["[t]"] * len(fields)] * (format == "ecotaxa")]
+            sys.stdout.writelines(csv_line(line, mark) for line in [*header * (number == 0), fields.values()])
         sys.stdout.flush()

@@ -1,171 +1,80 @@
-// Ties the page together: polling, the header, the action bar, dropped files and the keyboard.
+// Connects the controls to what they do.
 
-import { classes } from "./classes.js";
-import { grid } from "./grid.js";
-import { review } from "./review.js";
-import { $, call, element, images, showEmpty, toast } from "./shared.js";
-import { view } from "./viewer.js";
+import { doOther, name, nameOne, redo, rename, undo } from "./actions.js";
+import { draw } from "./draw.js";
+import { listenToKeys } from "./keys.js";
+import { $ } from "./shared.js";
+import { changed, listeners, state, toast } from "./state.js";
+import { answer, download, keepRefreshing, refresh, upload } from "./sync.js";
+import { entries, like, more, open, search, split, toggle, toggleAll, view } from "./views.js";
 
-const FILES_A_REQUEST = 20;
-let tab = review;
-let busy = false;
-let asked = 0;
-let timer;
+const update = (values) => (Object.assign(state, values), changed());
 
-function header(state) {
-  const { confirmed, skipped, left } = state.counts;
-  const { embedding } = state;
-  const counts = `${left.toLocaleString("en")} left, ${confirmed.toLocaleString("en")} confirmed${skipped ? `, ${skipped} skipped` : ""}`;
-  const text = embedding ? `Reading images: ${embedding.done.toLocaleString("en")} of ${embedding.total.toLocaleString("en")}` : counts;
-  $("progress-text").textContent = text + (state.refreshing && !embedding ? " · updating suggestions…" : "");
-  $("progress").max = (embedding ? embedding.total : confirmed + skipped + left) || 1;
-  $("progress").value = embedding ? embedding.done : confirmed + skipped;
-  Object.assign($("undo"), { disabled: !state.undo, title: state.undo ? `Undo ${state.undo}` : "" });
-  if (JSON.stringify([...$("labels").options].map((option) => option.value)) !== JSON.stringify(state.labels)) {
-    $("labels").replaceChildren(...state.labels.map((value) => element("option", { value })));
-  }
-  $("unreadable").hidden = !state.unreadable.length;
-  $("unreadable").children[0].textContent = `Cannot be read: ${state.unreadable.length}`;
-  $("unreadable").children[1].replaceChildren(...state.unreadable.map((line) => element("li", {}, line)));
+async function addFiles(files) {
+  const read = await upload([...files]);
+  if (state.text || state.viewer || !read.length) return;
+  if (read.length === 1) return view(read[0].id);
+  const entry = entries().find((one) => one.key === "dropped");
+  if (entry && read.some((one) => !one.duplicate)) open(entry);
 }
 
-function problem(text) {
-  Object.assign($("problem"), { textContent: text ?? "", hidden: !text });
-}
+const afresh = (values) => (update({ view: null, place: 0, ...values }), refresh());
 
-async function poll() {
-  const mine = ++asked;
-  let soon = true;
-  try {
-    const state = await call(`/review?doubtful_first=${$("doubtful").checked}`);
-    if (mine !== asked) return; // It may be from before an action.
-    soon = state.refreshing || state.embedding;
-    header(state);
-    problem(state.problem && `Suggestions cannot be updated: ${state.problem}`);
-    tab.update(state);
-  } catch (error) {
-    problem(error.message);
-    if ($("work").hidden) showEmpty("Not connected", "This page tries again by itself.");
-  }
-  clearTimeout(timer);
-  timer = setTimeout(poll, soon ? 700 : 3000);
-}
+const clicks = {
+  "tab-review": () => afresh({ tab: "review", text: "" }),
+  "tab-classes": () => afresh({ tab: "classes", text: "" }),
+  undo,
+  redo,
+  split,
+  add: () => $("files").click(),
+  export: download,
+  help: () => $("keys").showModal(),
+  all: toggleAll,
+  more: () => more(false),
+  other: () => doOther(),
+  rename: () => update({ renaming: { of: state.view.key.replace("class-", ""), old: state.view.text, text: "" } }),
+  "renamer-cancel": () => update({ renaming: null }),
+  "viewer-close": () => update({ viewer: null }),
+  "viewer-keep": () => nameOne(true),
+  "viewer-like": () => (like(state.viewer.id), update({ viewer: null })),
+};
 
-/** Runs one action at a time, so that a second Enter cannot confirm a card that nobody has seen. */
-async function guarded(action) {
-  if (busy) return;
-  busy = true;
-  asked++;
-  try {
-    await action();
-  } catch (error) {
-    toast(error.message, true);
-  }
-  await poll();
-  busy = false;
-}
-
-function bar() {
-  const count = grid.selected().length;
-  const [first, second] = tab.buttons(count, $("name").value.trim());
-  Object.assign($("submit"), { textContent: first, disabled: !count });
-  Object.assign($("other"), { textContent: second, disabled: !count, hidden: !second });
-  $("all").textContent = count ? "Select none" : "Select all";
-}
-
-function submit() {
-  const [ids, label] = [grid.selected(), $("name").value.trim()];
-  if (!ids.length) return;
-  if (!label) return $("name").focus();
-  $("name").blur();
-  guarded(() => tab.name(ids, label));
-}
-
-const other = () => !$("other").disabled && !$("other").hidden && guarded(() => tab.other(grid.selected()));
-const undo = () => !$("undo").disabled && guarded(async () => {
-  const { undone, ids } = await call("/review/undo", {});
-  toast(`Undid ${undone}.`);
-  await tab.undone(ids);
+/** Afterwards the name has the focus, so that Enter confirms, and does not press the same button again. */
+addEventListener("click", (event) => {
+  const button = event.target.closest("button");
+  if (!button) return;
+  if (button.matches(".pick")) return toggle(button.value, event.shiftKey);
+  if (!button.closest("dialog")) matchMedia("(hover: none) and (pointer: coarse)").matches ? button.blur() : $("name").focus();
+  if (button.matches(".zoom")) view(button.value);
+  else if (button.matches("#list *")) open(entries().find((entry) => entry.key === button.value));
+  else if (button.matches("#questions *")) {
+    const [question, choice] = button.value.split(" ");
+    answer(state.questions[question], state.questions[question].choices[choice]);
+  } else clicks[button.id]?.();
 });
 
-function show(chosen) {
-  guarded(() => {
-    tab = chosen;
-    $("tab-review").ariaPressed = String(tab === review);
-    $("tab-classes").ariaPressed = String(tab === classes);
-    $("order").hidden = tab !== review;
-    $("rename").hidden = true;
-    return tab.enter(guarded);
-  });
-}
+const find = () => $("search").value.trim() && (search($("search").value.trim()), $("name").focus());
+for (const [id, act] of Object.entries({ bar: name, "viewer-form": nameOne, "renamer-form": rename, "search-form": find }))
+  $(id).onsubmit = (event) => (event.preventDefault(), void act());
 
-async function upload(files) {
-  const refused = [];
-  for (let start = 0; start < files.length; start += FILES_A_REQUEST) {
-    toast(`Adding images: ${start} of ${files.length}`);
-    const form = new FormData();
-    for (const file of files.slice(start, start + FILES_A_REQUEST)) form.append("images", file);
-    refused.push(...(await call("/review/files", form)));
-  }
-  const others = refused.length ? ` ${refused.length} cannot be read, such as ${refused[0].path}: ${refused[0].error}.` : "";
-  toast(`Added ${images(files.length - refused.length)}.${others}`, refused.length > 0);
-}
+$("name").oninput = () => update({ text: $("name").value.trimStart() });
+$("by").oninput = () => update({ by: (localStorage.by = $("by").value) });
+$("by").addEventListener("keydown", (event) => event.key === "Enter" && (event.preventDefault(), $("name").focus()));
+$("viewer-label").oninput = () => update({ viewer: { ...state.viewer, text: $("viewer-label").value } });
+$("renamer-name").oninput = () => update({ renaming: { ...state.renaming, text: $("renamer-name").value } });
+$("viewer").oncancel = () => update({ viewer: null });
+$("renamer").oncancel = () => update({ renaming: null });
+$("doubtful").onchange = () => ($("name").focus(), afresh({ doubtful: $("doubtful").checked }));
+$("files").onchange = () => (addFiles($("files").files), ($("files").value = ""));
 
-/** The files of dropped entries, and of the folders among them. */
-async function filesOf(entries) {
-  const found = [];
-  for (const entry of entries.filter((one) => !one.name.startsWith("."))) {
-    if (entry.isFile) found.push(await new Promise((done, fail) => entry.file(done, fail)));
-    for (const reader = entry.createReader?.(); reader; ) {
-      const more = await new Promise((done, fail) => reader.readEntries(done, fail));
-      if (!more.length) break;
-      found.push(...(await filesOf(more)));
-    }
-  }
-  return found;
-}
+const hasFiles = (event) => event.dataTransfer.types.includes("Files");
+addEventListener("dragover", (event) => hasFiles(event) && (event.preventDefault(), state.dragging || update({ dragging: true })));
+addEventListener("dragleave", (event) => event.relatedTarget || update({ dragging: false }));
+addEventListener("drop", (event) => hasFiles(event) && (event.preventDefault(), update({ dragging: false }), addFiles(event.dataTransfer.files)));
+addEventListener("beforeunload", (event) => (state.waiting.length || state.uploads.total || state.questions.some((one) => one.hides)) && event.preventDefault());
+addEventListener("unhandledrejection", (event) => (event.preventDefault(), toast(event.reason.message, true)));
 
-grid.onChange = $("name").oninput = bar;
-grid.onView = (id) => view(id, (ids, label) => guarded(() => tab.name(ids, label))).catch((error) => toast(error.message, true));
-$("bar").onsubmit = (event) => (event.preventDefault(), submit());
-$("all").onclick = () => grid.toggleAll();
-$("other").onclick = other;
-$("undo").onclick = undo;
-$("tab-review").onclick = $("doubtful").onchange = () => show(review);
-$("tab-classes").onclick = () => show(classes);
-$("help").onclick = () => $("keys").showModal();
-$("add").onclick = () => $("files").click();
-$("files").onchange = () => guarded(() => upload([...$("files").files]).finally(() => ($("files").value = "")));
-
-document.ondragover = (event) => {
-  event.preventDefault();
-  $("dropping").hidden = !event.dataTransfer.types.includes("Files");
-};
-document.ondragleave = (event) => ($("dropping").hidden ||= !event.relatedTarget);
-document.ondrop = (event) => {
-  event.preventDefault();
-  $("dropping").hidden = true;
-  const entries = [...event.dataTransfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
-  const files = [...event.dataTransfer.files];
-  if (files.length) guarded(async () => upload(entries.length ? await filesOf(entries) : files));
-};
-
-document.onkeydown = (event) => {
-  if (event.target === $("name") && event.key === "Escape") return $("name").blur();
-  if (event.target.matches("input:not([type=checkbox])") || document.querySelector("dialog[open]") || event.altKey) return;
-  const onControl = event.target.matches("header *, #bar *, #rename, summary, input");
-  const working = $("work").hidden ? {} : {
-    a: () => grid.toggleAll(),
-    n: () => ($("name").focus(), $("name").select()),
-    s: () => tab === review && other(),
-    v: () => grid.focused() && grid.onView(grid.focused()),
-    ...(onControl ? {} : { enter: () => !event.repeat && submit() }),
-    ...(grid.focused() ? { " ": () => grid.toggleFocused(event.shiftKey) } : {}),
-  };
-  const keys = event.ctrlKey || event.metaKey ? { z: undo } : { ...working, u: undo, j: () => tab.step(1), k: () => tab.step(-1), "?": $("help").onclick };
-  const action = event.key.startsWith("Arrow") ? () => grid.move(event.key) : keys[event.key.toLowerCase()];
-  if (action) event.preventDefault(), action();
-};
-document.onkeyup = (event) => event.key === " " && grid.focused() && event.preventDefault();
-
-poll();
+state.tab = location.hash.startsWith("#classes") ? "classes" : "review";
+listeners.push(draw);
+listenToKeys();
+keepRefreshing();

@@ -1,0 +1,98 @@
+"""Counts of long-tailed samples, drawn from a labelled source, beside the truth.
+
+Ten classes are taught with ten images each, anew for every twenty samples. Two others turn up as "new". A class with
+too few images gives some of them again. The error is half the sum of all classes' errors, as a share of the sample.
+"""
+
+import argparse
+from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
+
+from benchmarks.generated import DINO
+from pipeline import Recognizer
+from pipeline.console import say, table
+from pipeline.counting.estimates import Beliefs
+from pipeline.counting.samples import Sample, Survey
+from pipeline.data.listing import labelled_images
+from pipeline.data.settings import ReadingSettings
+from pipeline.data.sources.folders import Naming
+from pipeline.model.embedder import Embedded, stacked
+from pipeline.recognition.examples import Example
+from pipeline.recognition.knowledge import Knowledge
+from pipeline.recognition.reading import readable
+from pipeline.recognition.surveys import count
+
+TAUGHT, UNTAUGHT, SHOTS, SIZE, CHECKS, RARE = 10, 2, 10, 600, 60, 0.02
+EVENNESS = 0.5  # Of the Dirichlet distribution of a sample's shares.
+
+
+def _sample(knowledge: Knowledge, pools: list[np.ndarray], rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """`pools` has the probabilities of each class's spare images."""
+    kinds = rng.choice(len(pools), SIZE, p=rng.dirichlet([EVENNESS] * len(pools)))
+    p, truth = np.stack([pools[k][rng.integers(len(pools[k]))] for k in kinds]), kinds.clip(max=TAUGHT)
+    names, found, checked = (
+        pa.array([""] * SIZE),
+        {"truth": np.bincount(truth, minlength=TAUGHT + 1)},
+        np.arange(SIZE) < CHECKS,
+    )
+    for name, listed in {"no checks": checked & False, "pcoc count": checked}.items():
+        fixed = (
+            [*knowledge.labels, "new"],
+            [Sample("")],
+            np.zeros(SIZE, int),
+            names,
+            names,
+            np.arange(SIZE),
+            Beliefs.of(p),
+        )
+        rows = count(knowledge, Survey(*fixed, np.where(listed, truth, -1), checked & False, listed, {}), 0.05)
+        found[name] = np.array([row.estimate for row in rows])
+    low, high = np.array([[row.low, row.high] for row in rows]).T
+    return found | {
+        "counting labels": np.bincount(p.argmax(1), minlength=TAUGHT + 1),
+        "the checks alone": np.bincount(truth[checked], minlength=TAUGHT + 1) * SIZE / CHECKS,
+        "held": (low <= found["truth"]) & (found["truth"] <= high),
+    }
+
+
+def _task(
+    blank: Knowledge, classes: dict[str, list[Embedded]], rng: np.random.Generator
+) -> list[dict[str, np.ndarray]]:
+    names = rng.choice(sorted(k for k, images in classes.items() if len(images) >= 3 * SHOTS), TAUGHT + UNTAUGHT, False)
+    images = [[classes[name][i] for i in rng.permutation(len(classes[name]))] for name in names]
+    examples = [
+        Example(name, e.id, e.features) for name, own in zip(names[:TAUGHT], images, strict=False) for e in own[:SHOTS]
+    ]
+    knowledge = blank.taught(examples).calibrated()
+    pools = [knowledge.classifier.classify_all(stacked(own[SHOTS:])).probabilities.numpy() for own in images]
+    return [_sample(knowledge, pools, rng) for _ in range(20)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("source", help="Labelled images, such as plankton's test.parquet.")
+    parser.add_argument("--model", default=DINO)
+    parser.add_argument("--samples", type=int, default=400)
+    options, classes, rng = parser.parse_args(), defaultdict(list), np.random.default_rng(0)
+    recognizer, listing = (
+        Recognizer.load(options.model, cache=True),
+        labelled_images(options.source, ReadingSettings(), Naming(1)),
+    )
+    for image, embedded in readable(recognizer.embed(listing), len(listing)):
+        classes[image.label].append(embedded)
+    samples = [sample for _ in range(options.samples // 20) for sample in _task(recognizer.knowledge, classes, rng)]
+    found = {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}
+    truth, held = found.pop("truth"), found.pop("held")
+    errors = {name: np.abs(counts - truth).sum(1).mean() / 2 / SIZE for name, counts in found.items()}
+    table(
+        ["estimate", "miscounted"], [[name, f"{errors[name]:.1%}"] for name in sorted(errors, key=errors.__getitem__)]
+    )
+    say(
+        f"Intervals held the truth: {held.mean():.1%}, and {held[truth < RARE * SIZE].mean():.1%} for classes under 2%."
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""Class names as people and spreadsheets respell them."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from decimal import Decimal
+
+from pipeline.console import some
+from pipeline.errors import PcocError
+
+
+def spelled(label: str, known: Collection[str]) -> str:
+    """The label as a recogniser has it. macOS decomposes accents, and most other systems do not."""
+    if label in known or label.isascii():
+        return label
+    composed = unicodedata.normalize("NFC", label)
+    return next((name for name in known if unicodedata.normalize("NFC", name) == composed), composed)
+
+
+def _plain(name: str) -> str:
+    """What is left of a name after a change of case, of spaces, or of the way in which a number is written."""
+    text = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+    return str(Decimal(text).normalize()) if re.fullmatch(r"\+?\d{1,20}(\.\d{1,8})?(e[+-]?\d{1,3})?", text) else text
+
+
+def _by_plain(names: Iterable[str]) -> dict[str, list[str]]:
+    spellings = defaultdict(list)
+    for name in sorted(names):
+        spellings[_plain(name)].append(name)
+    return spellings
+
+
+def near_twins(names: Iterable[str]) -> list[str]:
+    """They may be slips of typing, or real classes such as "a" and "A", so they are named and not merged."""
+    twins = [" and ".join(map(repr, group)) for group in _by_plain(names).values() if len(group) > 1]
+    return [f"These classes have nearly the same name, and are kept apart: {some(twins)}."] if twins else []
+
+
+def respellings(labels: Iterable[str], known: Collection[str]) -> dict[str, str]:
+    """The `known` class that each of the other labels stands for, where it differs only as `7` does from `007`."""
+    spellings, found = _by_plain(known), dict[str, str]()
+    for label in (label for label in dict.fromkeys(labels) if label not in known):
+        near = [same] if (same := spelled(label, known)) in known else spellings.get(_plain(label), [])
+        if len(near) > 1:
+            raise PcocError(f"{label!r} could be the class {' or '.join(map(repr, near))}. Spell it as one of them.")
+        found |= {label: near[0]} if near else {}
+    return found

@@ -1,0 +1,210 @@
+"""The head that users are served: Eq. 5 to 9 as its first term, and a learned correction.
+
+    log P(k | z, known) = log_softmax(Eq. 8 + Eq. 7 + correction of class k)
+    log-odds of novelty = Eq. 9 against Eq. 8 + correction + the prior log-odds of Eq. 6
+
+The first two terms of the log-odds are the `score`, a log Bayes factor.
+"""
+
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding_bag
+
+from pipeline.heads.constants import CANDIDATES
+from pipeline.heads.cues import PAIR_CUES, TASK_CUES, Alone, Graph
+from pipeline.heads.posterior import PosteriorHead
+from pipeline.heads.priors import crp_log_prior
+
+WIDE, NARROW, ROUNDS = 48, 32, 2
+MERGE_CUES = 33
+
+
+def _mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, outputs))
+
+
+def _silent(layer: nn.Linear) -> nn.Linear:
+    """A correction starts at zero, so an untrained head is the paper's."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def _voice(images: int) -> float:
+    """An inbox of one says nothing, and each image adds a little."""
+    return (images - 1) / (images + 7)
+
+
+@dataclass(frozen=True)
+class Scores:
+    known: Tensor  # (Q, K): log probabilities, given that the class is known.
+    score: Tensor  # (Q,): the log Bayes factor for a new class.
+    candidates: Tensor  # (Q, C)
+    state: Tensor  # (Q, C, ·): what the network has made of each.
+
+    def corrected(self, classes: Tensor, novelty: Tensor, state: Tensor) -> "Scores":
+        """A class that is no candidate gets the lowest of the candidates' corrections, and so overtakes none."""
+        added = classes.amin(1, True).expand_as(self.known).scatter(1, self.candidates, classes)
+        return Scores((self.known + added).log_softmax(1), self.score + novelty, self.candidates, state)
+
+    def summary(self) -> Tensor:
+        """(Q, C, 2): each candidate's probability, and its logarithm."""
+        known = self.known.gather(1, self.candidates)
+        return torch.stack([2 * known.exp(), known.clamp(min=-12) / 4], 2)
+
+    def pooled(self, state: Tensor) -> Tensor:
+        """(Q, 2·width + 1): over the candidates, by their probabilities and evenly, so that any K works."""
+        weights = self.known.gather(1, self.candidates).softmax(1)
+        return torch.cat([(weights[..., None] * state).sum(1), state.mean(1), (self.score[:, None] / 6).tanh() * 2], 1)
+
+
+class _Round(nn.Module):
+    """Each image hears from its neighbours, and from the classes as the inbox's images have grown them (Eq. 5)."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.node, self.taught = nn.Linear(2 * NARROW + 1, NARROW), nn.Parameter(torch.zeros(NARROW))
+        self.attention, self.keys = _mlp(5, 8, 1), nn.Linear(NARROW, 1, bias=False)
+        self.context = _mlp(3 * NARROW + 2, NARROW, NARROW)
+        self.pair, self.update = nn.Linear(NARROW + 8, NARROW), nn.Linear(NARROW, NARROW)
+        self.classes, self.novelty = _silent(nn.Linear(NARROW, 1, bias=False)), _silent(nn.Linear(2 * NARROW, 1))
+
+    def forward(self, now: Scores, inbox: "_Inbox") -> tuple[Tensor, Tensor, Tensor]:
+        graph, asked, candidates = inbox.graph, inbox.asked, now.candidates
+        new, own = now.score.sigmoid(), nn.functional.silu(self.node(now.pooled(now.state)))
+        belief = now.known.exp() * (1 - new[:, None])
+        states = self.taught.expand(len(graph.z), -1).index_copy(0, asked, own)
+        near = graph.near[asked]
+        weights = (self.attention(graph.edges[asked]) + self.keys(states)[near])[..., 0].softmax(1)
+        heard = embedding_bag(near, states, per_sample_weights=weights, mode="sum")
+        votes = embedding_bag(near, inbox.labels.index_copy(0, asked, belief), per_sample_weights=weights, mode="sum")
+        sizes = belief.sum(0)
+        # The cosine to each class's mean with the inbox's images added, less the image itself.
+        x, mine = inbox.x[asked], belief.gather(1, candidates)
+        sums = inbox.sums + belief.T @ x
+        dot = (x @ sums.T).gather(1, candidates)
+        grown = (dot - mine) / (sums.square().sum(1)[candidates] - 2 * mine * dot + mine**2).clamp(min=1e-4).sqrt()
+        # How well the class's other inbox images fit its taught ones.
+        fits = (belief * inbox.cosines).sum(0)[candidates] - mine * inbox.cosines.gather(1, candidates)
+        others = (sizes[candidates] - mine).clamp(min=0)
+        cues = [3 * votes.gather(1, candidates), 3 * grown, 5 * (grown - grown.amax(1, True)), others.log1p() / 2]
+        cues += [3 * fits / (others + 0.5), (others.log1p() - sizes.mean().log1p()) / 2]
+        around = [heard, own.mean(0).expand_as(own), 2 * votes.sum(1, True), 2 * new.mean().expand(len(own), 1)]
+        context = self.context(torch.cat([own, *around], 1))
+        pairs = self.pair(torch.cat([now.state, torch.stack(cues, 2), now.summary()], 2))
+        state = now.state + self.update(nn.functional.silu(pairs + context[:, None]))
+        pooled = now.pooled(state)[:, :NARROW]
+        return self.classes(state)[..., 0], self.novelty(torch.cat([pooled, context], 1))[:, 0], state
+
+
+@dataclass(frozen=True)
+class _Inbox:
+    """What the rounds share."""
+
+    graph: Graph
+    asked: Tensor  # (Q,): rows of the graph.
+    labels: Tensor  # (N, K): one-hot in the taught rows, and zero elsewhere.
+    x: Tensor  # (N, D): unit vectors.
+    sums: Tensor  # (K, D): of the taught ones.
+    cosines: Tensor  # (Q, K): to those sums.
+
+
+class ServedHead(nn.Module):
+    """`posterior` holds the one α, β and Σε. They serve an image alone, an inbox, and the grouping of new images."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.posterior = PosteriorHead(alpha=0.25, beta=1.0, noise_var=0.5, prior_var=0.5, count_exponent=0.0)
+        self.pairs, self.images = nn.Linear(3 * PAIR_CUES + 4, WIDE), _mlp(3 * TASK_CUES + 11, WIDE, WIDE)
+        self.deep = nn.Sequential(nn.SiLU(), nn.Linear(WIDE, WIDE), nn.SiLU())
+        self.classes = _silent(nn.Linear(WIDE, 1, bias=False))
+        self.novelty = nn.Sequential(nn.Linear(2 * WIDE + 1, WIDE), nn.SiLU(), _silent(nn.Linear(WIDE, 1)))
+        pairs, images = WIDE + 3 * PAIR_CUES + 2, 3 * TASK_CUES + 19
+        self.inbox_cues, self.contrasts = (nn.Linear(pairs + images, WIDE) for _ in range(2))
+        self.shortcut = _silent(nn.Linear(2 * (pairs + images) + 1, 1, bias=False))
+        self.share = nn.Sequential(nn.Linear(5, 16), nn.SiLU(), _silent(nn.Linear(16, 1)))
+        self.inbox_deep = nn.Sequential(nn.SiLU(), nn.Linear(WIDE, NARROW))
+        self.rounds = nn.ModuleList(_Round() for _ in range(ROUNDS))
+        self.merges = nn.Sequential(_mlp(MERGE_CUES, NARROW, NARROW), nn.SiLU(), _silent(nn.Linear(NARROW, 1)))
+
+    def uncorrected(self) -> "ServedHead":
+        """The first term alone: Eq. 5 to 9 in the same metric, with the same α, β and Σε."""
+        plain = deepcopy(self)
+        last = [plain.classes, plain.novelty[-1], plain.shortcut, plain.share[-1], plain.merges[-1]]
+        for layer in last + [layer for one in plain.rounds for layer in (one.classes, one.novelty)]:
+            _silent(layer)  # type: ignore[arg-type]
+        return plain
+
+    def log_prior(self, counts: Tensor) -> tuple[Tensor, Tensor]:
+        """Eq. 6 and 7. How often a class was photographed says little of how often it will turn up, so each counts
+        as n to the power `count_exponent`, which is 0 unless a search finds otherwise."""
+        head = self.posterior
+        damped = counts.clamp(min=1) ** head.count_exponent
+        known, novel = crp_log_prior(damped, head.alpha, head.beta, counts.new_ones(()))
+        return known.to(counts), novel.to(counts)
+
+    def prior_log_odds(self, counts: Tensor) -> Tensor:
+        known, novel = self.log_prior(counts)
+        return novel[0] - known.logsumexp(0)
+
+    def first_term(self, alone: Alone, z: Tensor) -> Scores:
+        known, novel = self.posterior.log_likelihood(alone.evidence(z))
+        known = known + self.log_prior(alone.support.counts)[0].log_softmax(0)
+        candidates = known.topk(min(CANDIDATES, known.shape[1])).indices
+        return Scores(known.log_softmax(1), novel[:, 0] - known.logsumexp(1), candidates, z[:, :0, None])
+
+    def alone(self, alone: Alone, z: Tensor, first: Scores | None = None) -> Scores:
+        """Judges each row of (Q, D) by itself. ONNX export traces this."""
+        first = first or self.first_term(alone, z)
+        pairs, images = alone.cues(z, first.candidates)
+        state = self.deep(self.pairs(torch.cat([pairs, first.summary()], 2)) + self.images(images)[:, None])
+        return first.corrected(self.classes(state)[..., 0], self.novelty(first.pooled(state))[:, 0], state)
+
+    def each(self, alone: Alone, z: Tensor) -> Scores:
+        """The same in pieces, for any number of rows."""
+        parts = [vars(self.alone(alone, part)).values() for part in z.split(alone.views[0].rows_at_once())]
+        return Scores(*map(torch.cat, zip(*parts, strict=True)))
+
+    def together(self, alone: Alone, scores: Scores, graph: Graph, taught: Tensor, asked: Tensor, size: int) -> Scores:
+        """Corrects the `scores` that the graph's rows `asked` got alone. Its rows `taught` are the support, and
+        `size` of the others are the inbox."""
+        support = alone.support
+        pairs, images, x = graph.cues(support, taught, asked, scores.candidates)
+        cues = torch.cat([scores.state, pairs, images[:, None].expand(-1, pairs.shape[1], -1)], 2)
+        # A cue's level differs from domain to domain. How an image contrasts with the others carries over better.
+        state = self.inbox_deep(self.inbox_cues(cues) + self.contrasts(cues - cues.mean(0)))
+        direct, voice = self.shortcut(scores.pooled(cues))[:, 0], _voice(size)
+        now = Scores(scores.known, scores.score + voice * (direct - direct.mean()), scores.candidates, state)
+        labels = x.new_zeros(len(x), support.classes).index_put((taught, support.labels), x.new_ones(()))
+        sums = support.sums(x[taught])
+        inbox = _Inbox(graph, asked, labels, x, sums, x[asked] @ nn.functional.normalize(sums).T)
+        for one in self.rounds:
+            classes, novelty, state = one(now, inbox)
+            now = now.corrected(voice * classes, voice * novelty, state)
+        return now
+
+    def inbox_log_odds(self, score: Tensor, counts: Tensor) -> Tensor:
+        """The prior log-odds of novelty in this inbox: Eq. 6, corrected by how many of its scores are high."""
+        prior, voice = self.prior_log_odds(counts), _voice(len(score))
+        above = (score.detach()[:, None] + score.new_tensor([-3, 0, 3])).sigmoid().sum(0)
+        cues = torch.cat([((above + 0.5) / (len(score) + 1)).logit(), prior.detach()[None], score.new_tensor([voice])])
+        return prior + voice * self.share(cues)[0]
+
+
+@cache
+def default_head() -> ServedHead:
+    """The shipped weights. docs/method.md says what they learned from."""
+    return head_of(safetensors.torch.load((resources.files(__package__) / "default.safetensors").read_bytes()))
+
+
+def head_of(weights: dict[str, Tensor]) -> ServedHead:
+    with torch.random.fork_rng(devices=[]):
+        head = ServedHead()
+    head.load_state_dict(weights)
+    return head.requires_grad_(False)

@@ -1,0 +1,107 @@
+"""The taught images as the served head sees them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from pipeline.heads.constants import MEMBERS, TWIN_DISTANCE, USUAL_SPREAD
+from pipeline.heads.metric import Scatter, Unlabelled, balanced_centre
+from pipeline.heads.neighbours import twins
+
+
+def totals(values: Tensor, index: Tensor, size: int) -> Tensor:
+    """Sums the rows of `values` that share an index: (N, ...) to (size, ...)."""
+    return values.new_zeros(size, *values.shape[1:]).index_add(0, index, values)
+
+
+@dataclass(frozen=True)
+class Support:
+    """Embeddings of K classes, each of which has a row at least.
+
+    The images of a unit, such as one burst, count as one and are left out together. A row of unit −1 is no image, but
+    the mean of `weight` of them: an I-PCOC model's base class, or the rest of a very large class.
+    """
+
+    z: Tensor  # (S, D)
+    labels: Tensor  # (S,) in 0..K-1
+    units: Tensor  # (S,)
+    weights: Tensor  # (S,)
+    unlabelled: Unlabelled | None = None
+    unseen: Tensor | None = None  # (S,): the rows that the encoder was not trained on, if it was on some.
+
+    @classmethod
+    def of(
+        cls, z: Tensor, labels: Tensor, groups: Tensor | None = None, unlabelled: Unlabelled | None = None
+    ) -> "Support":
+        """Near-duplicates within a class form a unit, and so do the images of one of the user's `groups`."""
+        units = torch.arange(len(z), device=z.device)
+        if len(z):
+            units = twins(z, cls(z, labels, units, z.new_ones(len(z))).twin_limit()) * len(z) + labels
+            units = units.unique(return_inverse=True)[1]
+        if groups is not None:  # Twins take the lowest of their groups.
+            units = groups.scatter_reduce(0, units, groups, "amin", include_self=False)[units]
+        return cls(z, labels, units, 1 / units.bincount()[units].to(z.dtype), unlabelled)
+
+    def with_means(self, means: Tensor, labels: Tensor, counts: Tensor) -> "Support":
+        added = (means, labels, torch.full_like(labels, -1), counts)
+        own = (self.z, self.labels, self.units, self.weights)
+        z, labels, units, weights = (torch.cat([a, b.to(a)]) for a, b in zip(own, added, strict=True))
+        unseen = None if self.unseen is None else torch.cat([self.unseen, self.unseen.new_zeros(len(means))])
+        return Support(z, labels, units, weights, self.unlabelled, unseen)
+
+    def __getitem__(self, rows: Tensor) -> "Support":
+        return Support(self.z[rows], self.labels[rows], self.units[rows], self.weights[rows], self.unlabelled)
+
+    @cached_property
+    def classes(self) -> int:
+        return int(self.labels.max()) + 1 if len(self.labels) else 0
+
+    @cached_property
+    def counts(self) -> Tensor:
+        """(K,): Eq. 5's n."""
+        return totals(self.weights, self.labels, self.classes)
+
+    def sums(self, x: Tensor) -> Tensor:
+        """(K, D): Eq. 5's S, of these rows in any space."""
+        return totals(self.weights[:, None] * x, self.labels, self.classes)
+
+    @cached_property
+    def means(self) -> Tensor:
+        return self.sums(self.z) / self.counts[:, None]
+
+    @cached_property
+    def can_leave_out(self) -> Tensor:
+        """(S,): the images whose class has more than their unit."""
+        return (self.units >= 0) & (self.counts[self.labels] > 1.5)
+
+    @cached_property
+    def members(self) -> Tensor:
+        """(K, M): rows of each class, evenly spread over it, and repeated if it has fewer than M."""
+        sizes = self.labels.bincount()
+        width = min(int(sizes.max()), MEMBERS)
+        places = torch.arange(width, device=sizes.device) * sizes[:, None] // width
+        return self.labels.argsort(stable=True)[(sizes.cumsum(0) - sizes)[:, None] + places]
+
+    @cached_property
+    def scatter(self) -> Scatter:
+        """Within classes."""
+        weights = self.weights * self.can_leave_out
+        residuals = (self.z - self.means[self.labels]) * weights.sqrt()[:, None]
+        return Scatter(residuals[self.can_leave_out], float(weights @ (1 - 1 / self.counts[self.labels])))
+
+    @torch.no_grad()
+    def twin_limit(self, others: Tensor | None = None) -> float:
+        """The squared distance within which two images are twins. The usual spread counts as two more residuals."""
+        everything = self.z if others is None else torch.cat([self.z, others])
+        usual = USUAL_SPREAD * everything.var(0, correction=0).sum()
+        return float(TWIN_DISTANCE * 2 * (self.scatter.factor.square().sum() + 2 * usual) / (self.scatter.count + 2))
+
+    def with_unlabelled(self, z: Tensor) -> "Support":
+        """The taught images help to find the nearest neighbours. They are none themselves, or they could not be
+        left out of the metric later. An earlier estimate helps too, so a second call refines the first."""
+        centre = balanced_centre(z, self.means)
+        within = self.scatter + self.unlabelled.scatter if self.unlabelled else self.scatter
+        scatter = Scatter.among_neighbours(z, within.metric(centre)(z))
+        return replace(self, unlabelled=Unlabelled(centre, scatter))

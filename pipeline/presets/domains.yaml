@@ -1,0 +1,10 @@
+# The served head, across the data sets that --domains names. The package's default weights are made by this.
+meta-train:
+  objective: served
+  tasks: 7200
+  tasks_per_step: 2
+  served_lr: 0.004
+  head_lr: 0.01
+  validate_every: 1200
+  val_tasks: 75
+  log_every: 50

@@ -1,0 +1,110 @@
+"""From a recogniser's examples to the head's tensors, its classifier and its calibration."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pipeline.heads.calibration import left_out, typical_new
+from pipeline.heads.constants import FALSE_ALARMS, SAMPLE
+from pipeline.heads.cues import Alone
+from pipeline.heads.decision import KnownScores, needed
+from pipeline.heads.metric import Unlabelled
+from pipeline.heads.statistics import Classes, class_means
+from pipeline.heads.support import Support, totals
+from pipeline.model.network import ID_START, Model
+from pipeline.recognition.classifier import Basis, Calibration, Classifier, Fitted, Learned, Plain
+from pipeline.recognition.examples import Examples
+from pipeline.recognition.settings import CalibrationSettings
+
+
+@dataclass(frozen=True)
+class Taught:
+    model: Model
+    output: nn.Linear
+    labels: tuple[str, ...]
+    base: dict[str, int]  # These come first in `labels`.
+    examples: Examples
+    unlabelled: Unlabelled | None
+    groups: bool
+
+    @torch.no_grad()
+    def tensors(self, examples: Examples) -> tuple[Tensor, Tensor]:
+        """Their embeddings, and their classes, of which -1 is none that is known."""
+        numbers = {label: k for k, label in enumerate(self.labels)}
+        z = self.model.project(examples.features(self.model.config.width), self.output)
+        return z, torch.tensor([numbers.get(example.label, -1) for example in examples], dtype=torch.long)
+
+    def sample(self, a_class: int) -> tuple[Examples, Support]:
+        """Up to so many examples of each class, whatever the order in which they were taught. Base classes follow."""
+        seen, chosen = Counter[str](), []
+        for example in self.examples.shuffled():
+            seen[example.label] += 1
+            if seen[example.label] <= a_class:
+                chosen.append(example)
+        # Folds follow this order. It depends on the features alone, so `evaluate`, which has no hashes, gets the same.
+        examples, numbers = Examples.of(sorted(chosen, key=lambda e: np.abs(e.features).sum())), dict[object, int]()
+        bursts = [(e.class_id or e.label, e.group, None) if self.groups and e.group else e.key for e in examples]
+        groups = torch.tensor([numbers.setdefault(burst, len(numbers)) for burst in bursts], dtype=torch.long)
+        support = Support.of(*self.tensors(examples), groups, self.unlabelled)
+        unseen = torch.tensor([e.id[:ID_START] not in self.trained_on for e in examples], dtype=torch.bool)
+        enough = self.trained_on and unseen.sum() >= needed(FALSE_ALARMS)
+        return examples, replace(support, unseen=unseen if enough else None).with_means(*self._base())
+
+    @cached_property
+    def trained_on(self) -> set[str]:
+        """The starts of the ids of the images whose labels the model was trained on."""
+        return set(self.model.config.origin.labelled if self.model.config.origin else ())
+
+    def _base(self) -> tuple[Tensor, Tensor, Tensor]:
+        means = self.model.base_means.detach()[list(self.base.values())]
+        return means, torch.arange(len(means)), means.new_full([len(means)], self.model.config.pseudo_count)
+
+    @cached_property
+    def support(self) -> Support:
+        """All examples. Beyond a sample, those of a class count by their mean alone."""
+        sampled, support = self.sample(max(SAMPLE[0], SAMPLE[1] // max(len(self.labels), 1)))
+        if len(sampled) == len(self.examples):
+            return support
+        z, labels = self.tensors(self.examples.remove(sampled.by_key))
+        classes, place, counts = labels.unique(return_inverse=True, return_counts=True)
+        return support.with_means(class_means(z, place), classes, counts)
+
+    def scores(self, support: Support, z: Tensor) -> tuple[Tensor, Tensor]:
+        """Of embeddings, by some of the taught rows: the known classes' log probabilities, and the novelty score."""
+        if not self.base:
+            found = self.model.served.each(Alone.of(support), z)
+            return found.known, found.score
+        classes = Classes(support.counts.double(), support.sums(support.z).double())
+        own = (self.model, self.output, Calibration.of_model(self.model), CalibrationSettings(), self.labels)
+        return Plain(*own, classes).scores(z)
+
+    @torch.no_grad()
+    def calibration(self, separate: Examples) -> Calibration:
+        """`separate` has labelled photos to calibrate on, in place of left-out images."""
+        support, (z, labels) = self.support, self.tensors(separate)
+        if not len(separate):
+            known = left_out(support, lambda kept, out: self.scores(support[kept], support.z[out])[1])
+        elif (of_taught := labels >= 0).any():
+            known = KnownScores.of(self.scores(support, z[of_taught])[1].double().numpy(), labels[of_taught].numpy())
+        else:
+            known = KnownScores()
+        basis: Basis = "nothing" if not known.scores else "separate photos" if len(separate) else "left out"
+        if self.base:
+            return Calibration(Fitted(head=self.model.head.values(), known=known, basis=basis))
+        too_few = known.threshold(FALSE_ALARMS) is None and support.classes > 1
+        new = typical_new(support, lambda rest, z: self.scores(rest, z)[1]) if too_few else None
+        return Calibration(Fitted(known=known, typical_new=new, basis=basis))
+
+    @torch.no_grad()
+    def classifier(self, calibration: Calibration, settings: CalibrationSettings) -> Classifier:
+        own = (self.model, self.output, calibration, settings, self.labels)
+        if not calibration.fitted.head:
+            return Learned(*own, Alone.of(self.support))
+        (z, labels), (means, numbers, counts) = self.tensors(self.examples), self._base()
+        labels, weights = torch.cat([labels, numbers]), torch.cat([z.new_ones(len(z)), counts]).double()
+        x = weights[:, None] * calibration.place(torch.cat([z, means]))
+        return Plain(*own, Classes(totals(weights, labels, len(self.labels)), totals(x, labels, len(self.labels))))

@@ -1,0 +1,69 @@
+"""Several sources as domains: each is ingested, sampled and embedded once by each backbone."""
+
+import re
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import numpy as np
+
+from pipeline.data.settings import SPLITS
+from pipeline.data.store import ClassRows, Store
+from pipeline.errors import PcocError
+from pipeline.evaluation.features import FeatureFile
+from pipeline.evaluation.validation import Labelled
+from pipeline.model.network import Model
+from pipeline.runs.embedding import frozen_features
+from pipeline.runs.inputs import open_data, storage_root
+from pipeline.runs.settings import OnModel, Training
+from pipeline.storage import digest
+from pipeline.training.setup import settle_on
+
+A_CLASS = 15  # The images that a class should get, before more classes are taken.
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    store: Store
+    parts: list[tuple[str, ClassRows]]  # The splits' classes that are used.
+
+    @property
+    def classes(self) -> ClassRows:
+        names = [name for _, classes in self.parts for name in classes.names]
+        return ClassRows.packed(names, np.concatenate([classes.counts for _, classes in self.parts]))
+
+    def embedded(self, backbone: Model, config: OnModel | Training) -> Labelled:
+        """A backbone whose framing is open takes the one that suits this source."""
+        model = deepcopy(backbone, {id(backbone.backbone): backbone.backbone})
+        settle_on(self.store, model, quietly=True)
+        files = [frozen_features(model, self.store, config, *part) for part in self.parts]
+        whole = FeatureFile(storage_root(config.storage) / "cache" / f"features-{digest(*map(str, files))}.npy")
+        if len(files) > 1 and not whole.location.exists():
+            sizes = [classes.counts.sum() for _, classes in self.parts]
+            whole.write(np.concatenate([file(np.arange(size)) for file, size in zip(files, sizes, strict=True)]))
+        return Labelled(self.classes, whole if len(files) > 1 else files[0])
+
+
+def _sample(name: str, store: Store, budget: int) -> list[tuple[str, ClassRows]]:
+    """Of all splits: evenly spaced classes, and as many images of each as the budget allows."""
+    found = [(split, k, n) for split in SPLITS for k, n in enumerate(store.classes(split).counts) if n > 1]
+    if len(found) < 2:
+        raise PcocError(f"The domain {name} needs two classes of two or more images, and has {len(found)}.")
+    taken = min(len(found), budget // A_CLASS)
+    splits, numbers, counts = map(np.array, zip(*(found[i * len(found) // taken] for i in range(taken)), strict=True))
+    limit = max(n for n in range(1, min(budget, counts.max()) + 1) if np.minimum(counts, n).sum() <= budget)
+    return [(s, store.classes(s).select(numbers[splits == s]).first(limit)) for s in SPLITS if s in splits]
+
+
+def open_domains(sources: list[str], config: OnModel | Training, budget: int, no_ray: bool) -> list[Source]:
+    whole, found = config.model_copy(update={"val_share": 0.0, "test_share": 0.0}), list[Source]()
+    for source in sources:
+        path, store = PurePath(source), open_data(source, whole, storage_root(config.storage), no_ray)
+        store.check(*SPLITS)
+        if twice := [other.name for other in found if other.store.manifest.fingerprint == store.manifest.fingerprint]:
+            raise PcocError(f"{source} has the same images as the domain {twice[0]}. Name each domain once.")
+        name = re.sub(r"[^\w-]", "_", path.parent.name if path.stem in (*SPLITS, "all") else path.stem)[:40] or "domain"
+        name += f"-{len(found) + 1}" * any(other.name == name for other in found)
+        found.append(Source(name, store, _sample(name, store, budget)))
+    return found

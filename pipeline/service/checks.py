@@ -1,0 +1,51 @@
+"""The random check: the images to put before a reviewer, and what their answers say of the rest."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from pipeline.counting.draws import lot
+from pipeline.counting.estimates import FEWEST_CHECKS
+from pipeline.recognition.knowledge import Knowledge
+from pipeline.service.inbox import InboxFiles
+
+USUAL = 30  # Images, of the whole inbox.
+
+
+class Checks:
+    """The draw is that of `pcoc count`. It is of the unconfirmed images, so it grows again as they are confirmed."""
+
+    def __init__(self, files: InboxFiles, a_sample: int | None) -> None:
+        self.files, self.a_sample = files, a_sample
+        self._order: tuple[object, list[tuple[str, str | None]]] = None, []
+
+    def drawn(self, knowledge: Knowledge) -> list[str]:
+        if self._order[0] is not (items := self.files.items):
+            self._order = (
+                items,
+                [(i, self.files.sample(items[i]) if self.a_sample else "") for i in sorted(items, key=lot)],
+            )
+        counts, found = Counter[str](), []
+        for image, sample in self._order[1]:
+            if (
+                sample is not None
+                and image not in knowledge.examples.by_id
+                and counts[sample] < (self.a_sample or USUAL)
+            ):
+                counts[sample] += 1
+                found.append(image)
+        return found
+
+
+def accuracy(knowledge: Knowledge, drawn: list[str], suggested: Mapping[str, str | None]) -> dict[str, float] | None:
+    """Of the suggestions for unconfirmed images, with Wilson's 95% interval. "New" is right for a kind not taught."""
+    marks = ((image, knowledge.marks[image].checked) for image in drawn if image in knowledge.marks)
+    truth = {image: knowledge.classes.names[checked] for image, checked in marks if checked}
+    if len(truth) < FEWEST_CHECKS:
+        return None
+    from scipy.stats import binomtest
+
+    right = sum(
+        suggested.get(image) == (name if name in knowledge.label_set else None) for image, name in truth.items()
+    )
+    low, high = binomtest(right, len(truth)).proportion_ci(method="wilson")
+    return {"right": right, "checked": len(truth), "low": float(low), "high": float(high)}

@@ -1,0 +1,58 @@
+"""A review as CSV: all of it, or the reason why not."""
+
+import time
+from collections.abc import Iterator
+
+from fastapi import HTTPException
+
+from pipeline.data.listing import read_images
+from pipeline.data.sources.parts import Entry, box_text
+from pipeline.records import csv_line
+from pipeline.service.review import Review, Snapshot
+
+PATIENCE = 20  # Seconds, for a scan or a judgement to end.
+_COLUMNS = ["path", "label", "p_novel", "status", "group", "confirmed_by", "confirmed_at", "box"]
+
+
+def _whole(review: Review) -> Snapshot:
+    end, files = time.monotonic() + PATIENCE, review.files
+    review.look_again()
+    while True:
+        review.hurry()
+        now, late = review.now(), time.monotonic() > end
+        if files.is_offline():
+            raise HTTPException(503, f"{files.offline} An export would lack its images.")
+        complete = files.scanned and not files.embedding and all(image in now.found for image in now.open)
+        if complete and (late or not any(map(review.is_due, ("scan", "quick", "thorough")))):
+            return now
+        if late:
+            raise HTTPException(
+                503, review.problem or "The inbox is still being read, so an export would be partial. Try again soon."
+            )
+        time.sleep(0.05)
+
+
+def _cells(now: Snapshot, image: str) -> list[object]:
+    """`status` tells a label that a person gave from one that was only predicted."""
+    knowledge, mark = now.knowledge, now.knowledge.marks.get(image)
+    if held := knowledge.examples.by_id.get(image):
+        return [held[-1].label, None, "confirmed", None, held[-1].confirmed_by, held[-1].confirmed_at]
+    card, found = now.card_of[image], now.found[image]
+    if mark and mark.checked:
+        return [knowledge.classes.names[mark.checked], found.p_novel, "checked", None, mark.checked_by, None]
+    label = None if mark and mark.rejected else now.suggested(image)
+    status = "predicted" if label else "skipped" if card.kind == "skipped" else "new" if found.new else "open"
+    return [label, found.p_novel, status, card.number if card.kind == "new" else None, None, None]
+
+
+def _box(entry: Entry) -> str:
+    return box_text(next(read_images([entry])).box) if entry.region else ""
+
+
+def as_csv(review: Review) -> Iterator[str]:
+    now = _whole(review)
+    yield csv_line(_COLUMNS)
+    for image, item in now.items.items():
+        yield from (csv_line([str(entry.path), *_cells(now, image), _box(entry)]) for entry in item.entries)
+    for entry in review.files.unreadable:
+        yield csv_line([str(entry.path), None, None, "unreadable", None, None, None, None])

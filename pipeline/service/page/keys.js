@@ -1,0 +1,50 @@
+// The keyboard. A key that writes something always goes to the name, so every shortcut has a modifier.
+
+import { doOther, name, redo, undo } from "./actions.js";
+import { $ } from "./shared.js";
+import { chosen, openTiles } from "./state.js";
+import { like, step, toggle, toggleAll, view } from "./views.js";
+
+const focusedPick = () => (document.activeElement.matches(".pick") ? document.activeElement : null);
+const onImage = (act) => () => {
+  const id = focusedPick()?.value ?? (chosen()[0] ?? openTiles()[0])?.id;
+  return id && act(id);
+};
+const WITH_ALT = { a: toggleAll, v: onImage(view), m: onImage(like), s: () => doOther("skip"), j: () => step(1), k: () => step(-1), u: undo, r: redo, n: () => $("name").focus() };
+
+function move(key) {
+  const all = [...$("grid").querySelectorAll(".pick")];
+  const columns = getComputedStyle($("grid")).gridTemplateColumns.split(" ").length;
+  const by = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[key];
+  let at = all.indexOf(document.activeElement);
+  if (at < 0) return all.find((pick) => !pick.disabled)?.focus();
+  do at += by;
+  while (all[at]?.disabled);
+  all[at]?.focus();
+}
+
+/** What the key does, or nothing if it is the browser's. On a Mac, Alt with a letter writes one, so Ctrl is used. */
+function meaning(event) {
+  const { key, target } = event;
+  const [inName, mac] = [target === $("name"), navigator.platform.startsWith("Mac")];
+  const [modifier, command] = mac ? [event.ctrlKey, event.metaKey] : [event.altKey && !event.ctrlKey, event.ctrlKey && !event.altKey];
+  if (target.matches("#search, #by")) return null;
+  if (modifier) return WITH_ALT[/^[a-z]$/i.test(key) ? key.toLowerCase() : event.code.slice(3).toLowerCase()];
+  if (command) return key.toLowerCase() === "z" && !(inName && target.value && !event.shiftKey) ? (event.shiftKey ? redo : undo) : null;
+  if (key === "Enter") return inName || focusedPick() || !target.matches("button, summary, input") ? name : null;
+  if (key === " " && focusedPick()) return () => toggle(target.value, event.shiftKey);
+  if (key.startsWith("Arrow") && !(inName && target.value && key !== "ArrowUp")) return () => move(key);
+  if ((key !== " " && [...key].length === 1) || ["Backspace", "Dead", "Process"].includes(key)) $("name").focus();
+  return null;
+}
+
+export function listenToKeys() {
+  addEventListener("keydown", (event) => {
+    if (event.repeat && event.key === "Enter") return event.preventDefault();
+    const act = event.isComposing || document.querySelector("dialog[open]") ? null : meaning(event);
+    if (!act) return;
+    event.preventDefault();
+    if (!event.repeat || event.key.startsWith("Arrow")) act();
+  });
+  addEventListener("keyup", (event) => event.key === " " && focusedPick() && event.preventDefault());
+}

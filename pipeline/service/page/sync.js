@@ -1,0 +1,113 @@
+// Keeps the page in step with the service. Actions wait in a queue, so the reviewer never has to.
+
+import { call, images, request } from "./shared.js";
+import { changed, state, toast } from "./state.js";
+import { entries, open, openNext } from "./views.js";
+
+const BATCH = { files: 16, bytes: 2 ** 26 };
+let latest = 0;
+
+export async function refresh() {
+  const [mine, shown, before] = [++latest, [...state.sent], state.review];
+  try {
+    const review = await call(`/review?window=${state.window}&doubtful_first=${state.doubtful}`);
+    if (mine !== latest) return;
+    Object.assign(state, { review, problem: null, sent: state.sent.filter((action) => !shown.includes(action)) });
+    if (state.tab === "classes" && (before?.revision !== review.revision || !state.view)) await followClasses();
+    if (!state.view && !state.waiting.length) resume(!before);
+  } catch (error) {
+    state.problem = error.message;
+  }
+  changed();
+}
+
+/** After a reload, the place is in the address. */
+function resume(first) {
+  const entry = first && entries().find((one) => one.key === location.hash.split("/")[1]);
+  entry ? open(entry) : openNext();
+}
+
+/** A class on show follows renamings and others' changes, unless images of it are selected. */
+async function followClasses() {
+  state.audit = await call("/audit");
+  const view = state.view;
+  if (!["class", "suspects"].includes(view?.kind) || state.waiting.length) return;
+  const entry = entries().find((one) => one.key === view.key);
+  if (entry) Object.assign(view, { text: entry.text, subtitle: entry.subtitle });
+  if (view.selected.length) return;
+  if (!entry) state.view = null;
+  else if (entry.size !== view.size || view.done.length) open(entry);
+}
+
+export async function keepRefreshing() {
+  if (!state.waiting.length) await refresh();
+  setTimeout(keepRefreshing, state.review?.refreshing || !state.view ? 400 : 1500);
+}
+
+/** An action is {route, body, hides, then}. `hides` are the images that it takes off the cards. */
+export function send(action) {
+  action.body = { window: state.window, by: state.by.trim() || null, ...action.body };
+  if (state.waiting.push(action) === 1) work();
+  changed();
+}
+
+async function work() {
+  for (let action; (action = state.waiting[0]); state.waiting.shift()) {
+    try {
+      const answer = await call(`/actions/${action.route}`, action.body);
+      state.sent.push(action);
+      if (answer?.note) state.questions.push({ text: answer.note, choices: [] });
+      action.then?.(answer);
+    } catch (error) {
+      const choices = action.hides ? (error.choices ?? [{ text: "Try again", fields: {} }]) : [];
+      state.questions.push({ ...action, text: choices.length ? `Not saved yet. ${error.message}` : error.message, choices });
+    }
+  }
+  changed();
+  await refresh();
+}
+
+/** Without a choice, the action is given up. */
+export function answer(question, choice) {
+  state.questions = state.questions.filter((other) => other !== question);
+  if (choice) send({ route: question.route, hides: question.hides, then: question.then, body: { ...question.body, ...choice.fields } });
+  changed();
+}
+
+let uploading = Promise.resolve();
+/** In parts, and after any that are still being sent. */
+export function upload(files) {
+  state.uploads.total += files.length;
+  changed();
+  uploading = uploading.then(async () => {
+    const results = [];
+    while (files.length) {
+      const [form, part] = [new FormData(), []];
+      for (let bytes = 0; files.length && part.length < BATCH.files && bytes < BATCH.bytes; bytes += part.at(-1).size) part.push(files.shift());
+      for (const file of part) form.append("images", file);
+      results.push(...(await call("/actions/drop", form).catch((error) => part.map((file) => ({ path: file.name, error: error.message })))));
+      state.uploads.done += part.length;
+      changed();
+    }
+    if (state.uploads.done === state.uploads.total) state.uploads = { done: 0, total: 0 };
+    await refresh();
+    return told(results);
+  });
+  return uploading;
+}
+
+function told(results) {
+  const [refused, read] = [results.filter((one) => one.error), results.filter((one) => one.id)];
+  const twice = read.filter((one) => one.duplicate).length;
+  if (refused.length) state.questions.push({ text: `Not added: ${refused.slice(0, 5).map((one) => `${one.path} (${one.error})`).join(", ")}${refused.length > 5 ? ", and others" : ""}.`, choices: [] });
+  if (read.length) toast([read.length > twice && `Added ${images(read.length - twice)}.`, twice && `${images(twice)} ${twice === 1 ? "was" : "were"} here already.`].filter(Boolean).join(" "));
+  changed();
+  return read;
+}
+
+export async function download() {
+  toast("Preparing the export…");
+  await new Promise(function wait(done) { state.waiting.length ? setTimeout(wait, 50, done) : done(); });
+  const file = await (await request("/review/export.csv")).blob();
+  Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: "review.csv" }).click();
+}
