@@ -84,6 +84,11 @@ def hub():
     return cached
 
 
+@pytest.fixture
+def inbox(tmp_path):
+    return write_classes(tmp_path / "inbox", {"1": 100, "2": 101, "3": 200, "4": 201}, 12, start=20, noise=15)
+
+
 @pytest.fixture(scope="session")
 def pretrained(tmp_path_factory):
     import transformers as hf

@@ -45,11 +45,6 @@ def page(opener):
 
 
 @pytest.fixture
-def inbox(tmp_path):
-    return write_classes(tmp_path / "inbox", {"1": 100, "2": 101, "3": 200, "4": 201}, 12, start=20, noise=15)
-
-
-@pytest.fixture
 def url(page, saved, inbox):
     with serving(saved, inbox) as address:
         page.goto(address)
@@ -187,6 +182,20 @@ def test_from_nothing_with_dragged_files_and_then_a_lost_service(page, blank, tm
         page.press(*"ONE", "Enter")
         page.shows("#title", "Names with “ONE” · 1 image")
     page.shows("#problem", "does not answer")
+
+
+def test_a_dragged_folder_adds_the_images_at_every_depth(page, blank, tmp_path):
+    if not hasattr(page, "page"):
+        pytest.skip("Only Chromium can be given a folder from outside its window.")
+    blank.save(tmp_path / "r")
+    folder = write_classes(tmp_path / "mine", {"x": 200, "y": 201}, 12, noise=15)
+    picture(200, 77, noise=15).save(one := tmp_path / "one.png")
+    picture(200, 78, noise=15).save(folder / ".hidden.png")
+    with serving(tmp_path / "r") as url:
+        page.goto(url)
+        page.shows("#title", "Nothing to review")
+        page.drag([folder, one])
+        counted(page, "0 confirmed, 25 left")
 
 
 def test_the_export_is_downloaded(page, url):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 import requests
-from samples import encoded, pcoc, picture, serving, settled, wait_for, write_classes
+from samples import encoded, pcoc, picture, serving, settled, wait_for
 
 from pipeline import Recognizer
 from pipeline.data.images import content_hash
@@ -17,11 +17,6 @@ from pipeline.data.settings import FindingSettings
 from pipeline.recognition.knowledge import Mark
 from pipeline.service import review
 from pipeline.service.inbox import Shelf
-
-
-@pytest.fixture
-def inbox(tmp_path):
-    return write_classes(tmp_path / "inbox", {"1": 100, "2": 101, "3": 200, "4": 201}, 12, start=20, noise=15)
 
 
 @pytest.fixture

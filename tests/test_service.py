@@ -44,11 +44,6 @@ def url(saved):
         yield address
 
 
-@pytest.fixture
-def inbox(tmp_path):
-    return write_classes(tmp_path / "inbox", {"1": 100, "2": 101, "3": 200, "4": 201}, 12, start=20, noise=15)
-
-
 def test_predict_answers_in_order_as_the_recogniser_does_and_a_bad_image_gets_its_own_error(url, saved):
     images = [picture(101, 50, noise=10), picture(200, 0)]
     first, bad, last = upload(f"{url}/predict", images[0], b"no", images[1]).json()

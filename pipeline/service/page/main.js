@@ -18,6 +18,25 @@ async function addFiles(files) {
   if (entry && read.some((one) => !one.duplicate)) open(entry);
 }
 
+/** The files of dropped entries, and of the folders among them. */
+async function filesOf(dropped) {
+  const found = [];
+  for (const entry of dropped.filter((one) => !one.name.startsWith("."))) {
+    if (entry.isFile) found.push(await new Promise((done, fail) => entry.file(done, fail)));
+    for (const reader = entry.createReader?.(); reader; ) {
+      const some = await new Promise((done, fail) => reader.readEntries(done, fail));
+      if (!some.length) break;
+      found.push(...(await filesOf(some)));
+    }
+  }
+  return found;
+}
+
+async function addDropped({ items, files }) {
+  const dropped = [...items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
+  await addFiles(dropped.some((entry) => entry.isDirectory) ? await filesOf(dropped) : files);
+}
+
 const afresh = (values) => (update({ view: null, place: 0, ...values }), refresh());
 
 const clicks = {
@@ -70,7 +89,7 @@ $("files").onchange = () => (addFiles($("files").files), ($("files").value = "")
 const hasFiles = (event) => event.dataTransfer.types.includes("Files");
 addEventListener("dragover", (event) => hasFiles(event) && (event.preventDefault(), state.dragging || update({ dragging: true })));
 addEventListener("dragleave", (event) => event.relatedTarget || update({ dragging: false }));
-addEventListener("drop", (event) => hasFiles(event) && (event.preventDefault(), update({ dragging: false }), addFiles(event.dataTransfer.files)));
+addEventListener("drop", (event) => hasFiles(event) && (event.preventDefault(), update({ dragging: false }), addDropped(event.dataTransfer)));
 addEventListener("beforeunload", (event) => (state.waiting.length || state.uploads.total || state.questions.some((one) => one.hides)) && event.preventDefault());
 addEventListener("unhandledrejection", (event) => (event.preventDefault(), toast(event.reason.message, true)));
 
