@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile
 from operator import eq
 from pathlib import Path
@@ -49,7 +50,7 @@ class Survey:
         ends = np.bincount(self.sample, minlength=len(self.samples)).cumsum()
         return np.split(self.sample.argsort(kind="stable"), ends[:-1])
 
-    @property
+    @cached_property
     def boxed(self) -> bool:
         return pc.any(pc.not_equal(self.boxes, "")).as_py()
 
@@ -103,7 +104,8 @@ def _matched(survey: Survey, rows: list[tuple[str, dict[str, str]]]) -> list[lis
     for where, cells in rows:
         parts = _parts(cells["path"])
         near = [(_shared_end(parts, other), row, other) for row, other in index[cells["box"], *parts[-2:]]]
-        best = [(row, other) for shared, row, other in near if shared == max(near)[0]]
+        most = max((shared for shared, _, _ in near), default=0)
+        best = [(row, other) for shared, row, other in near if shared == most]
         if len({tuple(other) for _, other in best}) != 1:
             problem = f"could be {some([survey.name(row) for row, _ in best], 3)}" if best else "is none of the images"
             raise PcocError(f"{where}: {' '.join(filter(None, (cells['path'], cells['box'])))} {problem}.")

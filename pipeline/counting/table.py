@@ -62,9 +62,9 @@ def to_check(survey: Survey, count: int) -> list[dict[str, str]]:
     orders = (rows[in_order(survey.lots[rows], survey.taught[rows])] for rows in survey.rows())
     rows = np.concatenate([order[~survey.listed[order]][:count] for order in orders])
     paths, boxes = survey.paths.take(rows).to_pylist(), survey.boxes.take(rows).to_pylist()
-    boxed = survey.boxed
     return [
-        {"path": path, "label": ""} | ({"box": box} if boxed else {}) for path, box in zip(paths, boxes, strict=True)
+        {"path": path, "label": ""} | ({"box": box} if survey.boxed else {})
+        for path, box in zip(paths, boxes, strict=True)
     ]
 
 

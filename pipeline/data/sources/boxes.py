@@ -109,7 +109,7 @@ def _coco(file: Path, found: _Coco, least: float | None, left: Counter[str]) -> 
         raise PcocError(f"{file} gives two images the same id.")
     by_image = defaultdict[str, list[Found]](list)
     for one in found.annotations:
-        if one.image_id not in images or (names and one.category_id not in (*names, None)):
+        if one.image_id not in images or (names and one.category_id is not None and one.category_id not in names):
             raise PcocError(
                 f"{file} has an annotation of image {one.image_id} and category {one.category_id}, "
                 "and does not list both."

@@ -105,7 +105,8 @@ def list_entries(
     folders = [*as_typed, top, top / "images", top / file.stem]
     joined = [f"{cells['folder']}/{cells['image']}" if cells["folder"] else cells["image"] for _, cells in rows]
     find = Finder(file, folders, joined, bool(settings.images))
-    if not any(cells["folder"] and os.path.isfile(find(name)) for (_, cells), name in zip(rows, joined, strict=True)):
+    in_folders = [name for (_, cells), name in zip(rows, joined, strict=True) if cells["folder"]]
+    if in_folders and not any(os.path.isfile(find(name)) for name in in_folders):
         joined = [cells["image"] for _, cells in rows]  # That column means something else.
         find = Finder(file, folders, joined, bool(settings.images))
     with_status = "objectannotationstatus" in sheet.header or {_PREDICTED, "status"} <= set(sheet.header)
