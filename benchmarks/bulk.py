@@ -4,12 +4,11 @@ import argparse
 import os
 import subprocess
 import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 
 from benchmarks.generated import DINO, cheap_recognizer, write_photos
-from benchmarks.harness import seconds
+from benchmarks.harness import scratch_home, seconds
 from pipeline import Recognizer
 from pipeline.console import say
 
@@ -60,10 +59,9 @@ def memory(scratch: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=5000)
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["PCOC_HOME"] = scratch
-        speed(Path(scratch), parser.parse_args().images)
-        memory(Path(scratch))
+    with scratch_home() as scratch:
+        speed(scratch, parser.parse_args().images)
+        memory(scratch)
 
 
 if __name__ == "__main__":

@@ -5,12 +5,11 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 
 from benchmarks.generated import DINO, write_photos
-from benchmarks.harness import seconds
+from benchmarks.harness import scratch_home, seconds
 from pipeline import Recognizer
 from pipeline.console import say, table
 
@@ -50,9 +49,8 @@ def compare(scratch: Path, images: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=2000)
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["PCOC_HOME"] = scratch
-        compare(Path(scratch), parser.parse_args().images)
+    with scratch_home() as scratch:
+        compare(scratch, parser.parse_args().images)
 
 
 if __name__ == "__main__":

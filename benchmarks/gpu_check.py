@@ -8,17 +8,18 @@ import os
 import platform
 import subprocess
 import sys
-import tempfile
 import time
 from importlib.util import find_spec
+from pathlib import Path
 
 import torch
 
+from benchmarks.harness import scratch_home
 from pipeline.console import say
 from pipeline.model.compute import cuda_works
 
 
-def checks(device: str, scratch: str) -> dict[str, tuple[str, int]]:
+def checks(device: str, scratch: Path) -> dict[str, tuple[str, int]]:
     """Each one's arguments to Python, and its limit in seconds. The limits add up to under ten minutes."""
     steps = {"device": device, "steps": 12, "warm_up": 6, "ways": 40 if device == "cuda" else 10}
     found = {
@@ -52,8 +53,7 @@ def main() -> None:
         "machine": f"{platform.platform()}, {os.cpu_count()} cores",
     }
     outputs = []
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["PCOC_HOME"] = scratch
+    with scratch_home() as scratch:
         for name, (arguments, limit) in checks("cuda" if cards else "cpu", scratch).items():
             say(f"Running {name}")
             began, (result, output) = time.monotonic(), _run(arguments, limit)

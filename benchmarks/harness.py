@@ -7,8 +7,10 @@ import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,14 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+
+
+@contextmanager
+def scratch_home() -> Iterator[Path]:
+    """A new PCOC_HOME, so that nothing is cached and nothing is left."""
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["PCOC_HOME"] = scratch
+        yield Path(scratch)
 
 
 def write_source(folder: Path, images: int, classes: int) -> None:

@@ -1,10 +1,8 @@
 """Runs `pcoc meta-train` as a user would, and reads its own metrics."""
 
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import write_source
+from benchmarks.harness import scratch_home, write_source
 from pipeline import cli
 from pipeline.storage import Location, home
 from pipeline.training.checkpoint import CHECKPOINT, Checkpoint
@@ -26,11 +24,10 @@ def task(ways: int = 40) -> str:
 @contextmanager
 def scratch_store() -> Iterator[Path]:
     """A new PCOC_HOME, with a store of 100 classes of generated images."""
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["PCOC_HOME"] = scratch
-        write_source(Path(scratch, "source"), 15_000, 100)
+    with scratch_home() as scratch:
+        write_source(scratch / "source", 15_000, 100)
         cli.run(["ingest", f"{scratch}/source", f"{scratch}/store", "--no-ray"])
-        yield Path(scratch, "store")
+        yield scratch / "store"
 
 
 def _worker_peak(driver: psutil.Process) -> float:

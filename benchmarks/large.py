@@ -1,7 +1,6 @@
 """A recogniser at scale, after embedding: `discover` and `count` on bulk predictions, and 100,000 taught images."""
 
 import argparse
-import os
 import sys
 import tempfile
 import time
@@ -17,7 +16,7 @@ import torch
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.generated import DINO, WIDTH, cheap_recognizer, features, long_tail, tiles, vectors, write_photos
-from benchmarks.harness import seconds
+from benchmarks.harness import scratch_home, seconds
 from pipeline import Recognizer, cli
 from pipeline.console import say
 from pipeline.data.pieces import PIECE
@@ -109,9 +108,8 @@ def main() -> None:
     parser.add_argument("what", choices=["discover", "count", "taught"])
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["PCOC_HOME"] = scratch
-        one_more(Path(scratch)) if options.what == "taught" else bulk(Path(scratch), options.what, options.rows)
+    with scratch_home() as scratch:
+        one_more(scratch) if options.what == "taught" else bulk(scratch, options.what, options.rows)
     if options.what == "discover":
         recall()
 

@@ -3,7 +3,6 @@
 import argparse
 import os
 import statistics
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ from torch.nn.functional import normalize
 from transformers import AutoImageProcessor, AutoModel
 
 from benchmarks.generated import DINO, WIDTH, write_photos
-from benchmarks.harness import seconds
+from benchmarks.harness import scratch_home, seconds
 from pipeline import Recognizer
 from pipeline.console import say, table
 from pipeline.data.listing import find_images, read_images
@@ -55,7 +54,6 @@ def _directions(recognizer: Recognizer, files: list[Path]) -> torch.Tensor:
 
 
 def compare(scratch: Path, device: str, rounds: int) -> None:
-    os.environ["PCOC_HOME"] = str(scratch)
     photos = write_photos(scratch / "photos", 2048 if device == "cuda" else 128)
     large, taught = write_photos(scratch / "large", 8, (6000, 4000)), write_photos(scratch / "taught", 50, (400, 300))
     teacher = Recognizer.load(DINO, framing="crop", device=device)
@@ -100,8 +98,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    with tempfile.TemporaryDirectory() as scratch:
-        compare(Path(scratch), **vars(parser.parse_args()))
+    with scratch_home() as scratch:
+        compare(scratch, **vars(parser.parse_args()))
 
 
 if __name__ == "__main__":

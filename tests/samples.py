@@ -1,5 +1,6 @@
 """Generated images, and ways to run the command."""
 
+import csv
 import io
 import json
 import os
@@ -74,6 +75,13 @@ def p_novel(recognizer, images):
 
 def pcoc(*arguments):
     cli.run([str(argument) for argument in arguments])
+
+
+def printed(capsys, *arguments, delimiter=","):
+    capsys.readouterr()
+    pcoc(*arguments)
+    out, printed.said = capsys.readouterr()
+    return list(csv.DictReader(io.StringIO(out), delimiter=delimiter))
 
 
 @contextmanager

@@ -1,12 +1,9 @@
 """Inboxes of several parts, and discovery and counts from the embeddings of bulk prediction."""
 
-import csv
-import io
-
 import numpy as np
 import pytest
 from generated import World
-from samples import pcoc, picture, write_classes
+from samples import pcoc, picture, printed, write_classes
 from sklearn.metrics import adjusted_rand_score
 
 from pipeline import PcocError, Recognizer
@@ -36,16 +33,9 @@ def bulk(saved, tmp_path):
     return tmp_path / "bulk"
 
 
-def printed(capsys, *command):
-    capsys.readouterr()
-    pcoc(*command, "--format", "csv")
-    printed.said = (found := capsys.readouterr()).err
-    return list(csv.DictReader(io.StringIO(found.out)))
-
-
 def test_discover_says_of_the_embeddings_what_it_says_of_the_images(saved, bulk, tmp_path, capsys):
-    expected = printed(capsys, "discover", saved, tmp_path / "inbox")
-    flags = ("--report", tmp_path / "groups.html", "--sort-into", tmp_path / "sorted")
+    expected = printed(capsys, "discover", saved, tmp_path / "inbox", "--format", "csv")
+    flags = ("--format", "csv", "--report", tmp_path / "groups.html", "--sort-into", tmp_path / "sorted")
     rows = printed(capsys, "discover", saved, bulk, *flags)
     assert "Left out 1 files" in printed.said and len({row["group"] for row in rows}) > 2
     for row, other in zip(*(sorted(found, key=lambda row: row["path"]) for found in (rows, expected)), strict=True):

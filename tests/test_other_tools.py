@@ -1,7 +1,5 @@
 """Files as detectors, EcoTaxa, microscopes and spreadsheets write them."""
 
-import csv
-import io
 import json
 import os
 import shutil
@@ -11,17 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 import requests
 from PIL import Image, ImageDraw
-from samples import encoded, pcoc, picture, serving, settled, write_classes
+from samples import encoded, pcoc, picture, printed, serving, settled, write_classes
 
 from pipeline import PcocError, Recognizer
 from pipeline.data import images
-
-
-def printed(capsys, *arguments, delimiter=","):
-    capsys.readouterr()
-    pcoc(*arguments)
-    out, printed.said = capsys.readouterr()
-    return list(csv.DictReader(io.StringIO(out), delimiter=delimiter))
 
 
 def sizes(folder):

@@ -3,13 +3,12 @@
 import base64
 import io
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
-from importlib import resources
 from pathlib import Path
 
 import numpy as np
-from jinja2 import Environment
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
@@ -17,8 +16,7 @@ from pipeline.console import printable
 from pipeline.counting.samples import Survey
 from pipeline.counting.table import Count, Counts
 from pipeline.data.images import UnreadableImage, cut_out, decode, thumbnail
-from pipeline.guard import MARK
-from pipeline.storage import Location
+from pipeline.pages import write_html
 
 CHARTS, SAMPLES = 200, 500  # The most that the page shows.
 
@@ -62,21 +60,20 @@ def write_report(counts: Counts, survey: Survey, title: str, file: Path) -> None
     for row in counts:
         classes[row.label, row.kind].append(row)
     detected = [rows for rows in classes.values() if any(row.status != "not detected" for row in rows)]
-    environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {
+    filters: dict[str, Callable[..., object]] = {
         "chart": _chart,
         "picture": lambda name: _picture(name, survey),
         "base64": lambda content: base64.b64encode(content).decode(),
-        "text": lambda value: printable(str(value)),
         "whole": lambda value: f"{value:,.0f}",
     }
-    page = environment.from_string((resources.files(__package__) / "report.html").read_text("utf-8")).render(
+    write_html(
+        file,
+        "counting/report.html",
+        filters,
         title=f"Counts of {title}",
-        mark=MARK,
         counts=counts,
         classes=sorted(detected, key=lambda rows: (rows[0].kind == "junk", -sum(row.estimate for row in rows))),
         absent=[rows[0].label for rows in classes.values() if all(row.status == "not detected" for row in rows)],
         charts=CHARTS,
         samples=SAMPLES,
     )
-    Location.of(file).write(page.encode())

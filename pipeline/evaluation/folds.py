@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pipeline.data.pixels import Pixels
-from pipeline.evaluation.standing import Standing
+from pipeline.evaluation.standing import Standing, placements
 from pipeline.heads.constants import FALSE_ALARMS, FOLDS
 from pipeline.model.compute import Compute
 from pipeline.model.embedder import Embedder
@@ -42,12 +42,6 @@ def in_units(knowledge: Knowledge, a_class: int) -> tuple[list[Example], np.ndar
     return [listed[i] for i in rows], support.units.numpy()[rows]
 
 
-def _placements(own: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The share of the others that each value is above. Their mean is the AUROC (DeLong)."""
-    ordered = np.sort(others)
-    return (np.searchsorted(ordered, own, "left") + np.searchsorted(ordered, own, "right")) / 2 / len(others)
-
-
 @dataclass(frozen=True)
 class Folds:
     examples: Sequence[Example]
@@ -76,7 +70,7 @@ class Folds:
             if len(known) and len(new):
                 said = method(rows[~out & ~hidden], np.r_[known, new])
                 low, high = np.split(said.novelty, [len(known)])
-                among_known[known], among_new[new] = _placements(-low, -high), _placements(high, low)
+                among_known[known], among_new[new] = placements(-low, -high), placements(high, low)
                 cut = np.quantile(low, 1 - (false_alarms or FALSE_ALARMS), method="inverted_cdf")
                 alarms[known], found[new] = np.split(said.novelty > cut if said.new is None else said.new, [len(known)])
         both = np.where(np.isnan(among_known), among_new, (among_known + among_new) / 2)

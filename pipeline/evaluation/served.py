@@ -1,6 +1,5 @@
 """The recogniser as a method: the very code that `teach`, `predict` and `discover` run, on their defaults."""
 
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -46,7 +45,7 @@ class Served:
 
     @cached_property
     def _uncorrected(self) -> "Served":
-        model = deepcopy(self.model, {id(self.model.backbone): self.model.backbone})
+        model = self.model.sharing_backbone()
         model.served = self.model.served.uncorrected()
         return replace(self, model=model)
 

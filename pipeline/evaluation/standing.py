@@ -19,6 +19,12 @@ class Standing(Settings):
         return Standing(metrics=metrics, classes={"own": scores} if scores else {})
 
 
+def placements(own: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The share of the others that each value is above. Their mean is the AUROC (DeLong)."""
+    ordered = np.sort(others)
+    return (np.searchsorted(ordered, own, "left") + np.searchsorted(ordered, own, "right")) / 2 / len(others)
+
+
 def class_scores(outcomes: Outcomes, classes: np.ndarray) -> np.ndarray:
     """For each class that has queries, the mean of their accuracy and of their part in their tasks' AUROC.
 
@@ -27,9 +33,8 @@ def class_scores(outcomes: Outcomes, classes: np.ndarray) -> np.ndarray:
     placed = np.full(classes.shape, np.nan)
     for row, scores, novel, valid in zip(placed, outcomes.novelty, outcomes.novel, outcomes.valid, strict=True):
         for side, sign in ((novel, 1), (~novel, -1)):
-            if len(others := np.sort(sign * scores[valid & ~side])):
-                ranks = [np.searchsorted(others, sign * scores[valid & side], end) for end in ("left", "right")]
-                row[valid & side] = np.mean(ranks, 0) / len(others)
+            if len(others := sign * scores[valid & ~side]):
+                row[valid & side] = placements(sign * scores[valid & side], others)
     named = np.where(outcomes.valid & ~outcomes.novel, outcomes.known_hit, np.nan)
     means = [
         [part[counted].mean() for part in (named, placed) if (counted := (classes == k) & ~np.isnan(part)).any()]

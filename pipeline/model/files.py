@@ -1,6 +1,7 @@
 """Model folders: `config.json`, `weights.safetensors`, and the served head in `head.safetensors`."""
 
 import hashlib
+import os
 from copy import deepcopy
 from functools import partial
 from importlib.metadata import version
@@ -90,6 +91,12 @@ def read_head(path: Path, prefix: str = "") -> ServedHead:
         return head_of(read_tensors(saved_file(folder, prefix + HEAD), config.checksums.get(HEAD)))
     except RuntimeError:
         raise PcocError(f"{folder / HEAD} is not a head that this pcoc knows. Copy the whole folder again.") from None
+
+
+def with_head(model: Model, head: str | os.PathLike[str] | None) -> Model:
+    if head:
+        model.served = read_head(user_path(head))
+    return model
 
 
 def open_model(name: str, view: FramingSettings | None = None) -> Model:

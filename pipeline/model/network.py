@@ -95,6 +95,10 @@ class Model(nn.Module):
             framing = self.config.framing.model_copy(update={"mode": mode, "crop_fraction": 1.0})
             self.revise(framing=framing if mode == "whole" else self.config.framing, framing_open=False)
 
+    def sharing_backbone(self) -> "Model":
+        """A copy of all that follows the backbone."""
+        return deepcopy(self, {id(self.backbone): self.backbone})
+
     def built(self, compute: Compute) -> nn.Module:
         """The backbone, ready to run."""
         if isinstance(self.backbone, Deferred):

@@ -1,7 +1,6 @@
 """A model seen another way, named as in `hf:facebook/dinov2-small+turns+336px`."""
 
 import re
-from copy import deepcopy
 
 from pipeline.errors import PcocError
 from pipeline.model.network import Model, measured_width
@@ -23,7 +22,7 @@ def variant(model: Model, changes: list[str]) -> Model:
     sizes = [int(change.removesuffix("px")) for change in changes if change.endswith("px")]
     if sizes and not 16 <= sizes[-1] <= 1024:
         raise PcocError(f"A model's input is from 16 to 1,024 pixels, not {sizes[-1]}.")
-    other = deepcopy(model, {id(model.backbone): model.backbone})
+    other = model.sharing_backbone()
     if not changes:
         return other
     other.revise(

@@ -200,6 +200,10 @@ class Knowledge:
         vars(later).update({name: value for name, value in vars(self).items() if name != "marks"})
         return later
 
+    def checked(self) -> dict[str, str]:
+        """By image id, the present name of the class that a check gave it."""
+        return {image: self.classes.names[mark.checked] for image, mark in self.marks.items() if mark.checked}
+
     def rejected(self, image: str) -> set[str]:
         """The present names of the classes that it was dropped from."""
         return (

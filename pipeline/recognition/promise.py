@@ -1,9 +1,16 @@
 """What a calibration can and cannot promise, as a sentence for the user."""
 
+from pipeline.errors import PcocError
 from pipeline.heads.constants import FALSE_ALARMS
 from pipeline.heads.decision import needed
 from pipeline.model.network import ID_START
 from pipeline.recognition.knowledge import Knowledge
+
+
+def check_promised(knowledge: Knowledge, false_alarms: object) -> None:
+    """Refuses a rate that was asked for, if there is too little to set its threshold by."""
+    if isinstance(false_alarms, float) and not knowledge.inspector and knowledge.classifier.rule.cap is None:
+        raise PcocError(promise(knowledge))
 
 
 def promise(knowledge: Knowledge) -> str:

@@ -14,7 +14,7 @@ from pipeline.data.settings import FindingSettings
 from pipeline.data.sources.parts import Facts
 from pipeline.errors import PcocError
 from pipeline.model.embedder import Embedded
-from pipeline.model.files import open_model, read_head
+from pipeline.model.files import open_model, with_head
 from pipeline.model.network import refuse_other_encoder, take_in
 from pipeline.model.settings import FinetuneSettings, FramingSettings, IntakeSettings
 from pipeline.options import validate
@@ -71,8 +71,7 @@ class Recognizer(Keeper):
         settings = validate(InferenceSettings, {"device": device, "precision": precision, "cache": cache})
         intake = validate(IntakeSettings, {"trim": trim, "channels": channels})
         if not is_recognizer(folder := user_path(path)):
-            model = take_in(open_model(os.fspath(path), view), intake)
-            model.served = read_head(user_path(head)) if head else model.served
+            model = with_head(take_in(open_model(os.fspath(path), view), intake), head)
             return cls(Knowledge.blank(model), None, settings)
         if head:
             raise PcocError(f"{folder} is a recogniser, which keeps its head. Teach a new one to use another.")

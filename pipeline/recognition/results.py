@@ -33,6 +33,10 @@ class Prediction:
     """The class, or its parent where its sisters are too likely. For a new image, its likely parent."""
 
     @property
+    def defective(self) -> bool:
+        return (self.p_defect or 0) > 0.5
+
+    @property
     def nearest(self) -> str | None:
         """The most probable known class, even for a new image."""
         return max(self.probabilities, key=self.probabilities.__getitem__, default=None)

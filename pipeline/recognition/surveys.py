@@ -85,8 +85,7 @@ def _known(knowledge: Knowledge, table: pa.Table) -> tuple[np.ndarray, np.ndarra
         warn(f"Counted as new, since they were not taught: the confirmed labels {some(others)}.")
     taught = stored.taught_as(knowledge, table["id"])
     taught = np.where(taught >= 0, taught, stored.class_numbers(knowledge, table["confirmed"], spelling))
-    marked = {image: knowledge.classes.names[mark.checked] for image, mark in knowledge.marks.items() if mark.checked}
-    checked = stored.class_numbers(knowledge, table["id"], marked)
+    checked = stored.class_numbers(knowledge, table["id"], knowledge.checked())
     return np.where(taught >= 0, taught, checked), taught >= 0, checked >= 0
 
 

@@ -1,7 +1,6 @@
 """Several sources as domains: each is ingested, sampled and embedded once by each backbone."""
 
 import re
-from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -35,7 +34,7 @@ class Source:
 
     def embedded(self, backbone: Model, config: OnModel | Training) -> Labelled:
         """A backbone whose framing is open takes the one that suits this source."""
-        model = deepcopy(backbone, {id(backbone.backbone): backbone.backbone})
+        model = backbone.sharing_backbone()
         settle_on(self.store, model, quietly=True)
         files = [frozen_features(model, self.store, config, *part) for part in self.parts]
         whole = FeatureFile(storage_root(config.storage) / "cache" / f"features-{digest(*map(str, files))}.npy")

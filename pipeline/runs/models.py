@@ -12,12 +12,6 @@ from pipeline.model.variants import split_variant
 from pipeline.storage import user_path
 
 
-def with_head(model: Model, head: str | None) -> Model:
-    if head:
-        model.served = files.read_head(user_path(head))
-    return model
-
-
 def open_model(name: str | None, view: FramingSettings | None = None) -> Model:
     """A folder, a hub backbone, an MLflow run, or with no name the newest finished model."""
     if name is not None and (

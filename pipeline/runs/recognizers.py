@@ -11,6 +11,7 @@ from pipeline.data.settings import ReadingSettings
 from pipeline.data.sources.folders import Naming
 from pipeline.data.store import is_store
 from pipeline.errors import PcocError
+from pipeline.model.files import with_head
 from pipeline.model.network import Model, take_in
 from pipeline.model.settings import FramingSettings, IntakeSettings
 from pipeline.model.variants import split_variant, variant
@@ -19,7 +20,7 @@ from pipeline.recognition.knowledge import Knowledge
 from pipeline.recognition.recognizer import Recognizer
 from pipeline.recognition.settings import InferenceSettings
 from pipeline.runs.inputs import open_source
-from pipeline.runs.models import open_model, with_head
+from pipeline.runs.models import open_model
 from pipeline.storage import Location, user_path
 
 

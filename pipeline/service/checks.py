@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 
+import numpy as np
+
 from pipeline.counting.draws import lot
 from pipeline.counting.estimates import FEWEST_CHECKS
 from pipeline.recognition.knowledge import Knowledge
@@ -42,10 +44,8 @@ def accuracy(knowledge: Knowledge, drawn: list[str], suggested: Mapping[str, str
     truth = {image: knowledge.classes.names[checked] for image, checked in marks if checked}
     if len(truth) < FEWEST_CHECKS:
         return None
-    from scipy.stats import binomtest
+    from pipeline.evaluation.intervals import share_with_interval  # scipy.stats is slow to import.
 
-    right = sum(
-        suggested.get(image) == (name if name in knowledge.label_set else None) for image, name in truth.items()
-    )
-    low, high = binomtest(right, len(truth)).proportion_ci(method="wilson")
-    return {"right": right, "checked": len(truth), "low": float(low), "high": float(high)}
+    hits = [suggested.get(image) == (name if name in knowledge.label_set else None) for image, name in truth.items()]
+    share = share_with_interval(np.array(hits))
+    return {"right": share["count"], "checked": share["images"], "low": share["low"], "high": share["high"]}

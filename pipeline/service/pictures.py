@@ -32,7 +32,7 @@ def _in_the_inbox(review: Review, image: str, side: int) -> bytes | None:
         content = taken_in(content, Intake(channels=intake.channels))
     if knowledge.inspector and isinstance(item.embedded, Looked):
         found = answers.predict(knowledge, [item.embedded])[0][0]
-        if found.defect_box and (found.p_defect or 0) > 0.5:
+        if found.defect_box and found.defective:
             content = marked(decode(content), found) if side == LARGE else close_up(decode(content), found.defect_box)
     return thumbnail(content, side)
 

@@ -19,13 +19,13 @@ from pipeline.evaluation.outcomes import Outcomes
 from pipeline.evaluation.protocols import PROTOCOLS, TaskSet
 from pipeline.evaluation.validation import embed
 from pipeline.heads.statistics import Classes, class_means
-from pipeline.model.files import fingerprints
+from pipeline.model.files import fingerprints, with_head
 from pipeline.model.network import Model, ModelConfig
 from pipeline.plugins import source_files
 from pipeline.runs.embedding import features
 from pipeline.runs.folders import earlier_model, job_run
 from pipeline.runs.inputs import open_data, storage_root
-from pipeline.runs.models import model_data, open_model, with_head
+from pipeline.runs.models import model_data, open_model
 from pipeline.schema import Framing
 from pipeline.stages.pipeline_settings import Evaluate
 from pipeline.storage import Location, user_path

@@ -51,7 +51,7 @@ class Judging:
 
     def finish(self, rows: list[Row], discovery: Discovery | Sorting | None = None) -> None:
         if self.knowledge.inspector:
-            bad = sum((row.found.p_defect or 0) > 0.5 for row in rows)
+            bad = sum(row.found.defective for row in rows)
             where = f"{self.overlays} shows where." if self.overlays else "`--overlays FOLDER` shows where."
             warn(f"{bad:,} of {len(rows):,} parts are defective. {where * bool(bad)}".strip())
         if self.report:

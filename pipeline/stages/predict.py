@@ -6,10 +6,9 @@ from dataclasses import replace
 from itertools import islice
 
 from pipeline.console import some, warn
-from pipeline.errors import PcocError
 from pipeline.recognition import answers
 from pipeline.recognition.export.rows import Row, print_rows
-from pipeline.recognition.promise import promise
+from pipeline.recognition.promise import check_promised
 from pipeline.stages.judging import Judging
 from pipeline.stages.settings import Predict
 
@@ -18,8 +17,8 @@ def run(config: Predict) -> None:
     judging, kept = Judging(config), list[Row]()
     if not (knowledge := judging.knowledge).labels:
         warn(f"{config.recognizer} knows no classes yet, so every image is new. Run `pcoc teach` first.")
-    elif isinstance(config.false_alarms, float) and not knowledge.inspector and knowledge.classifier.rule.cap is None:
-        raise PcocError(promise(knowledge))
+    else:
+        check_promised(knowledge, config.false_alarms)
 
     def rows() -> Iterator[Row]:
         images = judging.images(quick=True)
@@ -27,7 +26,7 @@ def run(config: Predict) -> None:
             blank, embedded = zip(*batch, strict=True)
             similar = answers.similar(knowledge, embedded, config.similar) if config.similar else [[]] * len(batch)
             for row, found, unusual, near in zip(blank, *answers.predict(knowledge, embedded), similar, strict=True):
-                heat = found.heat_map if config.report and (found.p_defect or 0) > 0.5 else None
+                heat = found.heat_map if config.report and found.defective else None
                 brief = replace(found, probabilities=dict(found.top(1)), heat_map=heat)
                 kept.append(replace(row, found=brief, unusual=unusual))
                 yield replace(judging.answered(row, found), similar=near)

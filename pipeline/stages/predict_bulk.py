@@ -12,7 +12,7 @@ from pipeline.model.embedder import signature
 from pipeline.model.files import weights_digest
 from pipeline.recognition.bulk import DONE, RECORD, Bulk, part_name
 from pipeline.recognition.knowledge import Knowledge
-from pipeline.recognition.promise import promise
+from pipeline.recognition.promise import check_promised
 from pipeline.recognition.settings import InferenceSettings
 from pipeline.runs.embedding import on_pool
 from pipeline.runs.folders import output_folder
@@ -80,8 +80,7 @@ def run(config: PredictBulk) -> None:
     knowledge = knowledge.with_settings(false_alarms=config.false_alarms, novel_rate=config.novel_rate)
     if not knowledge.labels:
         raise PcocError(f"{config.recognizer} knows no classes yet. Run `pcoc teach` first.")
-    if isinstance(config.false_alarms, float) and not knowledge.inspector and knowledge.classifier.rule.cap is None:
-        raise PcocError(promise(knowledge))
+    check_promised(knowledge, config.false_alarms)
     pieces = Pieces.of(Location.of(config.source), config, without=out)
     flags = {**config.model_dump(include={"embeddings", "top", "image_column"})}
     flags |= knowledge.settings.model_dump(include={"false_alarms", "novel_rate", "groups", "calibrate_on"})

@@ -10,7 +10,7 @@ from pipeline.data.names import near_twins, respellings
 from pipeline.errors import PcocError
 from pipeline.guard import output_path
 from pipeline.recognition import files
-from pipeline.recognition.catalogue import check_name
+from pipeline.recognition.catalogue import check_known, check_name
 from pipeline.recognition.examples import Example
 from pipeline.recognition.folder import is_recognizer
 from pipeline.recognition.knowledge import Knowledge
@@ -54,8 +54,7 @@ def _tell(examples: list[Example], before: Knowledge, after: Knowledge) -> None:
 def _known(names: list[str], labels: list[str]) -> list[str]:
     """As the classes are spelled."""
     found = [respellings([name], labels).get(name, name) for name in names if name]
-    for name in (name for name in found if name not in labels):
-        raise PcocError(f"There is no class {name!r}. The classes are: {some(list(dict.fromkeys(labels)), 20)}.")
+    check_known(found, list(dict.fromkeys(labels)))
     return found
 
 

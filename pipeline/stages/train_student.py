@@ -12,12 +12,12 @@ from pipeline.data.pixels import Pixels
 from pipeline.errors import PcocError
 from pipeline.evaluation.choice import trained_on
 from pipeline.evaluation.folds import Folds, HeldOutImages, in_units
-from pipeline.model.files import fingerprints, snapshot
+from pipeline.model.files import fingerprints, snapshot, with_head
 from pipeline.model.network import ID_START, Model, ModelConfig, Origin, create_model, refuse_other_encoder
 from pipeline.recognition import files
 from pipeline.runs.embedding import frozen_features
 from pipeline.runs.folders import job_run
-from pipeline.runs.models import open_model, with_head
+from pipeline.runs.models import open_model
 from pipeline.runs.own_images import OwnImages
 from pipeline.runs.training import MODEL_FILES, finish, origin_settings, run_plan
 from pipeline.stages.pipeline_settings import MetaTrain

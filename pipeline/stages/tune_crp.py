@@ -23,7 +23,7 @@ from pipeline.evaluation.standing import Standing, gain
 from pipeline.evaluation.trial import Inboxes, joined
 from pipeline.evaluation.validation import Labelled, Validation, embed, head_metrics, known_score_quantiles
 from pipeline.heads.fitting import measured_variances
-from pipeline.model.files import fingerprints, requirements, save_model
+from pipeline.model.files import fingerprints, requirements, save_model, with_head
 from pipeline.model.network import Model, Origin
 from pipeline.model.settings import ComputeSettings
 from pipeline.options import read_preset, validate
@@ -33,7 +33,7 @@ from pipeline.runs.embedding import features, frozen_features
 from pipeline.runs.folders import Running, earlier_model, job_run
 from pipeline.runs.inputs import open_data, storage_root
 from pipeline.runs.ledger import Ledger
-from pipeline.runs.models import model_data, open_model, with_head
+from pipeline.runs.models import model_data, open_model
 from pipeline.runs.training import MODEL_FILES, best_model
 from pipeline.stages import meta_train
 from pipeline.stages.pipeline_settings import MetaTrain, TuneCrp

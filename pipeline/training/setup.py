@@ -13,9 +13,8 @@ from pipeline.data.task_shape import TaskShape
 from pipeline.errors import PcocError
 from pipeline.evaluation.protocols import PROTOCOLS, fitted
 from pipeline.evaluation.validation import Labelled
-from pipeline.model.files import read_head
+from pipeline.model.files import with_head
 from pipeline.model.network import Model, create_model
-from pipeline.storage import user_path
 from pipeline.training.replay import batch_norms
 from pipeline.training.settings import TrainingSettings
 
@@ -51,9 +50,7 @@ class Setup:
         if model is None:
             torch.manual_seed(config.seed)
             model = create_model(config, default_size=int(np.clip(store.manifest.median_side, 16, 84)))
-        if config.head:
-            model.served = read_head(user_path(config.head))
-        settle_on(store, model)
+        settle_on(store, with_head(model, config.head))
         unseen = held_out_images(model, store)
         _, classes, notes = fitted(PROTOCOLS["open_set"], store.classes("val").first(config.val_images), "val")
         setup = cls(config, store, model, unseen if config.hold_out is None else config.hold_out, classes)

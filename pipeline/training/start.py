@@ -1,7 +1,6 @@
 """Starts the output layer and the head from the data, so that the first gradients do not wreck the encoder."""
 
 from collections.abc import Iterable
-from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -61,7 +60,7 @@ def variants(model: Model, start: Start, compute: Compute) -> list[Model]:
     features, labels = start.sample.features(model, compute), torch.from_numpy(start.sample.classes.labels())
     found = []
     for share in (0.0, 0.5) if from_scratch else (None,):
-        variant = deepcopy(model, {id(model.backbone): model.backbone})
+        variant = model.sharing_backbone()
         if share is not None:
             pull_back(variant.output, features, labels, start.whiten is not False, share)
         if len(variant.base_means):

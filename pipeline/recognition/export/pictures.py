@@ -20,14 +20,14 @@ def picture_of(path: Path, box: Box | None, intake: Intake | None, at_least: int
 
 def marked(picture: Image.Image, found: Prediction) -> Image.Image:
     """Unchanged, unless it is defective."""
-    if found.heat_map is None or not found.defect_box or (found.p_defect or 0) <= 0.5:
+    if found.heat_map is None or not found.defect_box or not found.defective:
         return picture
     return overlay(picture, found.heat_map, found.defect_box)
 
 
 def write_overlay(folder: Path, path: Path, box: Box | None, intake: Intake | None, found: Prediction) -> str:
     """The file's name, or "" for a good part, which gets none."""
-    if (found.p_defect or 0) <= 0.5:
+    if not found.defective:
         return ""
     folder.mkdir(parents=True, exist_ok=True)
     marked(picture_of(path, box, intake), found).save(

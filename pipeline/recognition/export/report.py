@@ -2,23 +2,19 @@
 
 import base64
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 
-from jinja2 import Environment
 from PIL import Image
 
-from pipeline.console import printable
 from pipeline.data.framing import frame
 from pipeline.data.images import UnreadableImage, taken_in, thumbnail
-from pipeline.guard import MARK
 from pipeline.inspection.heat import close_up
 from pipeline.model.network import ModelConfig
+from pipeline.pages import write_html
 from pipeline.recognition.export.pictures import marked, picture_of
 from pipeline.recognition.export.rows import Row
 from pipeline.recognition.results import Discovery, Sorting
 from pipeline.schema import Framing
-from pipeline.storage import Location
 
 THUMBNAIL = 160
 SHOWN = 500  # Images a section.
@@ -84,19 +80,13 @@ def write_page(
 
     new = sorted((row for row in rows if row.found.label is None), key=lambda row: -row.found.p_novel)
     sections = _discovered(rows, discovery) if discovery else [_Section("Called new", "", new, "new"), *_known(rows)]
-    environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {
-        "picture": picture,
-        "text": lambda value: printable(str(value)),
-        "name": lambda path: Path(path).name,
-    }
-    template = environment.from_string((resources.files(__package__) / "report.html").read_text("utf-8"))
-    page = template.render(
+    write_html(
+        file,
+        "recognition/export/report.html",
+        {"picture": picture, "name": lambda path: Path(path).name},
         title=f"{'Groups found by' if discovery else 'Predictions of'} {title}",
-        mark=MARK,
         total=len(rows),
         new=len(new),
         sections=sections,
         shown=SHOWN,
     )
-    Location.of(file).write(page.encode())
