@@ -1,7 +1,8 @@
 """Several sources as domains: each is ingested, sampled and embedded once by each backbone."""
 
 import re
-from dataclasses import dataclass
+from bisect import bisect_right
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 import numpy as np
@@ -44,15 +45,31 @@ class Source:
         return Labelled(self.classes, whole if len(files) > 1 else files[0])
 
 
+def _long_tailed(counts: np.ndarray, budget: int) -> np.ndarray:
+    """How many images to take of each class. The n-th largest gets up to 1/√n of what the largest does, so that a
+    sample has classes that can dominate an inbox."""
+    ranks = 1 + np.argsort(-counts, kind="stable").argsort()
+
+    def taken(largest: int) -> np.ndarray:
+        return np.minimum(counts, np.maximum(A_CLASS, largest / np.sqrt(ranks)).astype(int))
+
+    too_many = bisect_right(range(budget * len(counts)), budget, key=lambda largest: taken(largest).sum())
+    return taken(too_many - 1)
+
+
 def _sample(name: str, store: Store, budget: int) -> list[tuple[str, ClassRows]]:
-    """Of all splits: evenly spaced classes, and as many images of each as the budget allows."""
+    """Of all splits: evenly spaced classes, and as many of their images as the budget allows."""
     found = [(split, k, n) for split in SPLITS for k, n in enumerate(store.classes(split).counts) if n > 1]
     if len(found) < 2:
         raise PcocError(f"The domain {name} needs two classes of two or more images, and has {len(found)}.")
     taken = min(len(found), budget // A_CLASS)
     splits, numbers, counts = map(np.array, zip(*(found[i * len(found) // taken] for i in range(taken)), strict=True))
-    limit = max(n for n in range(1, min(budget, counts.max()) + 1) if np.minimum(counts, n).sum() <= budget)
-    return [(s, store.classes(s).select(numbers[splits == s]).first(limit)) for s in SPLITS if s in splits]
+    counts = _long_tailed(counts, budget)
+    return [
+        (split, replace(store.classes(split).select(numbers[splits == split]), counts=counts[splits == split]))
+        for split in SPLITS
+        if split in splits
+    ]
 
 
 def open_domains(sources: list[str], config: OnModel | Training, budget: int, no_ray: bool) -> list[Source]:
