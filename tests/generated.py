@@ -3,10 +3,11 @@
 import numpy as np
 import torch
 
-from pipeline.model.embedder import Embedded
+from pipeline.model.embedder import Embedded, stacked
 from pipeline.model.network import Model, ModelConfig
 from pipeline.recognition.examples import Example
 from pipeline.recognition.knowledge import Knowledge
+from pipeline.recognition.shift import Shift
 from pipeline.schema import Framing
 
 DIM = 96
@@ -15,6 +16,10 @@ DIM = 96
 def bare_model(dim=DIM):
     config = ModelConfig(backbone="conv4", framing=Framing(size=16), width=dim, dim=dim)
     return Model(config, torch.nn.Identity()).requires_grad_(False)
+
+
+def shift_warning(knowledge, images):
+    return Shift(knowledge).judge(["inbox"] * len(images), stacked(images)).warning
 
 
 class World:

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from generated import DIM, World, bare_model
+from generated import DIM, World, bare_model, shift_warning
 
 from pipeline.heads.calibration import folds
-from pipeline.heads.decision import KnownScores
 from pipeline.heads.metric import Metric, Scatter
 from pipeline.heads.neighbours import nearest
-from pipeline.recognition.answers import predict, shift_warning
+from pipeline.heads.thresholds import KnownScores
+from pipeline.recognition.answers import predict
 from pipeline.recognition.audit import audit
 from pipeline.recognition.examples import Examples
 from pipeline.recognition.knowledge import Knowledge
@@ -83,7 +83,6 @@ def test_one_image_a_class_names_known_images_and_finds_half_of_the_new():
     assert np.mean([share_new(k, world.images(range(10, 30), 2)) for world, k in taught]) > 0.45
 
 
-@pytest.mark.xfail(strict=True, reason="The default head is too unsure on these Gaussian classes: its error is 0.11.")
 def test_p_novel_is_calibrated_where_classes_overlap():
     said, truth = [], []
     for seed in range(12):
@@ -115,11 +114,11 @@ def test_a_low_rate_is_met_with_many_classes_or_its_true_limit_is_named_and_a_ra
 def test_separate_photos_calibrate_for_a_shift_which_is_otherwise_warned_of():
     world = World(noise=0.3)
     catalogue, photos = world.taught(range(8), 5), world.images(range(8), 20, noise=1.2)
-    assert share_new(catalogue, photos) > 0.3 and "does not hold" in shift_warning(*predict(catalogue, photos))
-    assert shift_warning(*predict(catalogue, world.images(range(11), 20))) is None
+    assert share_new(catalogue, photos) > 0.3 and "does not hold" in shift_warning(catalogue, photos)
+    assert shift_warning(catalogue, world.images(range(11), 20)) is None
     adapted = replace(catalogue, separate=Examples.of(world.examples(range(8), 8, noise=1.2))).calibrated()
     assert "64 separate photos" in promise(adapted) and len(adapted.examples) == 40
-    assert share_new(adapted, photos) < 0.1 and shift_warning(*predict(adapted, photos)) is None
+    assert share_new(adapted, photos) < 0.1 and shift_warning(adapted, photos) is None
     assert share_new(adapted, world.images(range(20, 30), 5, noise=1.2)) > 0.8
 
 

@@ -12,7 +12,7 @@ import pytest
 from samples import pcoc, picture, write_classes
 
 from pipeline import PcocError, Recognizer
-from pipeline.counting.estimates import SLACK, Beliefs, adjusted, estimate
+from pipeline.counting.estimates import Beliefs, adjusted, estimate
 from pipeline.counting.taxonomy import taxon
 
 TRUTH = {"2024-05-01": {"a": 30, "b": 10}, "2024-05-08": {"a": 10, "b": 22, "c": 4, "new": 4}}
@@ -52,7 +52,7 @@ def test_the_estimator_is_ppi_pys():
             ppi_mean_pointestimate(*columns, lam=1)[0]
         )
     low, high = ppi_mean_ci((truth[checked] == 0).astype(float), p[checked, 0], p[~checked, 0], alpha=0.05, lam=1)
-    assert found.margin(500)[0] / unchecked - SLACK / 500 == pytest.approx((high[0] - low[0]) / 2, rel=0.02)
+    assert found.margin(500)[0] / unchecked == pytest.approx((high[0] - low[0]) / 2, rel=0.02)
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_draw_check_and_count_from_the_command_line(saved, weeks, tmp_path, caps
 
     assert {(row["low"], row["high"]) for row in rows("--format", "csv")} == {("", "")} and "--draw" in rows.said
     drawn = rows("--draw", 15)
-    assert len(drawn) == 30 and list(drawn[0]) == ["path", "label"] and not drawn[0]["label"]
+    assert len(drawn) == 30 and list(drawn[0]) == ["path", "label", "draw"] and not drawn[0]["label"]
     check = filled(drawn, tmp_path / "check.csv")
     assert rows("--draw", 20)[15:20] == rows("--draw", 5, "--checked", check)[:5]
     weeks = weeks.rename(tmp_path / "moved")

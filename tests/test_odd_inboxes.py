@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from generated import DIM, World
+from generated import DIM, World, shift_warning
 
-from pipeline.heads.decision import KnownScores
 from pipeline.heads.neighbours import twins
 from pipeline.model.embedder import Embedded
-from pipeline.recognition.answers import discover, predict, shift_warning
+from pipeline.recognition.answers import discover, predict
 from pipeline.recognition.audit import audit
 from pipeline.recognition.examples import Examples
 
@@ -56,8 +55,8 @@ def test_a_shifted_inbox_raises_few_false_alarms_and_is_warned_of():
     for world in (World(seed) for seed in range(4)):
         knowledge, lamp = world.taught(range(8), 6), 0.8 * world.rng.normal(size=DIM)
         inbox = [moved(world, image, lamp) for image in world.images(range(8), 12)]
-        found, (each, unusual) = discover(knowledge, inbox), predict(knowledge, inbox)
-        assert "does not hold" in shift_warning(found, unusual)
+        found, each = discover(knowledge, inbox), predict(knowledge, inbox)[0]
+        assert "does not hold" in shift_warning(knowledge, inbox)
         together.append(new(found).mean())
         alone.append(new(each).mean())
     assert np.mean(together) <= np.mean(alone) < 0.15
@@ -101,12 +100,6 @@ def test_label_verdict_and_probability_agree_halfway_through_a_review():
     for found in (discover(knowledge, inbox), predict(knowledge, inbox)[0]):
         known = [one for one in found if one.label]
         assert known and all(one.p_novel <= 0.5 and one.label == one.nearest for one in known)
-
-
-def test_one_odd_image_among_few_does_not_set_the_threshold():
-    scores, labels = np.random.default_rng(0).normal(size=30), np.arange(30) % 5
-    usual = KnownScores.of(scores, labels).threshold(0.05)
-    assert KnownScores.of(np.r_[scores[1:], 40], labels).threshold(0.05) < usual + 1.5
 
 
 def test_check_finds_most_wrong_labels():

@@ -13,7 +13,7 @@ from samples import examples, p_novel, picture
 from pipeline import PcocError, Prediction, Recognizer
 from pipeline.data.framing import frame
 from pipeline.data.images import decode
-from pipeline.heads.decision import KnownScores
+from pipeline.heads.thresholds import KnownScores
 
 
 def test_before_any_teaching_everything_is_new(blank, tmp_path):

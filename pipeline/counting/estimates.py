@@ -1,7 +1,7 @@
 """Counts with intervals: each sample's own class shares by EM (Saerens et al., 2002), and then prediction-powered
 inference (Angelopoulos et al., 2023), which corrects them by the errors that a random check has shown."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,8 @@ LIKELIEST = 8  # The classes that are kept of an image. A million images would n
 ROUNDS = 40  # Of EM.
 Z = 1.959964  # For 95%.
 FEWEST_CHECKS = 10  # A shorter run of checked images may be chance, and has no variance worth the name.
-SLACK = 0.3  # Checked images' worth, either way. A small count is discrete, and far from normal.
+CONFIDENCE = 0.95  # Of each exact bound. Hidden errors lie on one side, so the two seldom fail together.
+SURE = 0.8  # An error of this size is one of which the model gave no warning.
 
 
 @dataclass(frozen=True)
@@ -53,33 +54,61 @@ def adjusted(beliefs: Beliefs, prior: np.ndarray, among: np.ndarray, checked: np
 
 
 @dataclass(frozen=True)
+class Errors:
+    """What a random check has shown of how far the truth may lie on one side of each estimate."""
+
+    variance: np.ndarray  # Of one image's error.
+    sure: np.ndarray  # The share of the checks in which the model was sure, and wrong in this direction.
+    doubt: np.ndarray  # The images that those with no certain answer stand for.
+
+    def margin(self, checks: int | np.ndarray, unchecked: float | np.ndarray, pool: float) -> np.ndarray:
+        """In distinct images. Errors that the checks do not show have no variance, and the normal bound misses them.
+        The exact bound of Clopper and Pearson does not."""
+        from scipy.special import betaincinv
+
+        sure = self.sure * checks
+        hidden = np.where(sure < checks, betaincinv(sure + 1, checks - sure, CONFIDENCE) - self.sure, 0)
+        scale = np.sqrt(unchecked * pool)  # The number of unchecked images, corrected for a finite pool.
+        return np.maximum(Z * np.sqrt(self.variance / checks) * scale, np.ceil(hidden * scale))
+
+
+@dataclass(frozen=True)
 class Estimate:
     """Of one sample. Each array has an entry for each set of classes that was asked for."""
 
     counts: np.ndarray
     seen: np.ndarray  # Images that a person has named.
-    checks: int  # In the random draw.
-    pool: int  # The images that it was drawn from.
-    variance: np.ndarray | None = None  # Of one image's error.
+    least: np.ndarray  # This and the next are certain, whatever the model says.
+    most: np.ndarray
+    checks: int  # Distinct images in the random draw.
+    pool: int  # The distinct images that it was drawn from.
+    copies: float = 1.0  # The files that an unchecked image stands for, as a root mean square.
+    errors: tuple[Errors, Errors] | None = None  # Below and above.
+
+    def _margins(self, checks: int | np.ndarray) -> list[np.ndarray]:
+        assert self.errors
+        return [self.copies * side.margin(checks, self.pool - checks, self.pool) for side in self.errors]
 
     def margin(self, checks: int | np.ndarray) -> np.ndarray:
-        """Half the width of the interval, with so many checks."""
-        assert self.variance is not None
-        unchecked = (self.pool - checks) / np.maximum(checks, 1)
-        return Z * np.sqrt(self.variance * self.pool * unchecked) + SLACK * unchecked
+        """The wider side of the interval with so many checks, if all of them had a certain answer."""
+        return np.minimum(np.maximum(*self._margins(checks)), self.most - self.least)
 
     def interval(self) -> tuple[np.ndarray, np.ndarray] | None:
-        if self.variance is None:
+        if self.pool == self.checks:
+            return self.least, self.most
+        if not self.errors:
             return None
-        margin, most = self.margin(self.checks), self.seen + self.pool - self.checks
-        return np.maximum(self.counts - margin, self.seen), np.minimum(self.counts + margin, most)
+        below, above = self._margins(self.checks)
+        low, high = self.counts - self.errors[0].doubt - below, self.counts + self.errors[1].doubt + above
+        return np.maximum(low, self.least), np.minimum(high, self.most)
 
     def more_checks(self, margin: float) -> np.ndarray | None:
         """How many more it takes to be within so many images of the truth."""
-        if self.variance is None:
+        if self.pool == self.checks:
+            return np.zeros(len(self.counts), int)
+        if not self.errors:
             return None
-        tried = np.unique(np.r_[self.checks, np.geomspace(max(self.checks, 1), max(self.pool, 1), 200).round()])
-        tried = tried.clip(self.checks, self.pool).astype(int)
+        tried = np.geomspace(self.checks, self.pool, 200).round().astype(int)
         return tried[(self.margin(tried[:, None]) <= margin).argmax(0)] - self.checks
 
 
@@ -90,20 +119,50 @@ def _within(counts: np.ndarray, total: float) -> np.ndarray:
     return (counts - cuts[max((ranked > cuts).sum() - 1, 0)]).clip(0)
 
 
-def estimate(beliefs: Beliefs, truth: np.ndarray, drawn: np.ndarray, sets: np.ndarray) -> Estimate:
-    """`truth` (N,) has the classes that a person gave, or -1, and `drawn` says which of those were picked at random.
-    `sets` (K, G) says which classes make up each thing to count, such as one class or a parent's."""
-    size = len(sets)
-    seen, is_open, checks = np.bincount(truth[truth >= 0], minlength=size), truth < 0, int(drawn.sum())
-    pool, rest = checks + int(is_open.sum()), beliefs[is_open]
-    expected = np.bincount(rest.classes.ravel(), rest.probabilities.ravel(), size)
-    if pool == checks:
-        return Estimate((seen @ sets).astype(float), seen @ sets, checks, pool, np.zeros(sets.shape[1]))
-    if checks < FEWEST_CHECKS:
-        return Estimate((seen + expected) @ sets, seen @ sets, checks, pool)
-    errors = np.eye(size)[truth[drawn]] - beliefs[drawn].dense(size)
-    counts = seen + _within(expected + (pool - checks) * errors.mean(0), pool - checks)
-    # A few checks often show no error at all in a rare class. The model's own doubt is then the better guide.
-    some = rest[np.arange(0, pool - checks, max(1, pool // 2000))].dense(size) @ sets
-    variance = np.maximum((errors @ sets).var(0, ddof=1), (some * (1 - some)).mean(0))
-    return Estimate(counts @ sets, seen @ sets, checks, pool, variance)
+def _errors(errors: np.ndarray, expected: np.ndarray, doubt: np.ndarray) -> Errors:
+    """`errors` (checks, G) are positive on the side in question. `expected` is the variance that the model claims."""
+    return Errors(np.maximum(errors.var(0, ddof=1), expected), (errors >= SURE).mean(0), doubt)
+
+
+def estimate(
+    beliefs: Beliefs,
+    truth: np.ndarray,
+    drawn: np.ndarray,
+    sets: np.ndarray,
+    possible: np.ndarray | None = None,
+    copies: np.ndarray | None = None,
+) -> Estimate:
+    """Of N distinct images, each of which stands for `copies` files.
+
+    `truth` (N,) has the classes that a person gave, or -1, and `drawn` says which images were checked at random.
+    `possible` (checks, K) has the classes that the answers to those leave open, by default the true one.
+    `sets` (K, G) says which classes make up each thing to count, such as one class or a parent's.
+    """
+    size, checks = len(sets), int(drawn.sum())
+    possible = np.eye(size, dtype=bool)[truth[drawn]] if possible is None else possible
+    copies = np.ones(len(truth)) if copies is None else copies
+    is_open, weights = (truth < 0) & ~drawn, copies[drawn]
+    rest, unchecked = beliefs[is_open], copies[is_open].sum()
+    expected = np.bincount(rest.classes.ravel(), (copies[is_open, None] * rest.probabilities).ravel(), size)
+
+    # The model chooses among the classes that an answer leaves open. The interval allows for any of them.
+    said = beliefs[drawn].dense(size)
+    guessed = possible * (said + 1e-6)
+    guessed /= guessed.sum(1, keepdims=True)
+    surely, maybe = possible @ (1 - sets) == 0, possible @ sets > 0
+    seen = np.bincount(truth[truth >= 0], copies[truth >= 0], size) @ sets
+    vague = weights * (truth[drawn] < 0)
+    known = seen + vague @ guessed @ sets
+    least, most = seen + vague @ surely + unchecked * sets.min(0), seen + vague @ maybe + unchecked * sets.max(0)
+    plain = Estimate(known + expected @ sets, seen, least, most, checks, checks + int(is_open.sum()))
+    if checks < FEWEST_CHECKS or not unchecked:
+        return plain
+
+    shares = np.minimum(weights, copies[is_open].max())  # An image with many copies speaks for none with fewer.
+    stands_for = unchecked * shares / shares.sum()
+    counts = known + _within(expected + stands_for @ (guessed - said), unchecked) @ sets
+    some = rest[np.arange(0, is_open.sum(), max(1, is_open.sum() // 2000))].dense(size) @ sets
+    claimed = (some * (1 - some)).mean(0)
+    below = _errors(said @ sets - surely, claimed, (vague + stands_for) @ (guessed @ sets - surely))
+    above = _errors(maybe - said @ sets, claimed, (vague + stands_for) @ (maybe - guessed @ sets))
+    return replace(plain, counts=counts, copies=np.sqrt(np.square(copies[is_open]).mean()), errors=(below, above))

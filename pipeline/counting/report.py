@@ -59,12 +59,12 @@ def write_report(counts: Counts, survey: Survey, title: str, file: Path) -> None
     classes = defaultdict[tuple[str, str], list[Count]](list)
     for row in counts:
         classes[row.label, row.kind].append(row)
-    detected = [rows for rows in classes.values() if any(row.status != "not detected" for row in rows)]
+    detected = [rows for rows in classes.values() if any(row.detected for row in rows)]
     filters: dict[str, Callable[..., object]] = {
         "chart": _chart,
         "picture": lambda name: _picture(name, survey),
         "base64": lambda content: base64.b64encode(content).decode(),
-        "whole": lambda value: f"{value:,.0f}",
+        "whole": lambda value: "" if value is None else f"{value:,.0f}",
     }
     write_html(
         file,
@@ -72,8 +72,8 @@ def write_report(counts: Counts, survey: Survey, title: str, file: Path) -> None
         filters,
         title=f"Counts of {title}",
         counts=counts,
-        classes=sorted(detected, key=lambda rows: (rows[0].kind == "junk", -sum(row.estimate for row in rows))),
-        absent=[rows[0].label for rows in classes.values() if all(row.status == "not detected" for row in rows)],
+        classes=sorted(detected, key=lambda rows: (rows[0].kind == "junk", -sum(row.estimate or 0 for row in rows))),
+        absent=[rows[0].label for rows in classes.values() if not any(row.detected for row in rows)],
         charts=CHARTS,
         samples=SAMPLES,
     )

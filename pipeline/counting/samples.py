@@ -1,12 +1,9 @@
-"""The images to count and their samples, and the lists in which people describe and check them."""
+"""The images to count and their samples, and the list in which people describe those."""
 
 import os
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import takewhile
-from operator import eq
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.console import some
+from pipeline.counting.answers import Choices
 from pipeline.counting.estimates import Beliefs
 from pipeline.data.names import respellings
-from pipeline.data.sources.csv_list import IMAGE_COLUMNS, LABEL_COLUMNS, SAMPLE_COLUMNS
-from pipeline.data.sources.parts import class_name
-from pipeline.data.tables import Sheet, as_amount, as_date, unguarded
+from pipeline.data.settings import FindingSettings
+from pipeline.data.sources.csv_list import SAMPLE_COLUMNS
+from pipeline.data.sources.parts import class_name, is_clutter, is_image, walk
+from pipeline.data.tables import Sheet, as_amount, as_date
 from pipeline.errors import PcocError
+
+_TEXT = (".txt", ".log", ".csv", ".tsv", ".json", ".xml", ".md", ".ini")  # What cameras and people leave in a folder.
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ class Survey:
     taught: np.ndarray  # Known beforehand, and so never drawn.
     listed: np.ndarray  # Put before a person to check, whether or not they answered.
     unreadable: Mapping[str, int]  # By sample.
+    doubts: Mapping[int, np.ndarray] = field(default_factory=dict)  # By lot, the classes that an answer leaves open.
+    ask_again: frozenset[int] = frozenset()  # The lots that were called new before some of the classes were taught.
+    unfamiliar: frozenset[str] = frozenset()  # The samples whose images are unlike the taught ones.
+    notes: tuple[str, ...] = ()
 
     def rows(self) -> list[np.ndarray]:
         """Of each sample."""
@@ -54,6 +59,27 @@ class Survey:
     def boxed(self) -> bool:
         return pc.any(pc.not_equal(self.boxes, "")).as_py()
 
+    @cached_property
+    def outdated(self) -> np.ndarray:
+        return np.isin(self.lots, list(self.ask_again))
+
+    def with_answers(self, said: Mapping[int, Sequence[tuple[str, int]]], choices: Choices) -> "Survey":
+        """`said` has, by lot, the answers to a check and their times. An answer goes for all copies of its image."""
+        listed = np.isin(self.lots, list(said))
+        truth, doubts, ask_again = self.truth.copy(), dict(self.doubts), set(self.ask_again - said.keys())
+        for row in np.flatnonzero(listed):
+            lot = int(self.lots[row])
+            if not said[lot]:
+                continue
+            possible = np.all([choices.possible(*answer) for answer in said[lot]], 0)
+            if possible.sum() == 1:
+                truth[row] = possible.argmax()
+            elif truth[row] < 0:
+                doubts[lot] = possible
+                if all(choices.outdated(*answer) for answer in said[lot]):
+                    ask_again.add(lot)
+        return replace(self, truth=truth, listed=self.listed | listed, doubts=doubts, ask_again=frozenset(ask_again))
+
     def name(self, row: int) -> str:
         path, box = self.paths[row].as_py(), self.boxes[row].as_py()
         return f"{path} [{box}]" if box else path
@@ -63,6 +89,28 @@ def sample_of(path: str, root: str) -> str:
     """The first folder below `root`. Images that lie in `root` itself are one sample, with its name."""
     first, below, _ = os.path.relpath(path, root).partition(os.sep)
     return class_name(first if below else os.path.basename(os.path.abspath(root)))
+
+
+def sample_names(paths: pa.ChunkedArray, given: pa.ChunkedArray) -> pa.Array:
+    """Where none is `given`, a file's sample is its first folder below the one that holds all the files."""
+    if not given.null_count:
+        return given.combine_chunks()
+    folders = pc.replace_substring_regex(paths, r"[^/\\]*$", "").combine_chunks().dictionary_encode()
+    whole = [os.path.abspath(folder) for folder in folders.dictionary.to_pylist()]
+    root = os.path.commonpath(whole)
+    names = pa.array([sample_of(os.path.join(folder, "image"), root) for folder in whole])
+    return pc.coalesce(given.combine_chunks(), names.take(folders.indices))
+
+
+def without_images(root: str, settings: FindingSettings) -> dict[str, int]:
+    """The samples below `root` that hold no image, each with its number of other files that may be pictures."""
+    found = {}
+    for folder in sorted(Path(root).iterdir()) if os.path.isdir(root) else ():
+        if not folder.is_dir() or is_clutter(folder.name) or settings.excludes(folder / "image", Path(root)):
+            continue
+        if not any(map(is_image, walk(folder, quietly=True))):
+            found[class_name(folder.name)] = sum(f.suffix.lower() not in _TEXT for f in walk(folder, quietly=True))
+    return found
 
 
 def described(survey: Survey, file: Path) -> Survey:
@@ -80,60 +128,7 @@ def described(survey: Survey, file: Path) -> Survey:
     if missing := sorted(names - given.keys()):
         raise PcocError(f"{file} has no row for {some(missing)}. Its samples are {some(list(given)) or 'none'}.")
     samples = [Sample(s.name, given[s.name].date or s.date, given[s.name].volume or s.volume) for s in survey.samples]
-    return replace(survey, samples=samples)
-
-
-def _parts(path: str) -> list[str]:
-    return [part for part in class_name(path).replace("\\", "/").split("/") if part != "."]
-
-
-def _shared_end(first: Sequence[str], second: Sequence[str]) -> int:
-    return len(list(takewhile(bool, map(eq, first[::-1], second[::-1]))))
-
-
-def _matched(survey: Survey, rows: list[tuple[str, dict[str, str]]]) -> list[list[int]]:
-    """A path is matched by its end, so that the folder may have moved since the draw."""
-    names = pc.replace_substring_regex(survey.paths, r"(?s)^.*[/\\]", "")
-    wanted = [name for _, cells in rows for name in (*_parts(cells["path"])[-1:], os.path.basename(cells["path"]))]
-    index = defaultdict[tuple[str, ...], list[tuple[int, list[str]]]](list)
-    for row in np.flatnonzero(pc.is_in(names, pa.array(wanted, names.type)).to_numpy(zero_copy_only=False)).tolist():
-        parts, box = _parts(survey.paths[row].as_py()), survey.boxes[row].as_py()
-        for end in {tuple(parts[-1:]), tuple(parts[-2:])}:
-            index[box, *end].append((row, parts))
-    found = []
-    for where, cells in rows:
-        parts = _parts(cells["path"])
-        near = [(_shared_end(parts, other), row, other) for row, other in index[cells["box"], *parts[-2:]]]
-        most = max((shared for shared, _, _ in near), default=0)
-        best = [(row, other) for shared, row, other in near if shared == most]
-        if len({tuple(other) for _, other in best}) != 1:
-            problem = f"could be {some([survey.name(row) for row, _ in best], 3)}" if best else "is none of the images"
-            raise PcocError(f"{where}: {' '.join(filter(None, (cells['path'], cells['box'])))} {problem}.")
-        found.append([row for row, _ in best])
-    return found
-
-
-def with_checks(survey: Survey, file: Path) -> Survey:
-    """A row with no label was drawn, but nobody could tell what it is."""
-    needed = {"path": IMAGE_COLUMNS, "label": LABEL_COLUMNS}
-    sheet = Sheet.of(file, needed, "`path,label`, as `pcoc count --draw` writes. Add one.")
-    if "pnovel" in sheet.header:
-        raise PcocError(f"{file} holds predictions, which are no checks. Fill in the list from `pcoc count --draw`.")
-    rows = [
-        (where, {k: unguarded(v) for k, v in cells.items()}) for where, cells in sheet.rows(needed | {"box": ["box"]})
-    ]
-    truth, listed, given = survey.truth.copy(), survey.listed.copy(), dict[int, str]()
-    numbers = {label: k for k, label in enumerate(survey.labels)}
-    spelling = respellings((cells["label"] for _, cells in rows), numbers)
-    for (where, cells), images in zip(rows, _matched(survey, rows), strict=True):
-        label, listed[images] = spelling.get(cells["label"], cells["label"]), True
-        if label and label not in numbers:
-            raise PcocError(
-                f"{where}: there is no class {label!r}. Write {survey.labels[-1]!r} for a kind that was not taught. "
-                f"The classes are: {some(survey.labels[:-1], 20)}."
-            )
-        if label and given.setdefault(images[0], label) != label:
-            raise PcocError(f"{where}: this image is listed as {given[images[0]]!r} too.")
-        if label:
-            truth[images] = numbers[label]
-    return replace(survey, truth=truth, listed=listed)
+    notes = survey.notes
+    if absent := [name for name in given if name not in names]:
+        notes += (f"{file} also lists {some(absent)}, of which the source has nothing. They are in no count.",)
+    return replace(survey, samples=samples, notes=notes)

@@ -1,18 +1,19 @@
 """A survey's counts, as rows."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from pipeline.console import some
-from pipeline.counting.draws import drawn, in_order
-from pipeline.counting.estimates import FEWEST_CHECKS, adjusted, estimate
-from pipeline.counting.samples import Survey
+from pipeline.counting.draws import in_order, reached
+from pipeline.counting.estimates import FEWEST_CHECKS, Beliefs, Estimate, adjusted, estimate
+from pipeline.counting.samples import Sample, Survey
 from pipeline.counting.taxonomy import Lineages
 
 Kind = Literal["class", "new", "junk", "parent", "total"]
+Status = Literal["seen", "predicted only", "not detected", "unreadable"]
 LOOK_AT = 5  # Images of a class's first sample.
 
 
@@ -22,11 +23,12 @@ class Count:
 
     sample: str
     label: str
-    estimate: float
+    estimate: float | None
+    """None if the sample has images, and none of them can be read."""
     low: float | None
     high: float | None
     """A 95% interval, where enough of the sample was checked at random."""
-    status: Literal["seen", "predicted only", "not detected"]
+    status: Status
     seen: int
     """Images of it that a person named."""
     kind: Kind
@@ -47,6 +49,12 @@ class Count:
     """Whether this is the first sample in which it is detected, or the first in which it is seen."""
     look_at: tuple[str, ...] = ()
     """There, the images that are likeliest to be of it."""
+    unfamiliar: bool = False
+    """Whether the sample's images are unlike the taught ones, so that the model alone is not to be trusted."""
+
+    @property
+    def detected(self) -> bool:
+        return self.status in ("seen", "predicted only")
 
 
 class Counts(list[Count]):
@@ -55,17 +63,6 @@ class Counts(list[Count]):
 
     totals: list[Count]
     notes: list[str]
-
-
-def to_check(survey: Survey, count: int) -> list[dict[str, str]]:
-    """The next images of each sample's random order, with a label to fill in."""
-    orders = (rows[in_order(survey.lots[rows], survey.taught[rows])] for rows in survey.rows())
-    rows = np.concatenate([order[~survey.listed[order]][:count] for order in orders])
-    paths, boxes = survey.paths.take(rows).to_pylist(), survey.boxes.take(rows).to_pylist()
-    return [
-        {"path": path, "label": ""} | ({"box": box} if survey.boxed else {})
-        for path, box in zip(paths, boxes, strict=True)
-    ]
 
 
 def _sets(labels: list[str], lineages: Lineages, junk: Collection[str]) -> tuple[list[tuple[str, Kind]], np.ndarray]:
@@ -78,65 +75,116 @@ def _sets(labels: list[str], lineages: Lineages, junk: Collection[str]) -> tuple
     return kinds, np.vstack([np.eye(len(labels)), *below, wanted]).T
 
 
-def _notes(survey: Survey, totals: list[Count], by_hand: int) -> list[str]:
-    bare, blank = [row.sample for row in totals if row.low is None], int((survey.listed & (survey.truth < 0)).sum())
+@dataclass(frozen=True)
+class _Counted:
+    """One sample. The arrays have a row for each distinct image."""
+
+    sample: Sample
+    images: int
+    rows: np.ndarray  # Of the survey.
+    beliefs: Beliefs
+    found: Estimate
+    by_hand: int  # Checked images that are no part of the draw.
+    untold: int  # Drawn images of which nobody could tell the class.
+    outdated: int  # Drawn images that were called new before some of the classes were taught.
+
+    @classmethod
+    def of(cls, survey: Survey, sample: Sample, files: np.ndarray, prior: np.ndarray, sets: np.ndarray) -> "_Counted":
+        alike = np.stack([survey.lots[files], survey.truth[files], survey.taught[files]])
+        _, first, copies = np.unique(alike, axis=1, return_index=True, return_counts=True)
+        rows = files[first]
+        lots, truth, taught = survey.lots[rows], survey.truth[rows], survey.taught[rows]
+
+        order = in_order(lots, taught)
+        answered = (truth >= 0) | np.isin(lots, list(survey.doubts))
+        drawn = np.zeros(len(rows), bool)
+        drawn[order[: reached(survey.listed[rows][order], answered[order])]] = True
+        possible = np.eye(len(sets), dtype=bool)[truth[drawn]]
+        for i in np.flatnonzero(truth[drawn] < 0):
+            possible[i] = survey.doubts.get(int(lots[drawn][i]), True)
+
+        beliefs = adjusted(survey.beliefs[rows], prior, ~taught, truth[drawn & (truth >= 0)])
+        found = estimate(beliefs, truth, drawn, sets, possible, copies)
+        by_hand = int(((truth >= 0) & ~drawn & ~taught).sum())
+        outdated = int((drawn & survey.outdated[rows]).sum())
+        untold = int((drawn & (truth < 0)).sum()) - outdated
+        return cls(sample, len(files), rows, beliefs, found, by_hand, untold, outdated)
+
+    def likeliest(self, survey: Survey, k: int) -> tuple[str, ...]:
+        truth = survey.truth[self.rows]
+        sure = np.where(truth >= 0, 2.0 * (truth == k), self.beliefs.of_class(np.array(k)))
+        best = [i for i in np.lexsort((self.rows, -sure))[:LOOK_AT] if sure[i] >= min(0.2, sure.max())]
+        return tuple(survey.name(int(self.rows[i])) for i in best)
+
+
+def _rows(survey: Survey, counted: _Counted, kinds: list[tuple[str, Kind]], margin: float) -> Iterator[Count]:
+    sample, found, unreadable = counted.sample, counted.found, survey.unreadable.get(counted.sample.name, 0)
+    unknown = bool(unreadable) and not counted.images
+    bounds, more = found.interval(), found.more_checks(margin * counted.images)
+
+    def a_unit(value: float | None) -> float | None:
+        return None if value is None or not sample.volume else value / sample.volume
+
+    for k, (label, kind) in enumerate(kinds):
+        number = None if unknown else float(found.counts[k])
+        low, high = (None, None) if unknown or not bounds else (float(bounds[0][k]), float(bounds[1][k]))
+        status: Status = "seen" if found.seen[k] else "predicted only" if found.counts[k] >= 0.5 else "not detected"
+        yield Count(
+            sample.name,
+            label,
+            number,
+            low,
+            high,
+            status="unreadable" if unknown else status,
+            seen=int(found.seen[k]),
+            kind=kind,
+            share=None if kind == "junk" or not found.counts[-1] else float(found.counts[k] / found.counts[-1]),
+            date=sample.date,
+            volume=sample.volume,
+            concentration=a_unit(number),
+            concentration_low=a_unit(low),
+            concentration_high=a_unit(high),
+            images=counted.images,
+            checks=found.checks,
+            unreadable=unreadable,
+            more_checks=None if unknown or more is None else int(more[k]),
+            unfamiliar=sample.name in survey.unfamiliar,
+        )
+
+
+def _notes(survey: Survey, samples: list[_Counted]) -> list[str]:
+    with_images = [one for one in samples if one.images]
+    bare = [one.sample.name for one in with_images if one.found.interval() is None]
+    by_hand = sum(one.by_hand for one in samples)
+    untold = sum(one.untold for one in samples)
+    outdated = sum(one.outdated for one in samples)
     notes = {
-        f"No intervals for {some(bare) if len(bare) < len(totals) else 'any sample'}: a model cannot tell its own "
+        f"No intervals for {some(bare) if len(bare) < len(with_images) else 'any sample'}: a model cannot tell its own "
         f"errors, so an interval needs at least {FEWEST_CHECKS} images of the sample checked at random. "
         "`--draw 60` lists some.": bare,
-        f"{by_hand:,} checked images count as known, but not as a random draw: they were not drawn, or a row before "
-        "them is missing. `--draw` with `--checked` lists what is missing first.": by_hand,
-        f"{blank:,} drawn images have no label yet. The intervals assume that they are like the others.": blank,
+        f"{by_hand:,} checked images count as known, but not as a random draw: they were not drawn, or too many rows "
+        "before them are missing. `--draw` with `--checked` lists what is missing first.": by_hand,
+        f"{untold:,} drawn images have no label, or 'cannot tell'. They may be of any class, which widens the "
+        "intervals.": untold,
+        f"{outdated:,} images were checked as new before some of the classes were taught. They may be of those, which "
+        "widens the intervals. `--draw` with `--checked` lists them again.": outdated,
         f"{sum(survey.unreadable.values()):,} images cannot be read, and are in no count: in "
         f"{some(list(survey.unreadable))}.": survey.unreadable,
     }
-    return [note for note, applies in notes.items() if applies]
+    return [*survey.notes, *(note for note, applies in notes.items() if applies)]
 
 
 def counted(survey: Survey, prior: np.ndarray, lineages: Lineages, junk: Collection[str], margin: float) -> Counts:
     """`prior` has the shares that the model assumed, and `margin` is a share of a sample."""
-    (kinds, sets), counts, by_hand = _sets(survey.labels, lineages, junk), Counts(), 0
-    counts.totals, reached = [], set[tuple[int, str]]()
-    in_time = sorted(zip(survey.samples, survey.rows(), strict=True), key=lambda s: (s[0].date or "9", s[0].name))
-    for sample, rows in in_time:
-        truth, taught = survey.truth[rows], survey.taught[rows]
-        random = drawn(survey.lots[rows], taught, survey.listed[rows]) & (truth >= 0)
-        beliefs = adjusted(survey.beliefs[rows], prior, ~taught, truth[random])
-        found, by_hand = estimate(beliefs, truth, random, sets), by_hand + int(((truth >= 0) & ~random & ~taught).sum())
-        bounds, more = found.interval(), found.more_checks(margin * len(rows))
-        for k, (label, kind) in enumerate(kinds):
-            number, (low, high) = (
-                float(found.counts[k]),
-                [float(edge[k]) for edge in bounds] if bounds else [None, None],
-            )
-            dense = [
-                None if value is None or not sample.volume else value / sample.volume for value in (number, low, high)
-            ]
-            row = Count(
-                sample.name,
-                label,
-                number,
-                low,
-                high,
-                status="seen" if found.seen[k] else "predicted only" if found.counts[k] >= 0.5 else "not detected",
-                seen=int(found.seen[k]),
-                kind=kind,
-                share=None if kind == "junk" or not found.counts[-1] else float(found.counts[k] / found.counts[-1]),
-                date=sample.date,
-                volume=sample.volume,
-                concentration=dense[0],
-                concentration_low=dense[1],
-                concentration_high=dense[2],
-                images=len(rows),
-                checks=found.checks,
-                unreadable=survey.unreadable.get(sample.name, 0),
-                more_checks=None if more is None else int(more[k]),
-            )
-            if kind in ("class", "new") and row.status != "not detected" and (k, row.status) not in reached:
-                reached |= {(k, row.status), (k, "predicted only")}
-                sure = np.where(truth >= 0, 2.0 * (truth == k), beliefs.of_class(np.array(k)))
-                best = [i for i in np.argsort(-sure, kind="stable")[:LOOK_AT] if sure[i] >= min(0.2, sure.max())]
-                row = replace(row, first=True, look_at=tuple(survey.name(int(rows[i])) for i in best))
-            (counts.totals if kind == "total" else counts).append(row)
-    counts.notes = _notes(survey, counts.totals, by_hand)
+    kinds, sets = _sets(survey.labels, lineages, junk)
+    samples = [_Counted.of(survey, *pair, prior, sets) for pair in zip(survey.samples, survey.rows(), strict=True)]
+    samples.sort(key=lambda one: (one.sample.date or "9", one.sample.name))
+    counts, met = Counts(), set[tuple[int, str]]()
+    counts.totals, counts.notes = [], _notes(survey, samples)
+    for one in samples:
+        for k, row in enumerate(_rows(survey, one, kinds, margin)):
+            if row.kind in ("class", "new") and row.detected and (k, row.status) not in met:
+                met |= {(k, row.status), (k, "predicted only")}
+                row = replace(row, first=True, look_at=one.likeliest(survey, k))
+            (counts.totals if row.kind == "total" else counts).append(row)
     return counts

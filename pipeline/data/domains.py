@@ -27,7 +27,7 @@ class Domains:
 
     def __call__(self, index: int) -> Episode:
         rng = np.random.default_rng([self.seed, index, 3])
-        weights = np.array([min(len(one.episodes.classes), 30) for one in self.domains]) ** 0.5
+        weights = np.array([one.episodes.classes.counts.sum() for one in self.domains]) ** 0.4
         domain = self.domains[rng.choice(len(weights), p=weights / weights.sum())]
         if rng.random() < 0.125:
             episode, others = _generated(rng, index, self.seed), []
@@ -99,7 +99,7 @@ def _shifted(
 def _generated(rng: np.random.Generator, index: int, seed: int) -> Episode:
     """Gaussian classes, as in Eq. 4, with nuisance directions. They keep the head sound on encoders unlike ours."""
     dim, noise = round(log_uniform(rng, 16, 512)), log_uniform(rng, 0.2, 2.5)
-    classes = ClassRows.packed([""] * (kinds := 3 * MAX_CLASSES // 2), np.full(kinds, 500))
+    classes = ClassRows.packed([""] * (kinds := 3 * MAX_CLASSES // 2), rng.integers(20, 120, kinds))
     episode = Inboxes(classes, np.asarray, seed, "none", False)(index)
     labels, rank = episode["labels"], min(dim, round(log_uniform(rng, 12, 512)))
     z = rng.standard_normal((labels.max() + 1, rank))[labels] + noise * rng.standard_normal((len(labels), rank))

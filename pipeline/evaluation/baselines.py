@@ -12,6 +12,7 @@ from pipeline.evaluation.methods import Method, Similarity, Thresholded
 from pipeline.evaluation.metrics import measure
 from pipeline.evaluation.outcomes import Outcomes, in_right_group
 from pipeline.evaluation.protocols import Batch, Task
+from pipeline.heads.statistics import class_means
 
 MAX_CLUSTERED = 10_000  # Both clusterings hold all distances.
 
@@ -20,6 +21,15 @@ def _directions(batch: Batch, task: Task) -> tuple[Tensor, Tensor]:
     assert batch.z is not None
     support, query = batch.z[task.support].float(), batch.z[task.query].float()
     return normalize(support - support.mean(0)), normalize(query - support.mean(0))
+
+
+def taught_cosine(batch: Batch) -> Tensor:
+    """Cosine class means that have seen only what a recogniser has."""
+    found = []
+    for task in batch.each():
+        support, query = _directions(batch, task)
+        found.append(query @ normalize(class_means(support, task.support_labels)).T)
+    return batch.pad(found).double()
 
 
 def nearest_neighbour(batch: Batch) -> Tensor:

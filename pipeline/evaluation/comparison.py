@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pipeline.evaluation.baselines import FlagThenCluster, fit_logistic_regression, nearest_neighbour
+from pipeline.evaluation.baselines import FlagThenCluster, fit_logistic_regression, nearest_neighbour, taught_cosine
 from pipeline.evaluation.methods import Method, Thresholded, cosine, head_outcomes, position_only, similarities
 from pipeline.evaluation.metrics import METRICS, NOVELTY, Estimate, estimate
 from pipeline.evaluation.outcomes import Outcomes
@@ -86,6 +86,7 @@ def method_makers(
             partial(Thresholded, similarity) if name in _RANKING_ONLY else partial(Thresholded.fit, similarity, fitting)
         )
     if protocol.teaches:
+        makers["taught_cosine"] = partial(Thresholded.fit, taught_cosine, few)
         makers["nearest_neighbour"] = partial(Thresholded.fit, nearest_neighbour, few)
         makers["logistic_regression"] = partial(fit_logistic_regression, few)
     if protocol.inbox:

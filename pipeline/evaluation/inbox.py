@@ -10,6 +10,8 @@ from pipeline.evaluation.protocols import PROTOCOLS, Protocol, TaskSet, padded
 
 FEW_CLASSES, IMAGES_IF_FEW = 10, (10, 40)  # With fewer classes, each gives more images.
 STRAYS = 60  # The pictures that an inbox's strays are drawn from.
+LOPSIDED = {"lopsided": 0, "lopsided_new": -1}  # The place of the large class, among the known and then the new ones.
+MIXED = (None, "lopsided", None, None, "lopsided", None, "lopsided_new")
 Rows = list[np.ndarray]  # By class, the known ones first.
 
 
@@ -29,8 +31,8 @@ def _fitted(protocol: Protocol, classes: int, split: str) -> tuple[Protocol, lis
 
 def _only(count: int, query: Rows, ways: int, rng: np.random.Generator) -> Rows:
     """So many of these images, with a known and a new one among them."""
-    sure = [next(rows[0] for rows in side if len(rows)) for side in (query[:ways], query[ways:])]
-    others = rng.permutation(np.setdiff1d(np.concatenate(query), sure))[: max(count - 2, 0)]
+    sure = [row for side in (query[:ways], query[ways:]) for row in np.concatenate(side)[:1]]
+    others = rng.permutation(np.setdiff1d(np.concatenate(query), sure))[: max(count - len(sure), 0)]
     return [np.intersect1d(rows, np.r_[sure, others]) for rows in query]
 
 
@@ -52,7 +54,21 @@ def _odd(
     elif kind == "dominant":
         query = _only(len(largest := rest[0][:300]) // 4, query, ways, rng)
         query[0] = largest
+    elif kind in LOPSIDED:
+        large, share = LOPSIDED[kind], rng.uniform(0.6, 0.95)
+        largest, query[large] = rest[large][:1000], rest[large][:0]
+        query = _only(int(len(largest) * (1 - share) / share), query, ways, rng)
+        query[large] = largest
     return support, query
+
+
+def _drawn(sizes: np.ndarray, count: int, kind: str | None, rng: np.random.Generator) -> np.ndarray:
+    """An inbox's classes. The one that is most of a lopsided inbox is drawn by its size."""
+    if kind not in LOPSIDED:
+        return rng.choice(len(sizes), count, replace=False)
+    large = rng.choice(len(sizes), p=sizes / sizes.sum())
+    others = rng.choice(np.delete(np.arange(len(sizes)), large), count - 1, replace=False)
+    return np.insert(others, LOPSIDED[kind] % count, large)
 
 
 def sample_inboxes(
@@ -81,14 +97,15 @@ def sample_inboxes(
             ways, novel = (int(rng.integers((most + 1) // 2, most + 1)) for most in (ways, novel))
             wanted = min(shots, (5, 1, 2, 10, 3)[number % 5])
         support, query, rest, unlabelled = [], [], [], []
-        for k, chosen in enumerate(rng.choice(len(pools), ways + novel, replace=False)):
+        oddity = MIXED[number % len(MIXED)] if protocol.oddity == "mixed" else protocol.oddity
+        for k, chosen in enumerate(_drawn(np.array([len(rows) for rows, _, _ in pools]), ways + novel, oddity, rng)):
             rows, taught, asked = pools[chosen]
             support.append(rng.choice(taught, min(wanted, len(taught), len(rows) - 1) * (k < ways), replace=False))
             size, spare = (len(rows), 0) if protocol.everything else rng.integers(low, high + 1, 2)
             rest.append(rng.permutation(np.setdiff1d(asked, support[-1])))
             query.append(rest[-1][:size])
             unlabelled.append(rng.permutation(np.setdiff1d(rows, np.r_[support[-1], query[-1]]))[:spare])
-        support, query = _odd(protocol.oddity, support, query, rest, int(classes.counts.sum()), rng)
+        support, query = _odd(oddity, support, query, rest, int(classes.counts.sum()), rng)
         support_labels, labels = (np.repeat(np.arange(len(part)), list(map(len, part))) for part in (support, query))
         taught_rows, asked_rows, spare_rows = map(np.concatenate, (support, query, unlabelled))
         spare_rows = spare_rows[~np.isin(spare_rows, asked_rows)]

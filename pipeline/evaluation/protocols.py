@@ -36,6 +36,7 @@ class Protocol:
 
 _TEN_AND_FIVE = TaskShape(10, 5, 1, 10, 10)
 _INBOX = Protocol(TaskShape(20, 8, 5, 5), 100, auroc_by_task=True, inbox=(4, 19))
+_ODDITIES = ("lone", "small", "dominant", "lopsided", "lopsided_new", "mostly_new", "twins", "shifted")
 PROTOCOLS = {
     "open_set": Protocol(_TEN_AND_FIVE),
     "lifelong": Protocol(_TEN_AND_FIVE, online=True),
@@ -49,9 +50,8 @@ PROTOCOLS = {
     "inbox_all": replace(_INBOX, tasks=5, everything=True),
     "inbox_varied": replace(_INBOX, shape=TaskShape(20, 8, 1, 10), varied=True),
     "inbox_strays": replace(_INBOX, shape=TaskShape(20, 0, 5, 5), oddity="strays"),
-    **{
-        f"inbox_{n}": replace(_INBOX, oddity=n) for n in ("lone", "small", "dominant", "mostly_new", "twins", "shifted")
-    },
+    "inbox_mixed": replace(_INBOX, shape=TaskShape(20, 8, 1, 10), varied=True, oddity="mixed"),
+    **{f"inbox_{oddity}": replace(_INBOX, oddity=oddity) for oddity in _ODDITIES},
     "varied": Protocol(TaskShape(14, 7, 1, 10, 6), varied=True),
 }
 

@@ -16,10 +16,13 @@ ProtocolName = Literal[
     "inbox_nothing_new",
     "inbox_all",
     "inbox_varied",
+    "inbox_mixed",
     "inbox_strays",
     "inbox_lone",
     "inbox_small",
     "inbox_dominant",
+    "inbox_lopsided",
+    "inbox_lopsided_new",
     "inbox_mostly_new",
     "inbox_twins",
     "inbox_shifted",
@@ -27,6 +30,6 @@ ProtocolName = Literal[
 METHODS = (
     *("recognizer", "recognizer_unlabelled", "discover", "lpcoc", "lpcoc_no_crp", "pcoc", "protonet", "ncm_euclidean"),
     *("ncm_cosine", "nearest_neighbour", "logistic_regression", "cosine_hdbscan", "cosine_average_linkage"),
-    "recognizer_plain",
+    *("recognizer_plain", "taught_cosine"),
 )
 MethodName = Annotated[str, known_or_own(*METHODS)]

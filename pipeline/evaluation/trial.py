@@ -18,10 +18,11 @@ from pipeline.evaluation.protocols import PROTOCOLS, Batch, TaskSet
 from pipeline.evaluation.served import outcomes
 from pipeline.evaluation.standing import Standing, class_scores
 from pipeline.heads.cues import Alone
-from pipeline.heads.decision import KnownScores, Rule
+from pipeline.heads.decision import Rule
 from pipeline.heads.inbox import Inbox
 from pipeline.heads.network import ServedHead
 from pipeline.heads.support import Support
+from pipeline.heads.thresholds import KnownScores
 
 RANKS = ("known_accuracy", "auroc")
 WATCHED = (*RANKS, "nll", "ece")
@@ -45,18 +46,16 @@ class Inboxes:
         return cls(batch, classes.labels()[tasks.query.numpy()], prepared)
 
     @classmethod
-    def varied(cls, z: Tensor, classes: ClassRows, count: int, seed: int = 0) -> "Inboxes":
-        protocol = replace(PROTOCOLS["inbox_varied"], tasks=count)
+    def drawn(cls, name: str, z: Tensor, classes: ClassRows, count: int, seed: int = 0) -> "Inboxes":
+        protocol = replace(PROTOCOLS[name], tasks=count)
         return cls.of(sample_inboxes(protocol, classes.compact(), "val", seed, None)[0], z, classes)
 
     @torch.no_grad()
     def predict(self, head: ServedHead) -> Outcomes:
         verdicts = []
         for alone, z, _ in self.tasks:
-            found, rule = (
-                head.each(alone, z),
-                Rule(KnownScores(), None, head.prior_log_odds(alone.support.counts).item()),
-            )
+            found, counts = head.each(alone, z), alone.support.counts
+            rule = Rule(KnownScores(), len(counts), None, head.prior_log_odds(counts).item())
             verdicts.append(rule.verdicts(found.known, found.score))
         return outcomes(self.batch, verdicts)
 

@@ -122,8 +122,8 @@ class Validation:
         scores = {"own": class_scores(own, classes).tolist(), "ncm_cosine": class_scores(baseline, classes).tolist()}
         return Standing(metrics={**found, "score": score}, classes=scores)
 
-    def of_served(self, head: ServedHead, z: Tensor) -> Standing:
-        inboxes = Inboxes.varied(z, self.images.classes, -(-self.tasks // TASKS_AN_INBOX), self.seed)
+    def of_served(self, head: ServedHead, z: Tensor, protocol: str = "inbox_varied") -> Standing:
+        inboxes = Inboxes.drawn(protocol, z, self.images.classes, -(-self.tasks // TASKS_AN_INBOX), self.seed)
         return inboxes.standing(deepcopy(head).cpu())
 
 
@@ -137,7 +137,7 @@ class HeldOut:
     def standing(self, head: ServedHead) -> Standing:
         def of(images: Labelled) -> Standing:
             z = torch.nn.functional.normalize(torch.from_numpy(images.read(images.classes.rows())))
-            return Validation(images, self.tasks).of_served(head, z)
+            return Validation(images, self.tasks).of_served(head, z, "inbox_mixed")
 
         return joined({name: list(map(of, views)) for name, views in self.domains.items()})
 

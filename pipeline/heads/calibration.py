@@ -1,14 +1,16 @@
 """Scores taught images as if they had just arrived: by a metric and classes that have not seen them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from pipeline.heads.constants import FOLDS
-from pipeline.heads.decision import KnownScores
 from pipeline.heads.support import Support
+from pipeline.heads.thresholds import KnownScores
+
+Scored = tuple[Tensor, Tensor, Tensor]  # Of N images: their classes, all classes' log probabilities, their scores.
 
 
 def _first_rows(support: Support) -> Tensor:
@@ -30,13 +32,13 @@ def folds(support: Support) -> Iterator[tuple[Tensor, Tensor]]:
     return ((rows[fold != number], rows[fold == number]) for number in fold[usable].unique())
 
 
-def left_out(support: Support, score: Callable[[Tensor, Tensor], Tensor]) -> KnownScores:
-    """`score` gives the novelty scores of a fold's left-out rows, from its kept ones."""
-    found = [(score(kept, out), out) for kept, out in folds(support)]
+def known_scores(parts: Iterable[Scored]) -> KnownScores:
+    """Images of a class that is not taught, whose label is -1, say nothing of false alarms."""
+    found = [(score.double(), labels, known.argmax(1)) for labels, known, score in parts]
     if not found:
         return KnownScores()
-    scores, rows = map(torch.cat, zip(*found, strict=True))
-    return KnownScores.of(scores.double().numpy(), support.labels[rows].numpy())
+    scores, labels, nearest = (torch.cat(column).numpy() for column in zip(*found, strict=True))
+    return KnownScores.of(scores[labels >= 0], labels[labels >= 0], nearest[labels >= 0])
 
 
 def typical_new(support: Support, score: Callable[[Support, Tensor], Tensor]) -> float:

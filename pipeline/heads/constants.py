@@ -27,10 +27,12 @@ FALSE_ALARMS = 0.05  # The promise, unless the user sets another.
 INBOX_FALSE_ALARMS = 0.08  # That of `discover`, whose false alarms mostly land in small groups at the end of the list.
 FOLDS = 5  # With five images a class, each fold leaves out one of each. For an inbox, each judges all of it again.
 AGREEMENT = 0.05  # The slope that is left of the log-odds of a known image, where they would favour "new".
-FENCE = 1.5  # Tukey's, in interquartile ranges. A lone score beyond it is taken for a slip, and sets no threshold.
+OWN_THRESHOLD = 1  # A large class gets its own if its false alarms are so many standard deviations too many.
 SAMPLE = (20, 6000)  # The least images a class, and the usual total, that are kept apart. The others count as a mean.
 
 # What is shown to a reviewer
+SHAKY_RATE = 2.5  # A small class is named if its false alarms are so many standard deviations too many.
+FENCE = 3  # Tukey's, in interquartile ranges. A threshold that lies so far out was set by an odd image.
 COARSENESS = 2  # The log-odds that a merge gains when the user's coarseness grows by a factor of e.
 LOOKALIKE = 0.15  # The p_novel from which known images that group together are worth a look.
 SUSPECT_ODDS = 4  # How much likelier than its own another class must be, to doubt a label.

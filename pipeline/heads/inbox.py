@@ -7,15 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.heads.calibration import left_out
+from pipeline.heads.calibration import Scored, folds, known_scores
 from pipeline.heads.constants import COARSENESS
 from pipeline.heads.cues import Alone, Graph
-from pipeline.heads.decision import KnownScores, Rule, Verdicts, is_new, log_odds
+from pipeline.heads.decision import Rule, Verdicts, is_new, log_odds
 from pipeline.heads.grouping import Tree
 from pipeline.heads.neighbours import twins
 from pipeline.heads.network import Scores, ServedHead
 from pipeline.heads.statistics import class_means
 from pipeline.heads.support import Support
+from pipeline.heads.thresholds import KnownScores
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,18 @@ class Inbox:
 
     @torch.no_grad()
     def left_out(self, head: ServedHead) -> KnownScores:
-        return left_out(self.support, lambda kept, out: self._scores(head, kept, out).score[: len(out)])
+        """The taught images' scores, as if each fold had come with this inbox."""
+        parts = []
+        for kept, out in folds(self.support):
+            found = self._scores(head, kept, out)
+            parts.append((self.support.labels[out], found.known[: len(out)], found.score[: len(out)]))
+        return known_scores(parts)
+
+    @torch.no_grad()
+    def of_separate(self, head: ServedHead) -> Scored:
+        taught = torch.arange(len(self.support.z))
+        found = self._scores(head, taught, taught[:0])
+        return self.separate, found.known[self.size :], found.score[self.size :]
 
     @torch.no_grad()
     def judge(
@@ -60,24 +72,22 @@ class Inbox:
         new_alone: Tensor | None = None,
         known: KnownScores | None = None,
     ) -> Verdicts:
-        """`new_alone` has `predict`'s verdicts. Without them no taught image is left out either, which is quicker and
-        promises no rate of false alarms. `known` saves leaving them out again."""
+        """`new_alone` has `predict`'s verdicts. Without `known` scores, no rate of false alarms is promised."""
         taught, counts = torch.arange(len(self.support.z)), self.support.counts
         found = self._scores(head, taught, taught[:0])
-        if len(self.separate):
-            known = KnownScores.of(found.score[self.size :].double().numpy(), self.separate.numpy())
-        elif known is None:
-            known = KnownScores() if new_alone is None else self.left_out(head)
         score, rows = found.score[: self.size], self.place - len(taught)
         usual = head.prior_log_odds(counts).item() if novel_rate is None else log_odds(novel_rate)
         odds = head.inbox_log_odds(score, counts).item() if novel_rate is None else usual
+        shares = found.known[rows].double().exp().sum(0).numpy()
         # An inbox with little that is new makes each image less likely to be, but must not hide the odd one out.
-        rule = Rule(known, false_alarms, max(usual, odds), in_inbox=True)
+        rule = Rule(known or KnownScores(), len(counts), false_alarms, max(usual, odds), shares=shares)
         verdicts = rule.verdicts(found.known[rows], score[rows], odds)
         if new_alone is None:
             return verdicts
         # The only image of a new class has no company to speak for it. Within the promise, it stays new.
-        return replace(verdicts, new=verdicts.new | (new_alone & is_new(verdicts.score, rule.cap or 0)))
+        mostly = class_means(new_alone[:, None].float(), rows)[rows, 0] > 0.5  # Of its near-duplicates.
+        allowed = is_new(verdicts.score, 0 if rule.cap is None else rule.cap[verdicts.nearest])
+        return replace(verdicts, new=verdicts.new | (mostly & allowed))
 
     @torch.no_grad()
     def groups(self, head: ServedHead, p_novel: Tensor, among: Tensor, coarseness: float = 1.0) -> Tensor:

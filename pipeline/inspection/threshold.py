@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from pipeline.heads.constants import FALSE_ALARMS
-from pipeline.heads.decision import KnownScores, needed
+from pipeline.heads.thresholds import KnownScores, needed
 
 STEEPNESS = 1.7  # Makes the logistic curve follow the normal one, in standard deviations of the good parts' scores.
 
@@ -37,7 +37,7 @@ class Threshold:
 
         rate, count = self.false_alarms or FALSE_ALARMS, len(self.good)
         if count >= needed(rate):
-            return KnownScores.of(self.good, np.zeros(count)).threshold(rate)  # type: ignore[return-value]
+            return _beyond(self.good, rate)  # type: ignore[return-value]
         return float(self.good.mean() + stdtrit(count - 1, 1 - rate) * self.spread * math.sqrt(1 + 1 / count))
 
     @cached_property
@@ -62,7 +62,8 @@ class Threshold:
                 f"Calibrated on {defects:,} taught defects: at most about {100 * self.escape_rate:g}% of such defects "
                 f"will pass. {(self.good > self.value).sum():,} of {goods:,} left-out good parts would be rejected."
             )
-        said = f"Calibrated on {goods:,} left-out good parts: about {100 * rate:g}% of good parts will be rejected."
+        said = f"Calibrated on {goods:,} left-out good parts: "
+        said += f"at most about {100 * rate:g}% of good parts will be rejected."
         if goods < needed(rate):
             said += f" That is a rough guess: a promise needs {needed(rate):,} good parts."
         if defects:

@@ -24,6 +24,7 @@ from pipeline.schema import parse_stored, stored_json
 from pipeline.storage import save_files, saved_file, user_path
 
 CONFIG, WEIGHTS, HEAD = "config.json", "weights.safetensors", "head.safetensors"
+FORMER_HEADS = {"d783ac824f48ef3ce5cdbd9820c5351b432b263afefa89fda50013d7e0ef31e0"}  # Shipped ones, by checksum.
 
 
 def snapshot(module: nn.Module) -> dict[str, Tensor]:
@@ -44,8 +45,11 @@ def weights_digest(module: nn.Module) -> str:
 
 
 def fingerprints(model: Model, name: str) -> dict[str, str]:
-    """What a job records of the model that it starts from."""
-    return {f"{name}_weights": weights_digest(model), "head_weights": weights_digest(model.served)}
+    """What a job records of the model that it starts from. The shipped head is left out, so that a run can go on
+    under a release that has another."""
+    head = weights_digest(model.served)
+    own_head = {} if head == weights_digest(default_head()) else {"head_weights": head}
+    return {f"{name}_weights": weights_digest(model), **own_head}
 
 
 def model_files(model: Model, saved_weights: Path | None = None) -> dict[str, bytes]:
@@ -83,9 +87,16 @@ def read_config(folder: Path, prefix: str = "") -> ModelConfig:
     return parse_stored(ModelConfig, saved_file(folder, prefix + CONFIG).read_bytes(), folder / (prefix + CONFIG))
 
 
+def former_head(folder: Path) -> ServedHead | None:
+    """The stored head, if it is one that an earlier release shipped."""
+    checksum = read_config(folder).checksums.get(HEAD)
+    return head_of(read_tensors(saved_file(folder, HEAD), checksum)) if checksum in FORMER_HEADS else None
+
+
 def read_head(path: Path, prefix: str = "") -> ServedHead:
-    """The served head of a model or a recogniser. One that was saved before format 3 has the default."""
-    if (config := read_config(folder := model_folder(path), prefix)).format_version < 3:
+    """The served head of a model or a recogniser. One that never had a head of its own gets today's default."""
+    config = read_config(folder := model_folder(path), prefix)
+    if config.format_version < 3 or config.checksums.get(HEAD) in FORMER_HEADS:
         return deepcopy(default_head())
     try:
         return head_of(read_tensors(saved_file(folder, prefix + HEAD), config.checksums.get(HEAD)))
@@ -93,9 +104,16 @@ def read_head(path: Path, prefix: str = "") -> ServedHead:
         raise PcocError(f"{folder / HEAD} is not a head that this pcoc knows. Copy the whole folder again.") from None
 
 
+def named_head(name: str | os.PathLike[str]) -> ServedHead:
+    """That of a folder. Without such a folder, "default" is the shipped one and "untrained" has learned nothing."""
+    makers = {"default": lambda: deepcopy(default_head()), "untrained": ServedHead}
+    path = user_path(name)
+    return makers[str(name)]() if name in makers and not path.exists() else read_head(path)
+
+
 def with_head(model: Model, head: str | os.PathLike[str] | None) -> Model:
     if head:
-        model.served = read_head(user_path(head))
+        model.served = named_head(head)
     return model
 
 

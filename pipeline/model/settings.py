@@ -32,7 +32,8 @@ class IntakeSettings(Settings):
 
 class ServedSettings(Settings):
     head: str | None = None
-    """A model folder whose served head is taken, such as one from --preset domains. Default: the model's own."""
+    """A model folder whose served head is taken, such as one from --preset domains. Or `default` for the shipped one,
+    or `untrained`. Default: the model's own."""
 
 
 class EncoderSettings(FramingSettings):

@@ -1,6 +1,7 @@
 # The served head, across the data sets that --domains names. The package's default weights are made by this.
 meta-train:
   objective: served
+  domain_images: 6000
   tasks: 7200
   tasks_per_step: 2
   served_lr: 0.004

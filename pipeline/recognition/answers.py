@@ -41,24 +41,9 @@ def predict(knowledge: Knowledge, images: Sequence[Embedded]) -> tuple[list[Pred
         return placed(knowledge, parts.answers(predict(parts.types, parts.vectors)[0])), [None] * len(images)
     classifier = knowledge.classifier
     verdicts = classifier.classify_all(stacked(images))
-    ranks = classifier.calibration.fitted.known.below(verdicts.score.numpy()).tolist()
+    unusual = classifier.rule.unusual(verdicts).tolist()
     found = placed(knowledge, predictions(classifier.labels, verdicts))
-    return found, [None] * len(images) if classifier.rule.cap is None else ranks
-
-
-def shift_warning(found: Sequence[Prediction], unusual: Sequence[float | None]) -> str | None:
-    """Half of the known images score below the median of the left-out ones. Far fewer means that something is off."""
-    if len(found) < 20 or not found[0].probabilities or found[0].p_defect is not None:
-        return None
-    new = np.mean([one.label is None for one in found])
-    ranks = [rank for rank in unusual if rank is not None]
-    if (np.mean(np.less(ranks, 0.5)) >= 0.2) if ranks else new <= 0.6:
-        return None
-    return (
-        f"Warning: few of these images are as close to a class as the taught ones are, and {new:.0%} were called new. "
-        "Unless most really are new, they differ from what was taught (another camera, light or season), and the "
-        "promised false-alarm rate does not hold. Teach some of them, or use `pcoc teach --calibrate-with`."
-    )
+    return found, [None if np.isnan(share) else share for share in unusual]
 
 
 def similar(knowledge: Knowledge, images: Sequence[Embedded], count: int) -> list[list[Similar]]:

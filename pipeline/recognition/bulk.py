@@ -1,5 +1,6 @@
 """Predicts one piece of a large source into one Parquet file, which is written whole or not at all."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +25,7 @@ from pipeline.storage import Location
 
 RECORD, DONE = "_pcoc.json", "_SUCCESS"  # Parquet readers pass over names that start with an underscore.
 ENCODER = b"pcoc.encoder"  # In a file's metadata: the signature of the model that made its embeddings.
+WITHOUT_IMAGES = b"pcoc.samples_without_images"  # There too, since they have no row.
 RANKING = pa.list_(pa.struct({"label": pa.string(), "probability": pa.float64()}))
 _FIRST = {
     "path": pa.string(),
@@ -38,6 +40,7 @@ FOR_COUNTING = {
     **dict.fromkeys(("id", "box", "sample", "date", "confirmed"), pa.string()),
     "volume": pa.float64(),
     "likeliest": RANKING,
+    "unusual": pa.float64(),
 }
 
 
@@ -51,7 +54,7 @@ def records(
     """A row an image, readable or not. Folders below `root` are samples."""
     remaining = iter(results)
     while batch := list(islice(remaining, PIECE)):
-        found = iter(answers.predict(knowledge, [one for _, one in batch if isinstance(one, Embedded)])[0])
+        found = zip(*answers.predict(knowledge, [one for _, one in batch if isinstance(one, Embedded)]), strict=True)
         for image, one in batch:
             path, facts = image.name.encode(errors="backslashreplace").decode(), image.facts
             row = {"path": path, "box": box_text(image.box) or None, "confirmed": image.label or None}
@@ -59,10 +62,10 @@ def records(
             if isinstance(one, UnreadableImage):
                 yield {**row, **known, "error": str(one)}
                 continue
-            answer = next(found)
+            answer, unusual = next(found)
             likeliest = [{"label": label, "probability": p} for label, p in answer.top(LIKELIEST)]
             own = {"id": knowledge.examples.id_of(one), "likeliest": likeliest, "embedding": one.features}
-            yield {**row, **known, **own, **Row(path, answer, top=top).fields(), "error": None}
+            yield {**row, **known, **own, **Row(path, answer, top=top).fields(), "unusual": unusual, "error": None}
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class Bulk:
     out: Location
     embeddings: bool
     top: int
+    without_images: dict[str, int]
 
     def load(self, settings: ComputeSettings) -> Callable[[int], int]:
         return partial(
@@ -83,7 +87,8 @@ class Bulk:
         columns |= ({"embedding": pa.list_(pa.float32())} if self.embeddings else {}) | FOR_COUNTING
         columns |= {"taxon": pa.string()} if self.knowledge.classes.lineages else {}
         columns |= {"p_defect": pa.float64(), "defect_box": pa.string()} if self.knowledge.inspector else {}
-        return pa.schema(columns, {ENCODER: signature(self.knowledge.model, None)})
+        metadata = {ENCODER: signature(self.knowledge.model, None), WITHOUT_IMAGES: json.dumps(self.without_images)}
+        return pa.schema(columns, metadata)
 
     def _write(self, embedder: Embedder, reader: Reader, schema: pa.Schema, number: int) -> int:
         """Returns the number of rows written."""

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.heads.cues import Alone
-from pipeline.heads.decision import KnownScores, Rule, Verdicts, log_odds
+from pipeline.heads.decision import Rule, Verdicts, log_odds
 from pipeline.heads.metric import Metric
+from pipeline.heads.network import ServedHead
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.priors import crp_log_prior
 from pipeline.heads.statistics import Classes
+from pipeline.heads.thresholds import KnownScores
 from pipeline.model.network import Model
 from pipeline.recognition.settings import CalibrationSettings
 from pipeline.schema import Settings
@@ -25,6 +27,7 @@ class Fitted(Settings):
 
     head: dict[str, float] = {}
     known: KnownScores
+    classes: list[str] = []  # The ids of the classes that `known` has numbers for.
     typical_new: float | None = None  # Only where `known` is too small for a threshold.
     basis: Basis
     slope: float = 1.0  # The novelty score is `slope` x the head's log Bayes factor + `offset`.
@@ -37,6 +40,7 @@ class Calibration:
     fitted: Fitted
     metric: Metric | None = None  # A `Plain` classifier's.
     on_sphere: bool = False
+    served: ServedHead | None = None  # The head that its scores are from, where the model has since got a better one.
 
     @classmethod
     def of_model(cls, model: Model) -> "Calibration":
@@ -56,14 +60,14 @@ class Classifier:
     calibration: Calibration
     settings: CalibrationSettings
     labels: tuple[str, ...]
+    known: KnownScores  # The calibration's, with the classes numbered as they are now.
 
     @cached_property
     def rule(self) -> Rule:
         odds = self._crp_log_odds() if self.settings.novel_rate is None else log_odds(self.settings.novel_rate)
         fitted = self.calibration.fitted
-        return Rule(
-            fitted.known, self.settings.false_alarms, odds, agreeing=not fitted.head, typical_new=fitted.typical_new
-        )
+        own = (self.known, len(self.labels), self.settings.false_alarms, odds)
+        return Rule(*own, agreeing=not fitted.head, typical_new=fitted.typical_new)
 
     def classify(self, features: Tensor) -> Verdicts:
         """Judges each row of backbone features alone. It needs at least one class. ONNX export traces this."""
@@ -91,11 +95,15 @@ class Classifier:
 class Learned(Classifier):
     alone: Alone
 
+    @property
+    def head(self) -> ServedHead:
+        return self.calibration.served or self.model.served
+
     def _crp_log_odds(self) -> float:
-        return self.model.served.prior_log_odds(self.alone.support.counts).item()
+        return self.head.prior_log_odds(self.alone.support.counts).item()
 
     def scores(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        found = self.model.served.alone(self.alone, z)
+        found = self.head.alone(self.alone, z)
         return found.known, found.score
 
     def directions(self, z: Tensor) -> Tensor:

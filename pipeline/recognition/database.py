@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 
 from pipeline.heads.metric import Metric, Scatter, Unlabelled
+from pipeline.heads.network import head_of
 from pipeline.inspection.bank import Kept
 from pipeline.model.network import Model
 from pipeline.model.settings import FinetuneSettings
@@ -25,7 +26,7 @@ from pipeline.schema import Framing, Settings
 BY_ENCODER = ("features", "fit", "spare")  # These kinds are followed by the encoder's key.
 PICTURES = ("thumbnail", "copy")
 Pictures = Callable[[str, Example], bytes | None]  # Finds an example's picture of one of those kinds.
-_FACTORS = ("left", "right")
+_FACTORS, _SERVED = ("left", "right"), "served."
 
 
 class Fit(Settings):
@@ -38,15 +39,15 @@ class Fit(Settings):
 
 def with_fit(knowledge: Knowledge, fit: Fit, t: dict[str, torch.Tensor]) -> Knowledge:
     metric = Metric(t["centre"], tuple(t[name] for name in _FACTORS if name in t)) if "centre" in t else None
+    served = {name.removeprefix(_SERVED): value for name, value in t.items() if name.startswith(_SERVED)}
+    calibration = fit.fitted and Calibration(fit.fitted, metric, fit.on_sphere, head_of(served) if served else None)
     model = knowledge.model
     return replace(
         knowledge,
         base=fit.base,
         unlabelled=None if fit.unlabelled is None else Unlabelled(t["mean"], Scatter(t["factor"], fit.unlabelled)),
         finetuned=Finetuned.of(model, t, fit.finetune) if fit.finetune else None,
-        calibration=Calibration(fit.fitted, metric, fit.on_sphere)
-        if fit.fitted
-        else Knowledge.blank(model).calibration,
+        calibration=calibration or Knowledge.blank(model).calibration,
     )
 
 
@@ -95,6 +96,8 @@ def _write_fit(table: Table, now: Knowledge, encoder: str) -> None:
     tensors: dict[str, torch.Tensor] = dict(now.finetuned.output.state_dict()) if now.finetuned else {}
     if metric := now.calibration and now.calibration.metric:
         tensors |= {"centre": metric.centre, **dict(zip(_FACTORS, metric.factors, strict=False))}
+    if served := now.calibration and now.calibration.served:
+        tensors |= served.state_dict(prefix=_SERVED)
     if now.unlabelled:
         tensors |= {"mean": now.unlabelled.mean, "factor": now.unlabelled.scatter.factor}
     fit = Fit(
@@ -137,7 +140,7 @@ def write(table: Table, stored: Knowledge | None, now: Knowledge, encoders: list
         _write_fit(table, now, encoders[0])
     if now.inspects or not (now.calibration and now.labels):  # It would take too long to work out at each save.
         table.delete("promise")
-    elif "calibration" in changes.fitted or changes.edits["settings"]:
+    elif "calibration" in changes.fitted or changes.edits["settings"] or changes.edits["classes"]:
         table.put("promise", "", promise(now))
     if "spare" in changes.fitted:
         kind = f"spare {encoders[0]}"

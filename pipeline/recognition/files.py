@@ -68,7 +68,8 @@ def _read(folder: Path, known: Saved | None = None, mine: Model | None = None) -
     if _encoder(saved_file(folder, CONFIG).read_bytes()) != version.encoder:
         raise PcocError(f"{folder / CONFIG} is damaged, or does not belong to {TAUGHT}. Copy the whole folder again.")
     with Table.open(saved_file(folder, TAUGHT)) as table:
-        return Saved(folder, version, database.read(table, model, version.encoder))
+        knowledge = database.read(table, model, version.encoder)
+    return Saved(folder, version, legacy.with_former_head(folder, knowledge))
 
 
 def read(folder: Path) -> Saved:
@@ -176,6 +177,8 @@ def _write_into(stored: Saved, knowledge: Knowledge, origin: Saved | None = None
     folder = stored.folder
     if format_of(folder) < 3 or read_config(folder).framing_open != knowledge.model.config.framing_open:
         stored = _write_whole(folder, stored.knowledge, stored, stored.version.id)
+    if format_of(folder) < Format().format_version:  # The rows of format 3 are valid as they are.
+        save_files(folder, {STATE: stored_json(Format())})
     version = stored.version.model_copy(update={"save": uuid.uuid4().hex})
     elsewhere = origin.folder if origin and origin.folder != folder else None
     with Table.open(folder / TAUGHT) as table, pictures(elsewhere) as found:

@@ -1,6 +1,7 @@
 """From a recogniser's examples to the head's tensors, its classifier and its calibration."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.heads.calibration import left_out, typical_new
+from pipeline.heads.calibration import Scored, folds, known_scores, typical_new
 from pipeline.heads.constants import FALSE_ALARMS, SAMPLE
 from pipeline.heads.cues import Alone
-from pipeline.heads.decision import KnownScores, needed
 from pipeline.heads.metric import Unlabelled
 from pipeline.heads.statistics import Classes, class_means
 from pipeline.heads.support import Support, totals
+from pipeline.heads.thresholds import KnownScores, needed
 from pipeline.model.network import ID_START, Model
 from pipeline.recognition.classifier import Basis, Calibration, Classifier, Fitted, Learned, Plain
 from pipeline.recognition.examples import Examples
@@ -64,9 +65,14 @@ class Taught:
         return means, torch.arange(len(means)), means.new_full([len(means)], self.model.config.pseudo_count)
 
     @cached_property
+    def sampled(self) -> tuple[Examples, Support]:
+        """The examples that are kept apart."""
+        return self.sample(max(SAMPLE[0], SAMPLE[1] // max(len(self.labels), 1)))
+
+    @cached_property
     def support(self) -> Support:
         """All examples. Beyond a sample, those of a class count by their mean alone."""
-        sampled, support = self.sample(max(SAMPLE[0], SAMPLE[1] // max(len(self.labels), 1)))
+        sampled, support = self.sampled
         if len(sampled) == len(self.examples):
             return support
         z, labels = self.tensors(self.examples.remove(sampled.by_key))
@@ -79,29 +85,33 @@ class Taught:
             found = self.model.served.each(Alone.of(support), z)
             return found.known, found.score
         classes = Classes(support.counts.double(), support.sums(support.z).double())
-        own = (self.model, self.output, Calibration.of_model(self.model), CalibrationSettings(), self.labels)
-        return Plain(*own, classes).scores(z)
+        as_trained = (self.model, self.output, Calibration.of_model(self.model), CalibrationSettings())
+        return Plain(*as_trained, self.labels, KnownScores(), classes).scores(z)
 
     @torch.no_grad()
-    def calibration(self, separate: Examples) -> Calibration:
-        """`separate` has labelled photos to calibrate on, in place of left-out images."""
-        support, (z, labels) = self.support, self.tensors(separate)
-        if not len(separate):
-            known = left_out(support, lambda kept, out: self.scores(support[kept], support.z[out])[1])
-        elif (of_taught := labels >= 0).any():
-            known = KnownScores.of(self.scores(support, z[of_taught])[1].double().numpy(), labels[of_taught].numpy())
-        else:
-            known = KnownScores()
-        basis: Basis = "nothing" if not known.scores else "separate photos" if len(separate) else "left out"
+    def scored(self, unseen: Examples) -> Scored:
+        z, labels = self.tensors(unseen)
+        return labels, *self.scores(self.support, z)
+
+    def left_out(self) -> Iterator[Scored]:
+        support = self.support
+        for kept, out in folds(support):
+            yield support.labels[out], *self.scores(support[kept], support.z[out])
+
+    @torch.no_grad()
+    def calibration(self, scored: Iterable[Scored], basis: Basis, ids: list[str]) -> Calibration:
+        """`ids` are those of the classes."""
+        support, known = self.support, known_scores(scored)
+        basis = basis if known.scores else "nothing"
         if self.base:
-            return Calibration(Fitted(head=self.model.head.values(), known=known, basis=basis))
+            return Calibration(Fitted(head=self.model.head.values(), known=known, classes=ids, basis=basis))
         too_few = known.threshold(FALSE_ALARMS) is None and support.classes > 1
         new = typical_new(support, lambda rest, z: self.scores(rest, z)[1]) if too_few else None
-        return Calibration(Fitted(known=known, typical_new=new, basis=basis))
+        return Calibration(Fitted(known=known, classes=ids, typical_new=new, basis=basis))
 
     @torch.no_grad()
-    def classifier(self, calibration: Calibration, settings: CalibrationSettings) -> Classifier:
-        own = (self.model, self.output, calibration, settings, self.labels)
+    def classifier(self, calibration: Calibration, settings: CalibrationSettings, known: KnownScores) -> Classifier:
+        own = (self.model, self.output, calibration, settings, self.labels, known)
         if not calibration.fitted.head:
             return Learned(*own, Alone.of(self.support))
         (z, labels), (means, numbers, counts) = self.tensors(self.examples), self._base()

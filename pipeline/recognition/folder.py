@@ -19,7 +19,7 @@ TENSORS = "taught.safetensors"  # Of format 1.
 class Format(Stored, extra="ignore"):
     """`recognizer.json`."""
 
-    format_version: int = 3
+    format_version: int = 4
 
 
 class Version(Settings):

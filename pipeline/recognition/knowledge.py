@@ -9,12 +9,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
+from pipeline.counting.answers import Choices, milliseconds
 from pipeline.errors import PcocError
+from pipeline.heads.calibration import folds
 from pipeline.heads.constants import FALSE_ALARMS
 from pipeline.heads.fitting import variances
 from pipeline.heads.metric import Unlabelled
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import class_means
+from pipeline.heads.thresholds import KnownScores
 from pipeline.inspection.bank import Kept
 from pipeline.inspection.inspector import Inspector, inspector
 from pipeline.inspection.threshold import Threshold
@@ -53,6 +56,7 @@ class Mark(NamedTuple):
     rejected: frozenset[str] = frozenset()  # The classes that it was dropped from.
     checked: str | None = None  # Its class, as given in a random check. Teaching it would spoil the check.
     checked_by: str | None = None
+    checked_at: str | None = None
 
     @classmethod
     def of(cls, rejected: Iterable[str], **others: Any) -> "Mark":
@@ -123,8 +127,27 @@ class Knowledge:
         return self.calibration or self._fit()
 
     @cached_property
+    def known_scores(self) -> KnownScores:
+        """The calibration's, with the classes numbered as they are now."""
+        fitted, numbers = self.calibration_in_use.fitted, {label: k for k, label in enumerate(self.labels)}
+        now = [numbers.get(self.classes.names.get(class_id, ""), -1) for class_id in fitted.classes]
+        return fitted.known.renumbered(now)
+
+    @cached_property
     def classifier(self) -> Classifier:
-        return self.as_tensors.classifier(self.calibration_in_use, self.settings)
+        return self.as_tensors.classifier(self.calibration_in_use, self.settings, self.known_scores)
+
+    @cached_property
+    def finetuned_folds(self) -> list[tuple[Taught, Examples]]:
+        """Each fold's examples, after what is left without them. A fine-tuned layer would flatter the images that it
+        has learned, so it is trained afresh each time."""
+        assert self.finetuned
+        (sampled, support), found = self.as_tensors.sampled, []
+        examples = list(sampled)
+        for _, rows in folds(support):
+            out = Examples.of(examples[row] for row in rows)
+            found.append((replace(self, examples=self.examples.remove(out.by_key))._finetuned_afresh().as_tensors, out))
+        return found
 
     @cached_property
     def directions(self) -> Tensor:
@@ -200,9 +223,26 @@ class Knowledge:
         vars(later).update({name: value for name, value in vars(self).items() if name != "marks"})
         return later
 
-    def checked(self) -> dict[str, str]:
-        """By image id, the present name of the class that a check gave it."""
-        return {image: self.classes.names[mark.checked] for image, mark in self.marks.items() if mark.checked}
+    def checked(self) -> dict[str, tuple[str, int]]:
+        """By image id, the answer to a check, with a class under its present name, and when it was given."""
+        return {
+            image: (self.classes.names[mark.checked], milliseconds(mark.checked_at))
+            for image, mark in self.marks.items()
+            if mark.checked
+        }
+
+    def settled_checks(self) -> dict[str, str]:
+        """The same without the times, and without a "new" that was said before some of the classes were taught."""
+        said = self.checked().items()
+        return {image: answer for image, (answer, when) in said if not self.choices.outdated(answer, when)}
+
+    @cached_property
+    def choices(self) -> Choices:
+        first: dict[str, int] = dict.fromkeys(self.base_names, 0)
+        for example in self.examples:
+            when = milliseconds(example.confirmed_at)
+            first[example.label] = min(when, first.get(example.label, when))
+        return Choices(self.labels, np.array([first[label] for label in self.labels], np.int64))
 
     def rejected(self, image: str) -> set[str]:
         """The present names of the classes that it was dropped from."""
@@ -239,12 +279,12 @@ class Knowledge:
 
     def corrected(self) -> "Knowledge":
         """A fine-tuned layer has learned what is being taken back, so it is trained afresh."""
-        if not self.finetuned:
-            return self
+        return self._finetuned_afresh().calibrated() if self.finetuned else self
+
+    def _finetuned_afresh(self) -> "Knowledge":
+        assert self.finetuned
         plain = replace(self, finetuned=None)
-        return (
-            plain.with_finetuning(self.finetuned.settings) if plain.can_finetune else plain._remeasured()
-        ).calibrated()
+        return plain.with_finetuning(self.finetuned.settings) if plain.can_finetune else plain._remeasured()
 
     def with_unlabelled(self, images: Sequence[Embedded]) -> "Knowledge":
         if self.base:
@@ -298,6 +338,14 @@ class Knowledge:
     def _fit(self) -> Calibration:
         if self.settings.calibrate_on == "validation" or (self.base and not len(self.examples)):
             return Calibration.of_model(self.model)
-        found = self.as_tensors.calibration(self.separate)
+        taught, ids = self.as_tensors, [self.classes.ids[label] for label in self.labels]
+        if not self.labels:
+            found = taught.calibration([], "nothing", ids)
+        elif len(self.separate):
+            found = taught.calibration([taught.scored(self.separate)], "separate photos", ids)
+        elif self.finetuned:
+            found = taught.calibration((rest.scored(out) for rest, out in self.finetuned_folds), "left out", ids)
+        else:
+            found = taught.calibration(taught.left_out(), "left out", ids)
         too_few = found.fitted.known.threshold(self.settings.false_alarms or FALSE_ALARMS) is None
         return Calibration.of_model(self.model) if too_few and self.base else found

@@ -1,4 +1,4 @@
-"""Reads formats 1 and 2 of a recogniser, and format 1 of its review. The first save writes the newest."""
+"""Reads formats 1 to 3 of a recogniser, and format 1 of its review. The first save writes the newest."""
 
 import hashlib
 import json
@@ -10,9 +10,9 @@ import safetensors.torch
 
 from pipeline.console import warn
 from pipeline.errors import PcocError
-from pipeline.heads.decision import KnownScores
 from pipeline.heads.metric import Metric
-from pipeline.model.files import read_tensors
+from pipeline.heads.thresholds import KnownScores
+from pipeline.model.files import former_head, read_tensors
 from pipeline.model.network import Model
 from pipeline.model.settings import FinetuneSettings
 from pipeline.recognition.catalogue import Catalogue, Entry
@@ -142,3 +142,11 @@ def read(folder: Path, format: int, model: Model) -> Knowledge:
         marks=marks,
         old_framing=model.config.framing if marks else None,
     )
+
+
+def with_former_head(folder: Path, knowledge: Knowledge) -> Knowledge:
+    """A calibration of format 3, which names no classes, goes on with the head that it was made with."""
+    calibration = knowledge.calibration
+    if not calibration or calibration.fitted.head or calibration.fitted.classes or calibration.served:
+        return knowledge
+    return replace(knowledge, calibration=replace(calibration, served=former_head(folder)))

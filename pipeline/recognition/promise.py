@@ -1,8 +1,13 @@
-"""What a calibration can and cannot promise, as a sentence for the user."""
+"""What a calibration can and cannot promise, as sentences for the user."""
 
+from collections.abc import Iterator
+
+import numpy as np
+
+from pipeline.console import some
 from pipeline.errors import PcocError
-from pipeline.heads.constants import FALSE_ALARMS
-from pipeline.heads.decision import needed
+from pipeline.heads.constants import FALSE_ALARMS, FENCE, SHAKY_RATE
+from pipeline.heads.thresholds import KnownScores, needed
 from pipeline.model.network import ID_START
 from pipeline.recognition.knowledge import Knowledge
 
@@ -13,38 +18,82 @@ def check_promised(knowledge: Knowledge, false_alarms: object) -> None:
         raise PcocError(promise(knowledge))
 
 
-def promise(knowledge: Knowledge) -> str:
-    if knowledge.inspector:
-        return knowledge.threshold.promise()
-    if knowledge.inspects:
-        return "Inspection needs at least two good parts, and 20 or more work well. Until then whole images are judged."
-    settings, fitted, separate = knowledge.settings, knowledge.calibration_in_use.fitted, len(knowledge.separate)
-    rate, count = settings.false_alarms or FALSE_ALARMS, len(fitted.known.scores)
-    if fitted.known.threshold(rate) is not None:
-        basis = {"validation": "the model's validation tasks", "separate photos": f"{count:,} separate photos"}
-        amount = "about" if settings.false_alarms else "at most about"
-        caveat = " Fine-tuning saw those images, so expect more." if knowledge.finetuned and not separate else ""
-        taught = knowledge.as_tensors
-        if taught.trained_on and not separate and taught.support.unseen is None:
-            seen = any(example.id[:ID_START] in taught.trained_on for example in knowledge.examples)
-            caveat = " The model was trained on those images, so expect more." if seen else caveat
-        return (
-            f"Calibrated on {basis.get(fitted.basis, f'{count:,} left-out images')}: "
-            f"{amount} {100 * rate:g}% of known-class images will be called new.{caveat}"
+def _by_class(known: KnownScores, labels: list[str], rate: float, thresholds: np.ndarray) -> Iterator[str]:
+    """The classes for which the rate may not hold."""
+    names, sizes, alarms = np.array(labels, object), known.sizes(len(labels)), known.above(thresholds)
+    small = (sizes > 0) & (sizes < needed(rate))
+    if small.all():
+        yield "That is a mean over the classes, and one that varies more than the others has more."
+    elif small.any():
+        yield f"It may be more in a class of under {needed(rate):,} scored images: {some(names[small].tolist())}."
+    shaky = np.flatnonzero(small & (alarms > 1) & (known.excess(rate, thresholds) > SHAKY_RATE))
+    more = [f"{labels[k]} ({alarms[k]} of its {sizes[k]} were)" for k in shaky]
+    more += [f"{name} (no image to score)" for name in names[sizes == 0]]
+    if more:
+        yield f"Expect more in {some(more)}."
+
+
+def _set_by_odd_image(known: KnownScores, labels: list[str], threshold: float) -> Iterator[str]:
+    low, high = np.quantile(known.scores, [0.25, 0.75])
+    odd = [k for k, score in zip(known.labels, known.scores, strict=True) if score >= threshold and k >= 0]
+    if odd and threshold > max(0, high + FENCE * (high - low)):
+        yield (
+            f"An odd image of {labels[odd[0]]} sets the threshold, so few new images will be found. "
+            "`pcoc check` looks for wrong labels."
         )
+
+
+def _flattered(knowledge: Knowledge) -> bool:
+    """Whether the scored images are ones that the encoder was trained on."""
+    taught = knowledge.as_tensors
+    if len(knowledge.separate) or not taught.trained_on or taught.support.unseen is not None:
+        return False
+    return any(example.id[:ID_START] in taught.trained_on for example in knowledge.examples)
+
+
+def _calibrated(knowledge: Knowledge, rate: float, thresholds: np.ndarray) -> Iterator[str]:
+    known, basis = knowledge.known_scores, knowledge.calibration_in_use.fitted.basis
+    if basis == "validation":
+        yield f"Calibrated on the model's validation tasks, where {100 * rate:g}% of known-class images are called new."
+        yield "Your own classes may have more."
+        return
+    images = f"{len(known.scores):,} {'separate photos' if basis == 'separate photos' else 'left-out images'}"
+    if _flattered(knowledge):
+        yield f"Calibrated on {images}, of which {100 * rate:g}% are called new."
+        yield "The model was trained on those images, so expect more."
+        return
+    yield f"Calibrated on {images}: at most about {100 * rate:g}% of known-class images will be called new."
+    if known.labels:
+        yield from _by_class(known, knowledge.labels, rate, thresholds)
+        yield from _set_by_odd_image(known, knowledge.labels, thresholds.min())
+
+
+def _too_little(knowledge: Knowledge, rate: float) -> str:
+    fitted, separate = knowledge.calibration_in_use.fitted, len(knowledge.separate)
+    count = len(fitted.known.scores)
     until = "an image is called new when p_novel is above 0.5, and p_novel is rough."
     if fitted.typical_new is not None:
-        until = "the threshold aims to find at least half of the new images, with no promise on false alarms."
+        until = "the threshold aims to find about half of the new images, with no promise on false alarms."
     sampled = count and not separate and (knowledge.as_tensors.support.units >= 0).sum() < len(knowledge.examples)
     if sampled or (count and fitted.basis == "validation"):
         return (
             f"{100 * rate:g}% false alarms needs {needed(rate):,} scores, and calibration is limited to {count:,}. "
             f"More images will not help, so ask for a higher rate. Until then {until}"
         )
-    units = "groups" if settings.groups else "images"
+    units = "groups" if knowledge.settings.groups else "images"
     source = "separate photos of taught classes" if separate else f"images in classes of two or more {units}"
     hint = " For images like the model's own, calibrate on validation instead." if knowledge.trained else ""
     return (
         f"Too little to calibrate on: {100 * rate:g}% false alarms needs {needed(rate):,} {source} "
         f"(there are {count:,}). Until then {until}{hint}"
     )
+
+
+def promise(knowledge: Knowledge) -> str:
+    if knowledge.inspector:
+        return knowledge.threshold.promise()
+    if knowledge.inspects:
+        return "Inspection needs at least two good parts, and 20 or more work well. Until then whole images are judged."
+    rate = knowledge.settings.false_alarms or FALSE_ALARMS
+    thresholds = knowledge.known_scores.by_class(rate, len(knowledge.labels))
+    return _too_little(knowledge, rate) if thresholds is None else " ".join(_calibrated(knowledge, rate, thresholds))

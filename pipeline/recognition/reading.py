@@ -49,7 +49,7 @@ def embed(embedder: Embedder, images: Iterable[Listed], knowledge: Knowledge, qu
 
 
 def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 def source_of(image: Listed) -> str | None:

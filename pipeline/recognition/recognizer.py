@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from pipeline.counting.table import Counts, to_check
+from pipeline.counting.table import Counts
 from pipeline.data.images import Box, UnreadableImage
 from pipeline.data.listing import Listed
 from pipeline.data.names import spelled
@@ -233,7 +233,7 @@ class Recognizer(Keeper):
         """So many random images of each sample, beyond those `checked`: rows of a list to fill in for `count`."""
         if count < 1:
             raise PcocError(f"count must be at least 1, not {count}.")
-        return to_check(surveys.survey(self, source, checked, None, FindingSettings())[1], count)
+        return surveys.draw(*surveys.survey(self, source, checked, None, FindingSettings()), count)
 
     def set_taxonomy(self, parents: Mapping[str, str | None] | None = None, junk: Iterable[str] | None = None) -> None:
         """`parents` maps classes, and parents, to their parents. `junk` are the classes to leave out of totals."""

@@ -45,5 +45,8 @@ def rename(folder: Path, label: str, new: str) -> None:
     check_name(new)
     with writing(folder), Table.open(folder / TAUGHT) as table:
         found = _read(table)
-        table.put("classes", "", found.classes.renamed(spelled(label, found.labels), new, found.labels).record())
+        label = spelled(label, found.labels)
+        table.put("classes", "", found.classes.renamed(label, new, found.labels).record())
+        if label in (found.promise or "").partition(". ")[2]:  # After its first sentence, it may name classes.
+            table.delete("promise")
         table.put("version", "", {**table.one("version")[0], "save": uuid.uuid4().hex})

@@ -1,5 +1,6 @@
 """Reads what bulk prediction wrote, so that counting and discovery need not embed the images again."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,15 +12,17 @@ import torch
 from torch import Tensor
 
 from pipeline.console import warn
+from pipeline.counting.samples import sample_names
 from pipeline.errors import PcocError
 from pipeline.model.embedder import signature
-from pipeline.recognition.bulk import DONE, ENCODER, FOR_COUNTING, RECORD
+from pipeline.recognition.bulk import DONE, ENCODER, FOR_COUNTING, RECORD, WITHOUT_IMAGES
 from pipeline.recognition.knowledge import Knowledge
 from pipeline.recognition.results import Sorting
+from pipeline.recognition.shift import Shift
 from pipeline.recognition.together import sort
 from pipeline.storage import Location
 
-SCHEMA = pa.schema({"path": pa.string(), "error": pa.string(), "p_novel": pa.float64(), **FOR_COUNTING})
+SCHEMA = pa.schema({**dict.fromkeys(("path", "label", "error"), pa.string()), "p_novel": pa.float64(), **FOR_COUNTING})
 _AT_ONCE = 2**15  # Rows.
 
 
@@ -42,19 +45,23 @@ def _completed(table: pa.Table) -> pa.Table:
     return pa.table([columns.get(f.name, pa.nulls(len(table), f.type)).cast(f.type) for f in SCHEMA], SCHEMA)
 
 
-def _batches(source: Location) -> Iterator[list[pa.Table]]:
+def _files(source: Location) -> list[Location]:
+    return [source] if source.exists() else [source / n for n in sorted(source.names()) if n.startswith("part-")]
+
+
+def _batches(source: Location, embeddings: bool) -> Iterator[list[pa.Table]]:
     """Files that are alike, some at a time."""
-    files = [source] if source.exists() else [source / n for n in sorted(source.names()) if n.startswith("part-")]
     if not (source.exists() or (source / DONE).exists()):
         raise PcocError(f"The bulk prediction in {source} is not finished. Run its command again.")
     waiting: list[pa.Table] = []
-    for file in files:
+    for file in _files(source):
         try:
             with file.open() as opened:
                 parquet = pq.ParquetFile(opened)
                 if not {"path", "row", "p_novel", "nearest", "p_nearest", "error"} <= {*parquet.schema_arrow.names}:
                     raise PcocError(f"{file} is not a result of `pcoc predict-bulk`. Run that on it first.")
-                table = parquet.read(use_threads=False)
+                wanted = [name for name in parquet.schema_arrow.names if embeddings or name != "embedding"]
+                table = parquet.read(wanted, use_threads=False)
         except (pa.ArrowException, OSError) as error:
             raise PcocError(f"{file} is not readable Parquet: {error}") from None
         if waiting and (sum(map(len, waiting)) >= _AT_ONCE or not table.schema.equals(waiting[0].schema, True)):
@@ -64,15 +71,26 @@ def _batches(source: Location) -> Iterator[list[pa.Table]]:
     yield from filter(None, [waiting])
 
 
-def read(source: Location, knowledge: Knowledge) -> Iterator[tuple[pa.Table, Tensor | None]]:
+def read(source: Location, knowledge: Knowledge, embeddings: bool = True) -> Iterator[tuple[pa.Table, Tensor | None]]:
     """Rows in `SCHEMA`, and the features of the readable ones, if they are known to be this recogniser's model's."""
     own = signature(knowledge.model, None).encode()
-    for tables in _batches(source):
+    for tables in _batches(source, embeddings):
         table, features = pa.concat_tables(tables), None
         if "embedding" in table.column_names and (table.schema.metadata or {}).get(ENCODER) == own:
             values = np.concatenate([chunk.flatten().to_numpy() for chunk in table["embedding"].chunks])
             features = torch.from_numpy(values).view(-1, knowledge.model.config.width)
         yield _completed(table.select([n for n in table.column_names if n != "embedding"]).combine_chunks()), features
+
+
+def samples_without_images(source: Location) -> dict[str, int]:
+    """As `samples.without_images` found them in the predicted folder."""
+    with _files(source)[-1].open() as file:
+        return json.loads((pq.read_schema(file).metadata or {}).get(WITHOUT_IMAGES, "{}"))
+
+
+def verdicts(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    """Of readable rows: whether each was called new, and how unusual it was."""
+    return table["label"].is_null().to_numpy(), table["unusual"].to_numpy()
 
 
 def class_numbers(knowledge: Knowledge, column: pa.ChunkedArray, labels: dict[str, str]) -> np.ndarray:
@@ -96,7 +114,7 @@ def discover(knowledge: Knowledge, source: Location, coarseness: float) -> Sorti
                 f"{source} has no embeddings that are marked as this recogniser's model's. "
                 "Run `pcoc predict-bulk --embeddings` with this recogniser first."
             )
-        tables.append(table.filter(table["error"].is_null()).select(["path", "box", "id"]))
+        tables.append(table.filter(table["error"].is_null()).select(["path", "box", "id", "sample"]))
         pieces.append(features)
         unreadable += len(table) - len(features)
     if not sum(map(len, pieces)):
@@ -106,4 +124,5 @@ def discover(knowledge: Knowledge, source: Location, coarseness: float) -> Sorti
     images, features = pa.concat_tables(tables), torch.cat(pieces)
     pieces.clear()
     found = sort(knowledge, features, coarseness, taught=torch.from_numpy(taught_as(knowledge, images["id"])))
-    return replace(found, images=images)
+    Shift(knowledge).judge(sample_names(images["path"], images["sample"]), features).warn()
+    return replace(found, images=images.drop_columns("sample"))

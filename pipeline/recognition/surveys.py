@@ -3,33 +3,38 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from torch import Tensor
 
 from pipeline.console import progress, some, warn
+from pipeline.counting.checks import to_check, with_checks
 from pipeline.counting.draws import lot
 from pipeline.counting.estimates import LIKELIEST, Beliefs
-from pipeline.counting.samples import Sample, Survey, described, sample_of, with_checks
+from pipeline.counting.samples import Sample, Survey, described, sample_names, without_images
 from pipeline.counting.table import Counts, counted
 from pipeline.data.listing import find_images, read_images, root_of
 from pipeline.data.names import respellings
 from pipeline.data.settings import FindingSettings
+from pipeline.data.sources.archives import unpacked
 from pipeline.data.tables import date_in
 from pipeline.errors import PcocError
 from pipeline.recognition import stored
 from pipeline.recognition.bulk import records
 from pipeline.recognition.keeper import Keeper
 from pipeline.recognition.knowledge import Knowledge
+from pipeline.recognition.shift import Shift
 from pipeline.storage import Location, user_path
 
 Place = str | os.PathLike[str]
+Part = tuple[pa.Table, Tensor | None]  # Rows, and the features of the readable ones if they are to be judged again.
+Verdicts = list[np.ndarray]  # As `stored.verdicts` gives them.
 
 
-def _predicted(keeper: Keeper, knowledge: Knowledge, source: Path, settings: FindingSettings) -> Iterable[pa.Table]:
+def _predicted(keeper: Keeper, knowledge: Knowledge, source: Path, settings: FindingSettings) -> Iterable[Part]:
     entries, rows = find_images([str(source)], settings, strict=True), []
     results = progress(keeper.look(read_images(entries), True, knowledge), len(entries), "Embedded")
     for row in records(knowledge, results, root_of(source, entries)):
@@ -37,9 +42,9 @@ def _predicted(keeper: Keeper, knowledge: Knowledge, source: Path, settings: Fin
             warn(f"Cannot read {row['path']}: {row['error']}.")
         rows.append(row)
         if len(rows) == 1024:
-            yield pa.Table.from_pylist(rows, stored.SCHEMA)
+            yield pa.Table.from_pylist(rows, stored.SCHEMA), None
             rows = []
-    yield pa.Table.from_pylist(rows, stored.SCHEMA)
+    yield pa.Table.from_pylist(rows, stored.SCHEMA), None
 
 
 def _beliefs(table: pa.Table, labels: Sequence[str]) -> Beliefs:
@@ -59,14 +64,8 @@ def _beliefs(table: pa.Table, labels: Sequence[str]) -> Beliefs:
     return Beliefs(classes, probabilities)
 
 
-def _samples(table: pa.Table) -> tuple[list[Sample], np.ndarray]:
+def _samples(table: pa.Table, without_images: Iterable[str]) -> tuple[list[Sample], np.ndarray]:
     """Of all rows, readable or not."""
-    if table["sample"].null_count:
-        folders = pc.replace_substring_regex(table["path"], r"[^/\\]*$", "").combine_chunks().dictionary_encode()
-        paths = [os.path.abspath(folder) for folder in folders.dictionary.to_pylist()]
-        root = os.path.commonpath(paths)
-        names = pa.array([sample_of(os.path.join(path, "image"), root) for path in paths]).take(folders.indices)
-        table = table.set_column(table.column_names.index("sample"), "sample", pc.coalesce(table["sample"], names))
     facts, samples = [(name, which) for name in ("date", "volume") for which in ("min", "max")], []
     for row in table.group_by("sample").aggregate(facts).to_pylist():
         if row["volume_min"] != row["volume_max"]:
@@ -74,43 +73,58 @@ def _samples(table: pa.Table) -> tuple[list[Sample], np.ndarray]:
                 f"The sample {row['sample']!r} has two volumes, {row['volume_min']:g} and {row['volume_max']:g}."
             )
         samples.append(Sample(row["sample"], row["date_min"] or date_in(row["sample"]), row["volume_min"]))
-    return samples, pc.index_in(table["sample"], pa.array([sample.name for sample in samples])).to_numpy()
+    names = [sample.name for sample in samples]
+    samples += [Sample(name, date_in(name)) for name in sorted({*without_images} - {*names})]
+    return samples, pc.index_in(table["sample"], pa.array(names)).to_numpy()
 
 
-def _known(knowledge: Knowledge, table: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """What people have said: of taught images, in the source itself, and in the page's Check queue."""
+def _confirmed(knowledge: Knowledge, table: pa.Table) -> np.ndarray:
+    """The classes that people have given, by teaching an image or in the source itself, or -1."""
     given = table["confirmed"].drop_null().unique().to_pylist()
     spelling = {label: label for label in given} | respellings(given, knowledge.labels)
     if others := sorted(set(spelling.values()) - knowledge.label_set):
         warn(f"Counted as new, since they were not taught: the confirmed labels {some(others)}.")
     taught = stored.taught_as(knowledge, table["id"])
-    taught = np.where(taught >= 0, taught, stored.class_numbers(knowledge, table["confirmed"], spelling))
-    checked = stored.class_numbers(knowledge, table["id"], knowledge.checked())
-    return np.where(taught >= 0, taught, checked), taught >= 0, checked >= 0
+    return np.where(taught >= 0, taught, stored.class_numbers(knowledge, table["confirmed"], spelling))
+
+
+def _judged(knowledge: Knowledge, parts: Iterable[Part]) -> tuple[pa.Table, Beliefs, Verdicts]:
+    """All rows, and what the model says of the readable ones."""
+    tables, beliefs, verdicts = [stored.SCHEMA.empty_table().drop_columns("likeliest")], [], []
+    for part, features in parts:
+        if features is not None and len(features) and not knowledge.inspector:  # So what was taught since counts too.
+            found = knowledge.classifier.classify_all(features)
+            beliefs.append(Beliefs.of(found.probabilities.numpy()))
+            verdicts.append((found.new.numpy(), knowledge.classifier.rule.unusual(found)))
+        else:
+            readable = part.filter(part["error"].is_null())
+            beliefs.append(_beliefs(readable, knowledge.labels))
+            verdicts.append(stored.verdicts(readable))
+        tables.append(part.drop_columns("likeliest"))
+    joined = Beliefs(*map(np.concatenate, zip(*(vars(one).values() for one in beliefs), strict=True)))
+    return pa.concat_tables(tables), joined, [*map(np.concatenate, zip(*verdicts, strict=True))]
 
 
 def survey(
     keeper: Keeper, given: Place, checked: Place | None, samples: Place | None, settings: FindingSettings
 ) -> tuple[Knowledge, Survey]:
-    knowledge, source, place = keeper.knowledge, os.fspath(given), Location.of(os.fspath(given))
+    knowledge, source, place = keeper.knowledge, user_path(given), Location.of(os.fspath(given))
     if not (labels := knowledge.labels):
         raise PcocError("This recogniser knows no classes yet, so there is nothing to count. Run `pcoc teach` first.")
-    parts, beliefs = [], []
-    for part, features in (
-        stored.read(place, knowledge)
-        if stored.is_bulk(place)
-        else zip(_predicted(keeper, knowledge, user_path(source), settings), repeat(None))
-    ):
-        if features is not None and len(features) and not knowledge.inspector:  # So what was taught since counts too.
-            beliefs.append(Beliefs.of(knowledge.classifier.classify_all(features).probabilities.numpy()))
-        else:
-            beliefs.append(_beliefs(part.filter(part["error"].is_null()), labels))
-        parts.append(part.drop_columns(["likeliest"]))
-    table = pa.concat_tables(parts) if parts else stored.SCHEMA.empty_table()
+    if stored.is_bulk(place):
+        table, beliefs, verdicts = _judged(knowledge, stored.read(place, knowledge))
+        bare = stored.samples_without_images(place)
+    else:
+        table, beliefs, verdicts = _judged(knowledge, _predicted(keeper, knowledge, source, settings))
+        bare = without_images(str(unpacked(source)), settings)
     if not (readable := table["error"].is_null().to_numpy()).any():
-        raise PcocError(f"None of the images of {source} can be read.")
-    (found, numbers), table = _samples(table), table.filter(readable)
-    ids, (truth, taught, listed) = pc.coalesce(table["id"], table["path"]), _known(knowledge, table)
+        raise PcocError(f"None of the images of {os.fspath(given)} can be read.")
+
+    names = sample_names(table["path"], table["sample"])
+    found, numbers = _samples(table.drop_columns("sample").append_column("sample", names), bare)
+    shift = Shift(knowledge).add(names.filter(readable), *verdicts)
+    table = table.filter(readable)
+    ids, truth = pc.coalesce(table["id"], table["path"]), _confirmed(knowledge, table)
     result = Survey(
         labels=[*labels, "new (not taught)" if "new" in map(str.casefold, labels) else "new"],
         samples=found,
@@ -118,14 +132,22 @@ def survey(
         paths=table["path"].combine_chunks(),
         boxes=table["box"].fill_null("").combine_chunks(),
         lots=np.fromiter((lot(image) for chunk in ids.chunks for image in chunk.to_pylist()), np.int64, len(table)),
-        beliefs=Beliefs(*(np.concatenate(column) for column in zip(*(vars(b).values() for b in beliefs), strict=True))),
+        beliefs=beliefs,
         truth=truth,
-        taught=taught,
-        listed=listed,
-        unreadable=Counter(found[number].name for number in numbers[~readable]),
+        taught=truth >= 0,
+        listed=np.zeros(len(table), bool),
+        unreadable=Counter(found[number].name for number in numbers[~readable]) + Counter(bare),
+        unfamiliar=frozenset(shift.samples),
+        notes=(shift.warning,) if shift.warning else (),
     )
+    on_page = {lot(i): [answer] for i, answer in knowledge.checked().items() if i not in knowledge.examples.by_id}
+    result = result.with_answers(on_page, knowledge.choices)
     result = described(result, user_path(samples)) if samples else result
-    return knowledge, with_checks(result, user_path(checked)) if checked else result
+    return knowledge, with_checks(result, knowledge.choices, user_path(checked)) if checked else result
+
+
+def draw(knowledge: Knowledge, found: Survey, count: int) -> list[dict[str, str]]:
+    return to_check(found, knowledge.choices, count)
 
 
 def count(knowledge: Knowledge, found: Survey, margin: float) -> Counts:

@@ -13,19 +13,35 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pipeline.console import progress
+from pipeline.heads.calibration import known_scores
 from pipeline.heads.constants import DELEGATES, LOOKALIKE, MEMBERS, PART
 from pipeline.heads.decision import Verdicts
 from pipeline.heads.inbox import Inbox
+from pipeline.heads.thresholds import KnownScores
 from pipeline.recognition.knowledge import Knowledge
 from pipeline.recognition.results import Group, Sorting
 
 Members = list[Tensor]  # The rows of each group, the most typical first. An image that stands alone is a group too.
 
 
+def _known_scores(knowledge: Knowledge, inbox: Inbox, features: Tensor) -> KnownScores:
+    """Of known images that are judged as part of this inbox, whose backbone `features` these are."""
+    head = knowledge.model.served
+    if len(inbox.separate):
+        return known_scores([inbox.of_separate(head)])
+    if not knowledge.finetuned:
+        return inbox.left_out(head)
+    scored = []
+    for rest, out in knowledge.finetuned_folds:
+        z = rest.model.project(features, rest.output)
+        scored.append(Inbox.of(rest.sample(MEMBERS)[1], z, rest.tensors(out)).of_separate(head))
+    return known_scores(scored)
+
+
 def judged_together(
     knowledge: Knowledge, inboxes: Iterable[Tensor], promised: bool = True
 ) -> Iterator[tuple[Inbox, Verdicts]]:
-    """The inboxes are features from one source, so the first one's threshold serves them all.
+    """The inboxes are features from one source, so the first one's known scores serve them all.
 
     An I-PCOC model judges each image alone, and only groups them together. Unless the rate of false alarms is
     `promised`, no taught image is left out, which takes a quarter of the time.
@@ -40,8 +56,8 @@ def judged_together(
             continue
         photos, labels = taught.tensors(knowledge.separate)
         inbox = Inbox.of(support, z, (photos[labels >= 0], labels[labels >= 0]))
-        if promised and known is None and not len(inbox.separate):
-            known = inbox.left_out(head)
+        if known is None and (promised or len(inbox.separate)):
+            known = _known_scores(knowledge, inbox, features)
         new_alone = knowledge.classifier.classify_all(features).new if promised else None
         yield inbox, inbox.judge(head, settings.false_alarms, settings.novel_rate, new_alone, known)
 

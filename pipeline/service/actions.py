@@ -168,13 +168,14 @@ class Actions:
 
         def change(now: Knowledge) -> Knowledge:
             classes = now.classes.with_names([label := _meant(now, asked)])
-            said = {image: now.marks[image].checked for image in asked.ids if image in now.marks}
+            said = {image: now.marks[image].checked for image in now.settled_checks().keys() & asked.ids}
             others = {i: k for i, k in said.items() if k and classes.names[k] != label and i not in asked.was}
             if others:
                 theirs = some(sorted({classes.names[k] for k in others.values()}))
                 text = f"Someone has meanwhile checked {self._names(others)} as {theirs}."
                 raise Question(text, {f"Replace with {label}": {"was": asked.was | others}})
-            return _marked(replace(now, classes=classes), asked.ids, checked=classes.ids[label], checked_by=asked.by)
+            answer = {"checked": classes.ids[label], "checked_by": asked.by, "checked_at": reading.now()}
+            return _marked(replace(now, classes=classes), asked.ids, **answer)
 
         self.act(asked, f"checking {len(asked.ids):,} as {asked.label}", change)
 

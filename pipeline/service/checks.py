@@ -39,13 +39,17 @@ class Checks:
 
 
 def accuracy(knowledge: Knowledge, drawn: list[str], suggested: Mapping[str, str | None]) -> dict[str, float] | None:
-    """Of the suggestions for unconfirmed images, with Wilson's 95% interval. "New" is right for a kind not taught."""
-    marks = ((image, knowledge.marks[image].checked) for image in drawn if image in knowledge.marks)
-    truth = {image: knowledge.classes.names[checked] for image, checked in marks if checked}
-    if len(truth) < FEWEST_CHECKS:
+    """Of the suggestions for unconfirmed images, with Wilson's 95% interval. "New" is right for a kind not taught.
+
+    Where an answer leaves that open, the lower bound counts the suggestion as wrong, and the upper one as right.
+    """
+    said, numbers = knowledge.checked(), {label: k for k, label in enumerate(knowledge.labels)}
+    possible = {image: knowledge.choices.possible(*said[image]) for image in drawn if image in said}
+    if len(possible) < FEWEST_CHECKS:
         return None
     from pipeline.evaluation.intervals import share_with_interval  # scipy.stats is slow to import.
 
-    hits = [suggested.get(image) == (name if name in knowledge.label_set else None) for image, name in truth.items()]
-    share = share_with_interval(np.array(hits))
-    return {"right": share["count"], "checked": share["images"], "low": share["low"], "high": share["high"]}
+    maybe = np.array([classes[numbers.get(suggested.get(image) or "", -1)] for image, classes in possible.items()])
+    surely = maybe & np.array([classes.sum() == 1 for classes in possible.values()])
+    least, most = share_with_interval(surely), share_with_interval(maybe)
+    return {"right": least["count"], "checked": least["images"], "low": least["low"], "high": most["high"]}

@@ -52,8 +52,8 @@ def page_routes(review: Review, actions: Actions) -> APIRouter:
     router, files = APIRouter(tags=["review page"]), review.files
 
     def check_card(now: Snapshot) -> tuple[Card, list[str]]:
-        drawn, marks = review.checks.drawn(now.knowledge), now.knowledge.marks
-        return Card("check", "check", None, 0, [i for i in drawn if not (i in marks and marks[i].checked)]), drawn
+        drawn, settled = review.checks.drawn(now.knowledge), now.knowledge.settled_checks()
+        return Card("check", "check", None, 0, [image for image in drawn if image not in settled]), drawn
 
     def tiles(ids: list[str]) -> list[dict[str, Any]]:
         now = review.now()
@@ -85,6 +85,7 @@ def page_routes(review: Review, actions: Actions) -> APIRouter:
             "embedding": embedding,
             "refreshing": refreshing or review.is_due("quick") or (not now.cards and bool(now.open)),
             "problem": review.problem,
+            "shift": review.shift and printable(review.shift),
             "counts": {
                 "confirmed": len(now.items) - len(now.open),
                 "skipped": skipped,

@@ -14,9 +14,10 @@ from pipeline.data.framing import frame
 from pipeline.data.images import decode
 from pipeline.data.settings import FindingSettings
 from pipeline.errors import PcocError
-from pipeline.model.embedder import pixel_hash
+from pipeline.model.embedder import pixel_hash, stacked
 from pipeline.recognition.knowledge import Knowledge, Mark
 from pipeline.recognition.recognizer import Recognizer
+from pipeline.recognition.shift import Shift
 from pipeline.service import queue
 from pipeline.service.checks import Checks
 from pipeline.service.inbox import DROPPED, InboxFiles, Item, Shelf
@@ -57,6 +58,7 @@ class Review:
         self.recognizer, self.suggestions, self.revision = recognizer, Suggestions(), 0
         self.files = InboxFiles(recognizer, shelf, folder / DROPPED, self._inbox_changed)
         self.checks, self.problems = Checks(self.files, draw), dict[str, str]()
+        self.shift: str | None = None  # A warning of samples that are unlike the taught images.
         self._touched, self._acted_at, self._snapshot = set[str](), 0.0, Snapshot(recognizer.knowledge, {}, {})
         self._calibrated_on, self._busy = recognizer.knowledge.examples, set[str]()
         self._lock, self._calibrating, self._stop = threading.Lock(), threading.Lock(), threading.Event()
@@ -170,6 +172,16 @@ class Review:
             self.suggestions.judge(
                 now.knowledge, now.items, [i for i in now.open if i in some], revision, thorough=True
             )
+        self._look_for_shift()
+
+    def _look_for_shift(self) -> None:
+        """Among the images that are still open, so that the warning goes once enough have been taught."""
+        if found := self._judgeable():
+            now = found[1]
+            items = [now.items[image] for image in now.open]
+            samples = [self.files.sample(item) or DROPPED for item in items]
+            shift = Shift(now.knowledge)
+            self.shift = shift.judge(samples, stacked([item.embedded for item in items])).warning if items else None
 
     def now(self) -> Snapshot:
         parts, last = (self.recognizer.knowledge, self.files.items, self.suggestions.found), self._snapshot

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from pipeline.console import say, table, warn
 from pipeline.counting.table import Count as Row
-from pipeline.counting.table import Counts, to_check
+from pipeline.counting.table import Counts
 from pipeline.guard import claim_file
 from pipeline.recognition import surveys
 from pipeline.records import print_records
@@ -25,7 +25,9 @@ def _show_sample(rows: list[Row], total: Row, margin: float) -> None:
         f"{total.checks:,} checked at random",
     ]
     say(f"{total.sample}: {', '.join(filter(None, facts))}" + (f", volume {total.volume:g}" if total.volume else ""))
-    shown = [row for row in rows if row.status != "not detected"] + [total] * any(row.kind == "junk" for row in rows)
+    if not total.images:
+        return say("None of its files can be read, so it has no estimate.\n" if total.unreadable else "All are 0.\n")
+    shown = [row for row in rows if row.detected] + [total] * any(row.kind == "junk" for row in rows)
     lines = [
         {
             "class": {"junk": "{} (junk)", "parent": "{} (all)", "total": "{} without junk"}.get(row.kind, "{}").format(
@@ -44,6 +46,8 @@ def _show_sample(rows: list[Row], total: Row, margin: float) -> None:
     if absent := [row for row in rows if row.status == "not detected" and row.kind != "parent"]:
         most = "" if total.high is None else f" (each at most {max(row.high or 0 for row in absent):,.0f})"
         say(f"Not detected{most}: {', '.join(row.label for row in absent)}.")
+    if total.unfamiliar:
+        say("Its images are unlike the taught ones, so the model may miss classes that are there. Go by the checks.")
     if more := max(row.more_checks or 0 for row in rows):
         say(f"{more:,} more checks would bring every interval within {100 * margin:g}% of the sample.")
     say("")
@@ -63,11 +67,13 @@ def run(config: Count) -> None:
     knowledge, survey = surveys.survey(recognizer, config.source, config.checked, config.samples, config)
     if config.draw:
         config.warn_idle("with --draw", "report", "margin")
-        rows = to_check(survey, config.draw)
-        print_records(list(rows[0]) if rows else ["path", "label"], rows, "json" if config.format == "json" else "csv")
+        rows = surveys.draw(knowledge, survey, config.draw)
+        columns = list(rows[0]) if rows else ["path", "label", "draw"]
+        print_records(columns, rows, "json" if config.format == "json" else "csv")
         return warn(
             f"Drew {len(rows):,} images from {len(survey.samples):,} samples. Fill in each label, with "
-            f"{survey.labels[-1]!r} for a kind that was not taught, and pass the list as --checked."
+            f"{survey.labels[-1]!r} for a kind that was not taught, or 'cannot tell'. "
+            "Then pass the list as --checked."
         )
     counts = surveys.count(knowledge, survey, config.margin)
     if config.format == "table":

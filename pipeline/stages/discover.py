@@ -7,10 +7,12 @@ from pathlib import Path
 
 from pipeline.console import say, table, warn
 from pipeline.errors import PcocError
+from pipeline.model.embedder import stacked
 from pipeline.recognition import answers, stored
 from pipeline.recognition.export import folders
 from pipeline.recognition.export.rows import Row, print_rows
 from pipeline.recognition.results import Discovery, Sorting
+from pipeline.recognition.shift import Shift
 from pipeline.stages.judging import Judging
 from pipeline.stages.settings import Discover
 from pipeline.storage import Location
@@ -45,9 +47,7 @@ def _from_images(config: Discover, judging: Judging) -> tuple[list[Row], Discove
     rows = [judging.answered(row, one) for row, one in zip(blank, found, strict=True)]
     print_rows(rows, config.format)
     _summarise(found, lambda i: rows[i].path, len(rows), sum(one.label is None for one in found), config.format)
-    unusual = answers.predict(judging.knowledge, images[:: 1 + len(images) // 2000])[1]
-    if warning := answers.shift_warning(found, unusual):
-        warn(warning)
+    Shift(judging.knowledge).judge(judging.samples(rows), stacked(images)).warn()
     return rows, found
 
 

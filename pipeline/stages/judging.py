@@ -1,10 +1,13 @@
 """What `predict` and `discover` share: opening, reading, and writing pictures and a report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import pyarrow as pa
+
 from pipeline.console import warn
+from pipeline.counting.samples import sample_names
 from pipeline.data.listing import find_images, read_images
 from pipeline.errors import PcocError
 from pipeline.guard import claim_file
@@ -43,6 +46,11 @@ class Judging:
             taught = examples.by_id.get(examples.id_of(found), [None])[-1]
             own = {"top": self.config.top, "box": image.box, "boxed": boxed, "facts": image.facts, "taught": taught}
             yield Row(image.name, Prediction(None, 1, {}), **own), found  # type: ignore[arg-type]
+
+    def samples(self, rows: Sequence[Row]) -> pa.Array:
+        paths = [row.path.encode(errors="backslashreplace").decode() for row in rows]
+        given = [row.facts.sample for row in rows]
+        return sample_names(pa.chunked_array([paths], pa.string()), pa.chunked_array([given], pa.string()))
 
     def answered(self, row: Row, found: Prediction) -> Row:
         intake = self.knowledge.model.config.intake

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
+
 from pipeline.console import some, warn
 from pipeline.recognition import answers
 from pipeline.recognition.export.rows import Row, print_rows
 from pipeline.recognition.promise import check_promised
+from pipeline.recognition.shift import Shift
 from pipeline.stages.judging import Judging
 from pipeline.stages.settings import Predict
 
@@ -35,6 +38,6 @@ def run(config: Predict) -> None:
     counts = Counter(row.found.label for row in kept)
     new, known = counts.pop(None, 0), [f"{label} {count:,}" for label, count in counts.most_common()]
     warn(f"{len(kept):,} images: {new:,} new, {len(kept) - new:,} known" + (f" ({some(known, 10)})." if known else "."))
-    if warning := answers.shift_warning([row.found for row in kept], [row.unusual for row in kept]):
-        warn(warning)
+    called_new = np.array([row.found.label is None for row in kept])
+    Shift(knowledge).add(judging.samples(kept), called_new, np.array([row.unusual for row in kept], float)).warn()
     judging.finish(kept)

@@ -1,25 +1,29 @@
 """Predicts on very many images with a pool of actors. Each piece becomes one file, so a second run does the rest."""
 
+import os
+from pathlib import Path
 from typing import Any
 
-import pyarrow.dataset
 import pyarrow.parquet
 
 from pipeline.console import progress, say
+from pipeline.counting.samples import without_images
 from pipeline.data.pieces import Pieces
 from pipeline.errors import PcocError
 from pipeline.model.embedder import signature
 from pipeline.model.files import weights_digest
+from pipeline.recognition import stored
 from pipeline.recognition.bulk import DONE, RECORD, Bulk, part_name
 from pipeline.recognition.knowledge import Knowledge
 from pipeline.recognition.promise import check_promised
 from pipeline.recognition.settings import InferenceSettings
+from pipeline.recognition.shift import Shift
 from pipeline.runs.embedding import on_pool
 from pipeline.runs.folders import output_folder
 from pipeline.runs.recognizers import open_recognizer
 from pipeline.schema import Stored, parse_stored, stored_json
 from pipeline.stages.settings import PredictBulk
-from pipeline.storage import Location, digest
+from pipeline.storage import Location, digest, user_path
 
 
 class Record(Stored):
@@ -33,7 +37,9 @@ class Record(Stored):
 def _identity(knowledge: Knowledge) -> str:
     taught, fitted = sorted(example.key for example in knowledge.examples), knowledge.classifier.calibration.fitted
     numbers = fitted.model_dump(exclude={"typical_new"} if fitted.typical_new is None else None)
-    head = [] if fitted.head else [weights_digest(knowledge.model.served)]
+    if not fitted.classes:  # As before format 4, so that a run that was begun then goes on.
+        del numbers["classes"], numbers["known"]["labels"], numbers["known"]["nearest"]
+    head = [] if fitted.head else [weights_digest(knowledge.calibration_in_use.served or knowledge.model.served)]
     extras = [knowledge.classes.lineages, knowledge.inspector and knowledge.threshold.value]
     head += [repr(extras)] * any(extras)
     return digest(signature(knowledge.model, None), taught, knowledge.base_names, numbers, *head)
@@ -64,14 +70,17 @@ def _is_whole(part: Location) -> bool:
         return False
 
 
-def _summary(out: Location) -> str:
-    rows = pyarrow.dataset.dataset(out.path, filesystem=out.fs, format="parquet")
-    total = unreadable = unnamed = 0
-    for part in rows.get_fragments():
-        table = part.to_table(columns=["label", "error"], use_threads=False)
-        total, unnamed = total + len(table), unnamed + table["label"].null_count
-        unreadable += len(table) - table["error"].null_count
-    return f"{total:,} images: {total - unnamed:,} known, {unnamed - unreadable:,} new, {unreadable:,} unreadable."
+def _summarise(out: Location, knowledge: Knowledge) -> None:
+    shift, total, unreadable, new = Shift(knowledge), 0, 0, 0
+    for rows, _ in stored.read(out, knowledge, embeddings=False):
+        read = rows.filter(rows["error"].is_null())
+        total += len(rows)
+        unreadable += len(rows) - len(read)
+        new += read["label"].null_count
+        shift.add(read["sample"].fill_null("").combine_chunks(), *stored.verdicts(read))
+    say(f"{total:,} images: {total - unreadable - new:,} known, {new:,} new, {unreadable:,} unreadable.")
+    shift.warn()
+    say(f"Results: {out}")
 
 
 def run(config: PredictBulk) -> None:
@@ -99,10 +108,12 @@ def run(config: PredictBulk) -> None:
             from pipeline.distributed.resources import check_nodes
 
             check_nodes({"pass a bucket or a shared disk as --out": out / RECORD}, "")
-        bulk = Bulk(knowledge, pieces, out, config.embeddings, config.top)
+        empty = without_images(pieces.root, config) if os.path.isdir(user_path(config.source)) else {}
+        empty.pop(Path(out.path).name, None)
+        bulk = Bulk(knowledge, pieces, out, config.embeddings, config.top, empty)
         for _ in progress(on_pool(bulk.load, left, config, config), len(left), "Pieces:"):
             pass
     for name in (name for name in out.names() if name.startswith(".part-") and name.endswith(".draft")):
         (out / name).delete()
     (out / DONE).write(b"")
-    say(f"{_summary(out)}\nResults: {out}")
+    _summarise(out, knowledge)

@@ -6,15 +6,14 @@ import torch
 
 from pipeline.console import say, table
 from pipeline.errors import PcocError
-from pipeline.heads.network import ServedHead
-from pipeline.model.files import fingerprints, read_head, weights_digest
+from pipeline.model.files import fingerprints, named_head, weights_digest
 from pipeline.model.network import Origin
 from pipeline.runs.domains import open_domains
 from pipeline.runs.folders import job_run
 from pipeline.runs.models import open_model
 from pipeline.runs.training import MODEL_FILES, finish, origin_settings, run_plan
 from pipeline.stages.pipeline_settings import MetaTrain
-from pipeline.storage import digest, user_path
+from pipeline.storage import digest
 from pipeline.training.checkpoint import CHECKPOINT
 from pipeline.training.planning import domains_plan
 
@@ -30,9 +29,7 @@ def run(config: MetaTrain) -> None:
     sources = open_domains([*config.domains, *config.val_domains], config, config.domain_images, config.no_ray)
     model, trained = backbones[names[0]], sources[:-held]
     torch.manual_seed(config.seed)
-    model.served = read_head(user_path(config.head)) if config.head else ServedHead()
-    if config.init:
-        model.served = open_model(config.init).served
+    model.served = open_model(config.init).served if config.init else named_head(config.head or "default")
     inputs = fingerprints(model, "init") | {"init_weights": digest(*map(weights_digest, backbones.values()))}
     inputs["held_out"] = " ".join(source.name for source in sources[-held:])
     stores = [source.store for source in sources]

@@ -71,6 +71,8 @@ function list({ review, view, tab }) {
   const found = review.accuracy;
   const estimate = found && `About ${percent(found.right / found.checked)} of the unconfirmed suggestions are right (${percent(found.low)} to ${percent(found.high)}, from ${found.checked} checked). Stop when that is enough.`;
   set("accuracy", tab === "review" && review.counts.left > 0 && (estimate || "To see whether you can stop, open Check."));
+  $("shift").hidden = !review.shift;
+  $("shift").children[1].textContent = review.shift ?? "";
   $("order").hidden = tab !== "review";
   $("unreadable").hidden = !review.unreadable.length;
   $("unreadable").children[0].textContent = `${number(review.unreadable.length)} unreadable`;

@@ -14,7 +14,7 @@ function ofCard(card, gone) {
     known: ["Known classes", card.label, `${percent(card.sure)} sure. ${drop}, then press Enter.`],
     alone: ["Others", "In no group", PICK],
     skipped: ["Others", "Skipped", PICK],
-    check: ["Others", "Check", `A random draw, which shows how good the rest is. ${PICK} They are not taught.`],
+    check: ["Others", "Check", `A random draw, which shows how good the rest is. ${PICK} They are not taught. Type ? if you cannot tell.`],
   }[card.kind];
   const suggests = ["known", "probably"].includes(card.kind);
   const size = card.size - card.ids.length + ids.length;

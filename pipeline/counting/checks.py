@@ -1,0 +1,167 @@
+"""The list of drawn images that a person fills in."""
+
+import filecmp
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from operator import eq
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.console import some
+from pipeline.counting.answers import Choices, cannot_tell, says_new
+from pipeline.counting.draws import in_order
+from pipeline.counting.samples import Survey
+from pipeline.data.names import respellings
+from pipeline.data.sources.csv_list import IMAGE_COLUMNS, LABEL_COLUMNS
+from pipeline.data.sources.parts import class_name
+from pipeline.data.tables import Sheet, key, unguarded
+from pipeline.errors import PcocError
+
+_NEEDED = {"path": IMAGE_COLUMNS, "label": LABEL_COLUMNS}
+_STAMP = re.compile(r"i([0-9a-f]{14})t([0-9a-f]{1,12})", re.IGNORECASE)  # No spreadsheet takes it for a number.
+IN_DRAWN_ORDER = 0.8  # The share of a list's rows that follow the one before in the random order. By chance, half do.
+
+
+def to_check(survey: Survey, choices: Choices, count: int) -> list[dict[str, str]]:
+    """The next images of each sample's random order, with a label to fill in.
+
+    `draw` says which image it is, whatever becomes of its path, and which classes there are by now.
+    """
+    found, newest = [], int(choices.since.max())
+    for rows in survey.rows():
+        order = rows[in_order(survey.lots[rows], survey.taught[rows])]
+        for row in order[~survey.listed[order] | survey.outdated[order]][:count]:
+            line = {"path": survey.paths[row].as_py(), "label": ""}
+            if survey.boxed:
+                line["box"] = survey.boxes[row].as_py()
+            found.append(line | {"draw": f"i{survey.lots[row]:014x}t{newest:x}"})
+    return found
+
+
+@dataclass(frozen=True)
+class _Line:
+    where: str
+    path: str
+    box: str
+    label: str
+    lot: int | None  # None in a list without the column `draw`.
+    when: int  # No class that was taught after this could be named.
+
+
+def _lines(file: Path) -> list[_Line]:
+    sheet = Sheet.of(file, _NEEDED, "`path,label`, as `pcoc count --draw` writes. Add one.")
+    if "pnovel" in sheet.header:
+        raise PcocError(f"{file} holds predictions, which are no checks. Fill in the list from `pcoc count --draw`.")
+    found, saved = [], file.stat().st_mtime_ns // 10**6
+    for where, cells in sheet.rows(_NEEDED | {"box": ["box"], "draw": ["draw"]}):
+        path, box, label = (unguarded(cells[name]) for name in ("path", "box", "label"))
+        if stamp := _STAMP.fullmatch(cells["draw"]):
+            found.append(_Line(where, path, box, label, int(stamp[1], 16), int(stamp[2], 16)))
+        else:
+            found.append(_Line(where, path, box, label, None, saved))
+    return found
+
+
+def _parts(path: str) -> list[str]:
+    return [part for part in class_name(path).replace("\\", "/").split("/") if part != "."]
+
+
+def _shared_end(first: Sequence[str], second: Sequence[str]) -> int:
+    return len(list(takewhile(bool, map(eq, first[::-1], second[::-1]))))
+
+
+def _matched(survey: Survey, lines: list[_Line]) -> list[int]:
+    """A path is matched by its end, so that the folder may have moved since the draw."""
+    names = pc.replace_substring_regex(survey.paths, r"(?s)^.*[/\\]", "")
+    wanted = [name for line in lines for name in (*_parts(line.path)[-1:], os.path.basename(line.path))]
+    index = defaultdict[tuple[str, ...], list[tuple[int, list[str]]]](list)
+    for row in np.flatnonzero(pc.is_in(names, pa.array(wanted, names.type)).to_numpy(zero_copy_only=False)).tolist():
+        parts, box = _parts(survey.paths[row].as_py()), survey.boxes[row].as_py()
+        for end in {tuple(parts[-1:]), tuple(parts[-2:])}:
+            index[box, *end].append((row, parts))
+    found = []
+    for line in lines:
+        parts = _parts(line.path)
+        near = [(_shared_end(parts, other), row, other) for row, other in index[line.box, *parts[-2:]]]
+        most = max((shared for shared, _, _ in near), default=0)
+        best = [(row, other) for shared, row, other in near if shared == most]
+        if len({tuple(other) for _, other in best}) != 1:
+            problem = f"could be {some([survey.name(row) for row, _ in best], 3)}" if best else "is none of the images"
+            raise PcocError(f"{line.where}: {' '.join(filter(None, (line.path, line.box)))} {problem}.")
+        found.append(best[0][0])
+    return found
+
+
+def _is_same_image(survey: Survey, line: _Line, row: int) -> bool | None:
+    """None if the list names a folder that has gone, and nothing else tells."""
+    path = survey.paths[row].as_py()
+    if line.lot is not None:
+        return line.lot == survey.lots[row]
+    if os.path.isfile(line.path) and os.path.isfile(path):
+        return filecmp.cmp(line.path, path, shallow=False)
+    listed, own = _parts(line.path), _parts(path)
+    return True if _shared_end(listed, own) == min(len(listed), len(own)) else None
+
+
+def _refuse_other_images(survey: Survey, lines: list[_Line], rows: list[int]) -> None:
+    """Cameras use their file names again, so the checks of one month can fit the folder of the next."""
+    same_sample = np.diff(survey.sample[rows]) == 0
+    ascending = np.diff(survey.lots[rows])[same_sample] >= 0
+    drawn_here = ascending.sum() >= IN_DRAWN_ORDER * len(ascending)
+    for line, row in zip(lines, rows, strict=True):
+        same = _is_same_image(survey, line, row)
+        if same is None and not drawn_here:
+            raise PcocError(
+                f"{line.where}: {line.path} is not in this source, and the list is no draw from it. If it has become "
+                f"{survey.name(row)}, correct the paths in the list."
+            )
+        if same is not None and not same:
+            raise PcocError(
+                f"{line.where}: {survey.name(row)} is another image than the one that was drawn as {line.path}. "
+                "These checks are of other images, or the file has changed since."
+            )
+
+
+def _spelled(line: _Line, spelling: dict[str, str], labels: list[str]) -> str:
+    """As `Choices` takes it. A class that is itself called "new" makes that word a question."""
+    *classes, new = labels
+    if named_new := [label for label in classes if key(label) == "new"]:
+        if key(line.label) == "newtaught":
+            return named_new[0]
+        if key(line.label) == "new" and (line.label == "new" or line.label not in classes):
+            raise PcocError(
+                f"{line.where}: does {line.label!r} mean the class {named_new[0]!r}, or a kind that was not taught? "
+                f"Write 'new (taught)' or {new!r}."
+            )
+    label = spelling.get(line.label, line.label)
+    if label and label not in classes and not (says_new(label) or cannot_tell(label)):
+        raise PcocError(
+            f"{line.where}: there is no class {label!r}. Write {new!r} for a kind that was not taught, or "
+            f"'cannot tell'. The classes are: {some(classes, 20)}."
+        )
+    return label
+
+
+def with_checks(survey: Survey, choices: Choices, file: Path) -> Survey:
+    """An image may be listed again, as after an outdated answer. Its answers must not rule each other out."""
+    lines = _lines(file)
+    rows = _matched(survey, lines)
+    _refuse_other_images(survey, lines, rows)
+    spelling = respellings((line.label for line in lines), choices.labels)
+    said = defaultdict[int, list[tuple[str, int]]](list)
+    for line, row in zip(lines, rows, strict=True):
+        earlier = said[int(survey.lots[row])]
+        if not (label := _spelled(line, spelling, survey.labels)):
+            continue
+        for other, when in earlier:
+            if not (choices.possible(other, when) & choices.possible(label, line.when)).any():
+                raise PcocError(f"{line.where}: this image is listed as {other!r} too.")
+        earlier.append((label, line.when))
+    return survey.with_answers(said, choices)
