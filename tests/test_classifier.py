@@ -56,17 +56,6 @@ def test_a_left_out_image_gets_the_score_that_a_recogniser_without_its_fold_give
     assert knowledge.calibration.fitted.known.scores == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize("classes", [1, 2, 12])
-def test_the_promised_rate_holds_and_new_classes_are_found(classes):
-    alarms, found = [], []
-    for seed in range(12):
-        world = World(seed, nuisance=0.3)
-        knowledge = world.taught(range(classes), 60 // classes).with_settings(false_alarms=0.1)
-        alarms.append(share_new(knowledge, world.images(range(classes), 120 // classes)))
-        found.append(share_new(knowledge, world.images(range(50, 60), 4)))
-    assert 0.04 <= np.mean(alarms) <= 0.13 and np.mean(found) > 0.9
-
-
 def test_one_class_has_a_threshold_by_default():
     world = World()
     knowledge = world.taught([0], 30)

@@ -102,6 +102,15 @@ def test_label_verdict_and_probability_agree_halfway_through_a_review():
         assert known and all(one.p_novel <= 0.5 and one.label == one.nearest for one in known)
 
 
+def test_the_frames_of_one_burst_get_one_verdict():
+    verdicts = []
+    for world in (World(seed, noise=1.6) for seed in range(6)):
+        knowledge, lone = world.taught(range(6), 6), world.images(range(20, 35), 1)
+        frames = [moved(world, image, 0.3 * world.rng.normal(size=DIM)) for image in lone for _ in range(4)]
+        verdicts += new(discover(knowledge, frames + world.images(range(6), 20)))[:60].reshape(-1, 4).tolist()
+    assert {sum(burst) for burst in verdicts} == {0, 4}
+
+
 def test_check_finds_most_wrong_labels():
     found = []
     for world in (World(seed, noise=1.8) for seed in range(20)):

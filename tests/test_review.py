@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 import requests
-from samples import encoded, pcoc, picture, serving, settled, wait_for
+from samples import encoded, pcoc, picture, serving, settled, wait_for, write_classes
 
 from pipeline import Recognizer
 from pipeline.data.images import content_hash
@@ -163,6 +163,30 @@ def test_the_check_queue_estimates_accuracy_teaches_nothing_and_gives_counts_the
     found = {(row.sample, row.label): row for row in recognizer.count(inbox)}
     assert recognizer.labels == list("abcd") and found["3", "new"].seen == found["2", "d"].checks == 10
     assert found["2", "d"].low <= 12 <= found["2", "d"].high
+
+
+def test_the_check_queue_takes_cannot_tell_and_asks_again_what_was_new_before_a_class_was_named(saved, inbox):
+    with serving(saved, inbox, draw=10) as url:
+        drawn, ids = settled(url)["check"]["ids"], {}
+        for name, folder in {"a": "1", "b": "2", "new": "3", "?": "4"}.items():
+            ids[name] = {content_hash(file.read_bytes()) for file in (inbox / folder).iterdir()}
+            assert act(url, "check", ids=list(ids[name] & {*drawn}), label=name).ok
+        state = settled(url)
+        assert (state["accuracy"]["right"], state["accuracy"]["high"], state["check"]["size"]) == (
+            30,
+            pytest.approx(1),
+            0,
+        )
+        assert act(url, "label", ids=list(ids["new"] - {*drawn}), label="wren").ok
+        again = settled(url)["check"]["ids"]
+        assert set(again) == ids["new"] & {*drawn} and act(url, "check", ids=again, label="wren").ok
+        assert settled(url)["check"]["size"] == 0
+
+
+def test_the_page_is_told_of_a_sample_that_is_unlike_the_taught_images(saved, inbox):
+    write_classes(inbox, {"night": 100}, 24, start=50, noise=110)
+    with serving(saved, inbox) as url:
+        assert "the images of night (" in wait_for(lambda: settled(url)["shift"])
 
 
 def test_in_a_large_inbox_an_action_reaches_its_neighbours_at_once(saved, inbox, monkeypatch):

@@ -45,6 +45,15 @@ def test_episodes_have_the_shapes_that_users_bring():
     assert least.tolist() == [1, 1, 1, 0] and most[:2].tolist() == [200, 50] and most[2] > 2000 and most[3] > 0.9
 
 
+def test_where_classes_are_large_a_known_or_a_new_one_is_often_most_of_an_inbox():
+    classes, largest = ClassRows.packed([""] * 40, np.maximum(1000 // np.arange(1, 41), 15)), []
+    for episode in map(Inboxes(classes, lambda rows: rows[:, None], 0, "none", False), range(300)):
+        sizes = np.bincount(episode["labels"][episode["query"]])
+        if sizes.max() > max(100, 0.6 * sizes.sum()):
+            largest.append(sizes.argmax() <= episode["labels"][episode["support"]].max())
+    assert largest.count(True) > 25 and largest.count(False) > 10
+
+
 def test_without_its_correction_the_head_is_the_papers_in_the_whitened_space():
     world, head = World(), default_head().uncorrected()
     support = Support.of(stacked(world.images(range(4), 3)), torch.arange(4).repeat_interleave(3))
@@ -96,6 +105,8 @@ def job(train, trained, tmp_path_factory):
         "--threads",
         1,
         *flags,
+        "--head",
+        "untrained",
         "--backbones",
         *backbones,
         "--domains",
@@ -115,6 +126,13 @@ def test_the_domains_job_learns_and_validates_on_a_whole_domain(head):
     logged = {key for (key,) in query("select key from metrics where run_uuid = ?", run_id(head))}
     assert {"val_seeds/auroc", "val_seeds/discover_auroc", "val_seeds/ncm_cosine_auroc"} <= logged
     assert not any("moths" in key or "tiles" in key for key in logged) and status(head) == "FINISHED"
+
+
+def test_the_domains_job_starts_from_the_shipped_head_and_keeps_it_if_training_harms(job, tmp_path):
+    usual = [flag for flag in job if flag not in ("--head", "untrained")]
+    pcoc(*usual, "--no-ray", "--out", tmp_path, "--steps", 4, "--served-lr", 0.5)
+    assert not torch.equal(checkpoint(tmp_path).learner["model.served.pairs.weight"], default_head().pairs.weight)
+    torch.testing.assert_close(load_model(tmp_path).served.state_dict(), default_head().state_dict())
 
 
 def test_the_domains_job_resumes_to_the_same_weights_and_embeds_nothing_again(job, head, tmp_path, capsys):

@@ -31,7 +31,7 @@ OWN_THRESHOLD = 1  # A large class gets its own if its false alarms are so many 
 SAMPLE = (20, 6000)  # The least images a class, and the usual total, that are kept apart. The others count as a mean.
 
 # What is shown to a reviewer
-SHAKY_RATE = 2.5  # A small class is named if its false alarms are so many standard deviations too many.
+SHAKY = 0.1  # A small class is named for its false alarms, if the chance that any has so many is below this.
 FENCE = 3  # Tukey's, in interquartile ranges. A threshold that lies so far out was set by an odd image.
 COARSENESS = 2  # The log-odds that a merge gains when the user's coarseness grows by a factor of e.
 LOOKALIKE = 0.15  # The p_novel from which known images that group together are worth a look.

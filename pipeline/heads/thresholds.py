@@ -66,7 +66,7 @@ class KnownScores(Settings):
         new = np.array(self.scores[: len(labels)]) > np.r_[thresholds, thresholds.min()][nearest.clip(-1)]
         return np.bincount(labels[new & (labels >= 0)], minlength=len(thresholds))
 
-    def excess(self, false_alarms: float, thresholds: np.ndarray) -> np.ndarray:
+    def _excess(self, false_alarms: float, thresholds: np.ndarray) -> np.ndarray:
         """(K,): by how many standard deviations each class has more false alarms than it should."""
         expected = self.sizes(len(thresholds)) * false_alarms
         return (self.above(thresholds) - expected) / np.sqrt(expected * (1 - false_alarms)).clip(1e-9)
@@ -91,7 +91,7 @@ class KnownScores(Settings):
             ranks = np.cumsum(shares[labels] / sizes[labels])
             common = max(common, scores[np.searchsorted(ranks, ranks[-1] * (1 - false_alarms))])
 
-        excess = self.excess(false_alarms, np.full(classes, common))
+        excess = self._excess(false_alarms, np.full(classes, common))
         allowed = {k: int((sizes[k] + 1) * false_alarms + 1e-6) - 1 for k in large if excess[k] > OWN_THRESHOLD}
         # A class's own threshold is of no help to those of its images that are nearer to another class.
         strays = {k: scores[(labels == k) & (nearest != k)] for k in allowed}

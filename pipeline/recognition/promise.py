@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.console import some
 from pipeline.errors import PcocError
-from pipeline.heads.constants import FALSE_ALARMS, FENCE, SHAKY_RATE
+from pipeline.heads.constants import FALSE_ALARMS, FENCE, SHAKY
 from pipeline.heads.thresholds import KnownScores, needed
 from pipeline.model.network import ID_START
 from pipeline.recognition.knowledge import Knowledge
@@ -20,13 +20,16 @@ def check_promised(knowledge: Knowledge, false_alarms: object) -> None:
 
 def _by_class(known: KnownScores, labels: list[str], rate: float, thresholds: np.ndarray) -> Iterator[str]:
     """The classes for which the rate may not hold."""
+    from scipy.special import bdtrc
+
     names, sizes, alarms = np.array(labels, object), known.sizes(len(labels)), known.above(thresholds)
     small = (sizes > 0) & (sizes < needed(rate))
     if small.all():
         yield "That is a mean over the classes, and one that varies more than the others has more."
     elif small.any():
         yield f"It may be more in a class of under {needed(rate):,} scored images: {some(names[small].tolist())}."
-    shaky = np.flatnonzero(small & (alarms > 1) & (known.excess(rate, thresholds) > SHAKY_RATE))
+    by_chance = bdtrc(alarms - 1, sizes, rate) * small.sum()  # That any small class has so many false alarms.
+    shaky = np.flatnonzero(small & (by_chance < SHAKY))
     more = [f"{labels[k]} ({alarms[k]} of its {sizes[k]} were)" for k in shaky]
     more += [f"{name} (no image to score)" for name in names[sizes == 0]]
     if more:
