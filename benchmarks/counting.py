@@ -5,26 +5,22 @@ too few images gives some of them again. The error is half the sum of all classe
 """
 
 import argparse
-from collections import defaultdict
 
 import numpy as np
 import pyarrow as pa
 
 from benchmarks.generated import DINO
-from pipeline import Recognizer
+from benchmarks.labelled import embedded
 from pipeline.console import say, table
 from pipeline.counting.estimates import Beliefs
 from pipeline.counting.samples import Sample, Survey
-from pipeline.data.listing import labelled_images
-from pipeline.data.settings import ReadingSettings
-from pipeline.data.sources.folders import Naming
 from pipeline.model.embedder import Embedded, stacked
 from pipeline.recognition.examples import Example
 from pipeline.recognition.knowledge import Knowledge
-from pipeline.recognition.reading import readable
 from pipeline.recognition.surveys import count
 
-TAUGHT, UNTAUGHT, SHOTS, SIZE, CHECKS, RARE = 10, 2, 10, 600, 60, 0.02
+TAUGHT, UNTAUGHT, SHOTS, SIZE, CHECKS = 10, 2, 10, 600, 60
+RARE, COMMON = 0.02, 0.1
 EVENNESS = 0.5  # Of the Dirichlet distribution of a sample's shares.
 
 
@@ -53,6 +49,7 @@ def _sample(knowledge: Knowledge, pools: list[np.ndarray], rng: np.random.Genera
     return found | {
         "counting labels": np.bincount(p.argmax(1), minlength=TAUGHT + 1),
         "the checks alone": np.bincount(truth[checked], minlength=TAUGHT + 1) * SIZE / CHECKS,
+        "width": high - low,
         "held": (low <= found["truth"]) & (found["truth"] <= high),
     }
 
@@ -67,7 +64,7 @@ def _task(
     ]
     knowledge = blank.taught(examples).calibrated()
     pools = [knowledge.classifier.classify_all(stacked(own[SHOTS:])).probabilities.numpy() for own in images]
-    return [_sample(knowledge, pools, rng) for _ in range(20)]
+    return [_sample(knowledge, pools, rng) | {"kinds": np.array([*knowledge.labels, "new"])} for _ in range(20)]
 
 
 def main() -> None:
@@ -75,23 +72,21 @@ def main() -> None:
     parser.add_argument("source", help="Labelled images, such as plankton's test.parquet.")
     parser.add_argument("--model", default=DINO)
     parser.add_argument("--samples", type=int, default=400)
-    options, classes, rng = parser.parse_args(), defaultdict(list), np.random.default_rng(0)
-    recognizer, listing = (
-        Recognizer.load(options.model, cache=True),
-        labelled_images(options.source, ReadingSettings(), Naming(1)),
-    )
-    for image, embedded in readable(recognizer.embed(listing), len(listing)):
-        classes[image.label].append(embedded)
-    samples = [sample for _ in range(options.samples // 20) for sample in _task(recognizer.knowledge, classes, rng)]
+    parser.add_argument("--head", help="A model folder whose served head is used.")
+    options, rng = parser.parse_args(), np.random.default_rng(0)
+    blank, classes = embedded(options.source, None, options.model, options.head)
+    samples = [sample for _ in range(options.samples // 20) for sample in _task(blank, classes, rng)]
     found = {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}
-    truth, held = found.pop("truth"), found.pop("held")
+    truth, held, width, kinds = (found.pop(name) for name in ("truth", "held", "width", "kinds"))
     errors = {name: np.abs(counts - truth).sum(1).mean() / 2 / SIZE for name, counts in found.items()}
     table(
         ["estimate", "miscounted"], [[name, f"{errors[name]:.1%}"] for name in sorted(errors, key=errors.__getitem__)]
     )
-    say(
-        f"Intervals held the truth: {held.mean():.1%}, and {held[truth < RARE * SIZE].mean():.1%} for classes under 2%."
-    )
+    rare, common = truth < RARE * SIZE, truth > COMMON * SIZE
+    worst = min(held[kinds == kind].mean() for kind in np.unique(kinds))
+    say(f"Intervals held the truth: {held.mean():.1%}, for classes under 2% {held[rare].mean():.1%}.")
+    say(f"For the kind on which they did worst: {worst:.1%}.")
+    say(f"Their width for classes over 10%: {width[common].mean() / SIZE:.1%} of the sample.")
 
 
 if __name__ == "__main__":

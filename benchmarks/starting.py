@@ -1,33 +1,15 @@
 """The cases that users start with, on frozen DINOv2-small: one image a class, and one class only."""
 
 import argparse
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.generated import DINO
-from pipeline import Recognizer
+from benchmarks.labelled import embedded
 from pipeline.console import table
-from pipeline.data.listing import labelled_images
-from pipeline.data.settings import ReadingSettings
-from pipeline.data.sources.folders import Naming
-from pipeline.model.embedder import Embedded, stacked
+from pipeline.model.embedder import stacked
 from pipeline.recognition.examples import Example
-from pipeline.recognition.knowledge import Knowledge
-from pipeline.recognition.reading import readable
-
-
-def embedded(source: str, a_class: int) -> tuple[Knowledge, dict[str, list[Embedded]]]:
-    recognizer, seen, images = Recognizer.load(DINO, cache=True), Counter[str](), []
-    for image in labelled_images(source, ReadingSettings(), Naming(1, False, set())):
-        seen[image.label] += 1
-        images += [image] * (seen[image.label] <= a_class)
-    classes: dict[str, list[Embedded]] = {label: [] for label in seen}
-    for image, found in readable(recognizer.embed(images), len(images)):
-        classes[image.label].append(found)
-    return recognizer.knowledge, classes
 
 
 def draws(source: str, a_class: int, ways: int, shots: int, count: int) -> Iterator[list[float]]:

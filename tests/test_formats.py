@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from samples import ROOT, pcoc, picture, status, written
+from samples import ROOT, p_novel, pcoc, picture, status, written
 
 from pipeline import Recognizer
 from pipeline.data.images import decode
@@ -92,6 +92,7 @@ def test_format_2_gives_the_same_answers_and_has_all_that_was_stored(tmp_path):
 
 
 V3 = ROOT / "tests" / "fixtures" / "v3"
+V4 = ROOT / "tests" / "fixtures" / "v4"
 
 
 def test_format_3_answers_by_the_head_that_it_stores():
@@ -114,12 +115,14 @@ def test_format_3_answers_by_the_head_that_it_stores():
     )
 
 
-def test_a_checkpoint_of_format_2_resumes(home):
-    run = shutil.copytree(V3 / "run", home / "runs" / json.loads((V3 / "run" / "run.json").read_text())["name"])
+@pytest.mark.parametrize("fixture", [V3, V4], ids=["format 2", "format 3"])
+def test_a_checkpoint_resumes(home, fixture):
+    name = json.loads((fixture / "run" / "run.json").read_text())["name"]
+    run = shutil.copytree(fixture / "run", home / "runs" / name)
     pcoc("meta-train", "--config", run / "config.yaml", "--data", V1 / "store", "--out", run)
     after = Checkpoint.load(Location.of(run / "checkpoint.safetensors")).progress
-    assert (after.format_version, after.step, status(run)) == (2, 4, "FINISHED") and after.start
-    expected = json.loads((V3 / "expected.json").read_text())["last_loss"]
+    assert (after.format_version, after.step, status(run)) == (3, 4, "FINISHED") and after.start
+    expected = json.loads((fixture / "expected.json").read_text())["last_loss"]
     assert after.history[-1][1]["loss"] == pytest.approx(expected, abs=1e-3)
 
 
@@ -130,3 +133,37 @@ def test_a_recogniser_of_format_2_moves_to_the_served_head_when_it_is_calibrated
     recognizer.save(folder)
     assert (folder / "head.safetensors").exists()
     assert Recognizer.load(folder).predict(QUERIES) == recognizer.predict(QUERIES) != before
+
+
+def test_a_recogniser_with_the_head_of_an_earlier_release_predicts_as_before_until_it_is_calibrated(tmp_path):
+    expected = json.loads((V3 / "with_shipped_head" / "expected.json").read_text())["p_novel"]
+    recognizer = Recognizer.load(folder := shutil.copytree(V3 / "with_shipped_head" / "recognizer", tmp_path / "r"))
+    torch.testing.assert_close(recognizer.knowledge.model.served.state_dict(), default_head().state_dict())
+    recognizer.rename("10", "ten")
+    for place in (folder, tmp_path / "copy"):
+        recognizer.save(place)
+        assert p_novel(Recognizer.load(place), QUERIES) == pytest.approx(expected, rel=1e-3)
+        assert json.loads((place / "recognizer.json").read_text()) == {"format_version": 4}
+    recognizer = Recognizer.load(folder)
+    recognizer.calibrate()
+    recognizer.save(folder)
+    assert (
+        p_novel(Recognizer.load(folder), QUERIES) == p_novel(recognizer, QUERIES) != pytest.approx(expected, rel=0.01)
+    )
+
+
+def test_a_head_of_format_3_gets_the_part_for_lopsided_inboxes():
+    recognizer = Recognizer.load(V3 / "recognizer")
+    torch.testing.assert_close(
+        recognizer.knowledge.model.served.lopsided.state_dict(), default_head().lopsided.state_dict()
+    )
+    found = recognizer.discover([picture(100, 60 + n, noise=20) for n in range(30)])
+    assert [one.label for one in found].count("café") >= 27
+
+
+def test_format_4_gives_the_same_answers_and_has_its_classes_scores_and_its_checks():
+    expected, recognizer = json.loads((V4 / "expected.json").read_text()), Recognizer.load(V4 / "recognizer")
+    assert [one.label for one in recognizer.predict(QUERIES)] == expected["labels"]
+    assert p_novel(recognizer, QUERIES) == pytest.approx(expected["p_novel"], rel=1e-3)
+    assert recognizer.knowledge.known_scores.sizes(3).tolist() == [20, 6, 6]
+    assert recognizer.knowledge.checked() == {"0" * 32: ("10", 1_714_564_800_000)}

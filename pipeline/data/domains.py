@@ -27,15 +27,19 @@ class Domains:
 
     def __call__(self, index: int) -> Episode:
         rng = np.random.default_rng([self.seed, index, 3])
-        weights = np.array([one.episodes.classes.counts.sum() for one in self.domains]) ** 0.4
+        weights = np.array([one.episodes.classes.counts.sum() for one in self.domains]) ** 0.25
         domain = self.domains[rng.choice(len(weights), p=weights / weights.sum())]
-        if rng.random() < 0.125:
+        if (chance := rng.random()) < 0.12:
+            return _generated(rng, index, self.seed)
+        if chance < 0.18:  # With troubles too.
             episode, others = _generated(rng, index, self.seed), []
         else:
             episode = domain.episodes(index)
             others = [d for d in self.domains if d.backbone == domain.backbone and d.name != domain.name]
         z, labels, support, query = (episode[name] for name in ("inputs", "labels", "support", "query"))
         z = z.astype(np.float32)
+        if rng.random() < 0.09:
+            labels, support, query = _one_varied_class(rng, z, labels, support, query)
         centre = z.mean(0) * (rng.random() < 0.2 and labels.max() > 7)  # As a trained output layer does.
         if alike := rng.random() < 0.1:
             support, query = _taught_alike(rng, z, labels, support, query)
@@ -73,6 +77,23 @@ class Domains:
         }
 
 
+def _one_varied_class(
+    rng: np.random.Generator, z: np.ndarray, labels: np.ndarray, support: np.ndarray, query: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Neighbouring classes become one, as detritus or empty frames are, and it is most of the inbox."""
+    kinds, shots = np.unique(labels), (labels[support] == 0).sum()
+    means = np.stack([z[labels == k].mean(0) for k in kinds])
+    distances = np.linalg.norm(means - means[0], axis=1) * rng.lognormal(0, 0.1, len(kinds))
+    merged = np.isin(labels, kinds[distances.argsort()[: min(rng.integers(2, 7), 1 + len(kinds) // 3)]])
+    labels = np.unique(np.where(merged, 0, labels), return_inverse=True)[1]
+
+    both = np.r_[support, query]
+    own, others = rng.permutation(both[merged[both]]), rng.permutation(query[~merged[query]])
+    share = rng.uniform(0.45, 0.9)
+    asked = np.r_[own[shots:], others[: max(2, int((len(own) - shots) * (1 - share) / share))]]
+    return labels, np.r_[own[:shots], support[~merged[support]]], asked
+
+
 def _taught_alike(
     rng: np.random.Generator, z: np.ndarray, labels: np.ndarray, support: np.ndarray, query: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -98,11 +119,14 @@ def _shifted(
 
 def _generated(rng: np.random.Generator, index: int, seed: int) -> Episode:
     """Gaussian classes, as in Eq. 4, with nuisance directions. They keep the head sound on encoders unlike ours."""
-    dim, noise = round(log_uniform(rng, 16, 512)), log_uniform(rng, 0.2, 2.5)
+    dim = round(log_uniform(rng, 24, 512))
     classes = ClassRows.packed([""] * (kinds := 3 * MAX_CLASSES // 2), rng.integers(20, 120, kinds))
     episode = Inboxes(classes, np.asarray, seed, "none", False)(index)
-    labels, rank = episode["labels"], min(dim, round(log_uniform(rng, 12, 512)))
+    labels, rank = episode["labels"], min(dim, round(log_uniform(rng, 24, 1024)))
+    # Classes begin to overlap where the noise's variance is about a quarter of √rank.
+    noise = rank**0.25 * (rng.uniform(0.35, 0.75) if rng.random() < 0.75 else rng.uniform(0.08, 0.35))
     z = rng.standard_normal((labels.max() + 1, rank))[labels] + noise * rng.standard_normal((len(labels), rank))
     z = z @ np.linalg.qr(rng.standard_normal((dim, rank)))[0].T * (dim / rank) ** 0.5
     nuisance = rng.choice([0, rng.uniform(0, 0.6)]) * rng.standard_normal((len(z), 6)) @ rng.standard_normal((6, dim))
-    return {**episode, "inputs": z + nuisance + rng.uniform(0, 2) * rng.standard_normal(dim)}
+    inputs = (z + nuisance + rng.uniform(0, 2) * rng.standard_normal(dim)).astype(np.float32)
+    return {name: episode[name] for name in ("labels", "support", "query", "unlabelled")} | {"inputs": inputs}

@@ -10,8 +10,8 @@ from pipeline.data.episodes import Episode, Episodes
 
 MAX_CLASSES, MAX_SHOTS, MAX_IMAGES = 200, 50, 4000
 LARGE = 100  # Images of a class. Few data sets have such classes, so those give more of the inboxes that need them.
-SHAPES = {"spread": 0.85, "one known": 0.1, "one new": 0.05}
-LARGE_SHAPES = {"spread": 0.45, "one known": 0.3, "one new": 0.13, "wholesale": 0.12}
+SHAPES = {"spread": 0.8, "one known": 0.08, "one new": 0.12}
+LARGE_SHAPES = {"spread": 0.45, "one known": 0.23, "one new": 0.18, "wholesale": 0.14}
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:

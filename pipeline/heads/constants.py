@@ -9,10 +9,11 @@ SHRINKAGE = (0.3, 0.8)  # Towards isotropic: with very many residuals, and with 
 CENTRING = 0.8  # All of it would put images that are unlike every class as far from them as from each other.
 NEIGHBOUR_WEIGHT = 0.8  # An image differs more from a mean of three neighbours than from its class's: √(3/4).
 
-# The cues. Each of the first four trades time for detail.
+# The cues. Each of the first five trades time for detail.
 CANDIDATES = 8  # The likeliest classes of an image, which the network looks at.
 MEMBERS = 50  # The images of a class that an image is compared with.
 NEIGHBOURS = 12  # In an inbox's graph.
+POLLED = 512  # The images of an inbox from which its crowd is measured.
 HOPS = 6  # How far labels and embeddings spread along that graph.
 DIMENSIONS = 16  # Eq. 8 sees vectors as if they had this many, whatever the encoder. The temperature scales it.
 TWIN_DISTANCE = 0.15  # Squared, as a share of that between two images of a class. Recompressed copies are nearer.

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize, pad
 
 from pipeline.heads.constants import CENTRING, DIMENSIONS, HOPS, NEIGHBOURS
+from pipeline.heads.crowds import density
 from pipeline.heads.metric import Metric, Scatter, balanced_centre
 from pipeline.heads.neighbours import nearest
 from pipeline.heads.statistics import Evidence
@@ -109,6 +110,15 @@ class Alone:
         task = torch.cat([*(2 * view.task for view in views), flattery, centre.new_tensor(sizes)])
         return cls(support, metrics, tuple(views), torch.stack(lengths), task)
 
+    @property
+    def clarity(self) -> Tensor:
+        """(10,): in each view, the logarithms of the gap from the own class to the next and of the two spreads. They
+        fade as fewer images could be left out to measure them."""
+        own, own_spread, rival, rival_spread = torch.stack([view.task for view in self.views], 1)
+        logs = torch.cat([(own - rival).clamp(min=0) + 0.1, own_spread, rival_spread + 0.05]).log() + 1.2
+        left_out = self.support.weights @ self.support.can_leave_out.to(logs)
+        return pad(3 * logs, (0, 1), value=1) * left_out / (left_out + 8)
+
     def evidence(self, z: Tensor) -> Evidence:
         """For Eq. 8 and 9, with a variance of 1 in each of `DIMENSIONS`."""
         x, sums = normalize(self.metrics[0](z)), self.views[0].sums
@@ -141,6 +151,7 @@ class Graph:
     weights: Tensor  # (N, J), with a sum of 1.
     edges: Tensor  # (N, J, ·): cues of each link.
     nodes: Tensor  # (N, ·): cues of each image.
+    density: Tensor  # (N, ·)
 
     @classmethod
     def of(cls, support: Support, inbox: Tensor) -> "Graph":
@@ -164,7 +175,17 @@ class Graph:
         nodes = torch.cat([nodes, nodes[:, :7].mean(0).expand(len(z), -1)], 1)
         edges = torch.stack([3 * cosines, 5 * (cosines - cosines[:, :1]), 5 * (cosines - cosines[near, -1]), mutual], 2)
         views = (x, once, normalize(far))
-        return cls(z, centre, scatter, views, near, weights, torch.cat([edges, ranks[..., None]], 2), nodes)
+        return cls(
+            z,
+            centre,
+            scatter,
+            views,
+            near,
+            weights,
+            torch.cat([edges, ranks[..., None]], 2),
+            nodes,
+            density(x.detach()),
+        )
 
     def cues(self, support: Support, taught: Tensor, asked: Tensor, candidates: Tensor) -> tuple[Tensor, ...]:
         """With `support` at the rows `taught`: the cues of the rows `asked` and their candidates (Q, C, ·), those of

@@ -7,7 +7,7 @@ The first two terms of the log-odds are the `score`, a log Bayes factor.
 """
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import resources
 
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
 from pipeline.heads.constants import CANDIDATES
+from pipeline.heads.crowds import CLASS_CUES, CROWD_CUES, IMAGE_CUES, INBOX_CUES, Crowd
 from pipeline.heads.cues import PAIR_CUES, TASK_CUES, Alone, Graph
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.priors import crp_log_prior
@@ -115,6 +116,37 @@ class _Inbox:
     cosines: Tensor  # (Q, K): to those sums.
 
 
+@dataclass(frozen=True)
+class Together(Scores):
+    lopsided: Tensor  # The log-odds that one known class is most of the inbox.
+
+
+class _Lopsided(nn.Module):
+    """A second opinion, for an inbox of which one known class is the most.
+
+    There the usual signs turn round: few taught images lie near the common class's many, and much company means known.
+    So it starts again from what each image got alone, and a gate says how far to believe it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pairs = nn.Sequential(_mlp(CROWD_CUES + 3, NARROW, NARROW), nn.SiLU())
+        self.classes = _silent(nn.Linear(NARROW + CLASS_CUES, 1, bias=False))
+        self.novelty = _silent(nn.Linear(2 * NARROW + 1 + IMAGE_CUES, 1))
+        self.gate = _mlp(INBOX_CUES, 16, 1)
+
+    def forward(self, alone: Scores, usual: Scores, crowd: Crowd, voice: float) -> Together:
+        level = 2 * (alone.score / 6).tanh()[:, None, None].expand(*alone.candidates.shape, 1)
+        state = self.pairs(torch.cat([crowd.pairs(alone.candidates), alone.summary(), level], 2))
+        classes = self.classes(torch.cat([state, crowd.classes[alone.candidates]], 2))[..., 0]
+        novelty = self.novelty(torch.cat([alone.pooled(state), crowd.images], 1))[:, 0]
+        own = alone.corrected(voice * classes, voice * novelty, state)
+        lopsided = self.gate(crowd.inbox)[0]
+        trust = lopsided.detach().sigmoid()
+        known = usual.known.lerp(own.known, trust).log_softmax(1)
+        return Together(known, usual.score.lerp(own.score, trust), usual.candidates, usual.state, lopsided)
+
+
 class ServedHead(nn.Module):
     """`posterior` holds the one α, β and Σε. They serve an image alone, an inbox, and the grouping of new images."""
 
@@ -132,12 +164,15 @@ class ServedHead(nn.Module):
         self.inbox_deep = nn.Sequential(nn.SiLU(), nn.Linear(WIDE, NARROW))
         self.rounds = nn.ModuleList(_Round() for _ in range(ROUNDS))
         self.merges = nn.Sequential(_mlp(MERGE_CUES, NARROW, NARROW), nn.SiLU(), _silent(nn.Linear(NARROW, 1)))
+        self.crowd = _silent(nn.Linear(CROWD_CUES, WIDE, bias=False))
+        self.lopsided = _Lopsided()
+        self.sharpness = _silent(nn.Linear(10, 2, bias=False))
 
     def uncorrected(self) -> "ServedHead":
         """The first term alone: Eq. 5 to 9 in the same metric, with the same α, β and Σε."""
         plain = deepcopy(self)
-        last = [plain.classes, plain.novelty[-1], plain.shortcut, plain.share[-1], plain.merges[-1]]
-        for layer in last + [layer for one in plain.rounds for layer in (one.classes, one.novelty)]:
+        last = [plain.classes, plain.novelty[-1], plain.shortcut, plain.share[-1], plain.merges[-1], plain.sharpness]
+        for layer in last + [layer for one in (*plain.rounds, plain.lopsided) for layer in (one.classes, one.novelty)]:
             _silent(layer)  # type: ignore[arg-type]
         return plain
 
@@ -164,21 +199,29 @@ class ServedHead(nn.Module):
         first = first or self.first_term(alone, z)
         pairs, images = alone.cues(z, first.candidates)
         state = self.deep(self.pairs(torch.cat([pairs, first.summary()], 2)) + self.images(images)[:, None])
-        return first.corrected(self.classes(state)[..., 0], self.novelty(first.pooled(state))[:, 0], state)
+        found = first.corrected(self.classes(state)[..., 0], self.novelty(first.pooled(state))[:, 0], state)
+        # The same cues prove more where the taught classes are clear of each other. A sum of them cannot say so.
+        gain, shift = self.sharpness(alone.clarity).tanh()
+        return replace(found, score=found.score * (1.5 * gain).exp() + 3 * shift)
 
     def each(self, alone: Alone, z: Tensor) -> Scores:
         """The same in pieces, for any number of rows."""
         parts = [vars(self.alone(alone, part)).values() for part in z.split(alone.views[0].rows_at_once())]
         return Scores(*map(torch.cat, zip(*parts, strict=True)))
 
-    def together(self, alone: Alone, scores: Scores, graph: Graph, taught: Tensor, asked: Tensor, size: int) -> Scores:
+    def together(
+        self, alone: Alone, scores: Scores, graph: Graph, taught: Tensor, asked: Tensor, size: int
+    ) -> Together:
         """Corrects the `scores` that the graph's rows `asked` got alone. Its rows `taught` are the support, and
         `size` of the others are the inbox."""
         support = alone.support
         pairs, images, x = graph.cues(support, taught, asked, scores.candidates)
         cues = torch.cat([scores.state, pairs, images[:, None].expand(-1, pairs.shape[1], -1)], 2)
+        plain = graph.views[0]
+        crowd = Crowd.of(support, plain[taught], plain[asked], graph.density[asked], scores.known, scores.score)
+        of_crowd = crowd.pairs(scores.candidates)
         # A cue's level differs from domain to domain. How an image contrasts with the others carries over better.
-        state = self.inbox_deep(self.inbox_cues(cues) + self.contrasts(cues - cues.mean(0)))
+        state = self.inbox_deep(self.inbox_cues(cues) + self.contrasts(cues - cues.mean(0)) + self.crowd(of_crowd))
         direct, voice = self.shortcut(scores.pooled(cues))[:, 0], _voice(size)
         now = Scores(scores.known, scores.score + voice * (direct - direct.mean()), scores.candidates, state)
         labels = x.new_zeros(len(x), support.classes).index_put((taught, support.labels), x.new_ones(()))
@@ -187,7 +230,7 @@ class ServedHead(nn.Module):
         for one in self.rounds:
             classes, novelty, state = one(now, inbox)
             now = now.corrected(voice * classes, voice * novelty, state)
-        return now
+        return self.lopsided(scores, now, crowd, voice)
 
     def inbox_log_odds(self, score: Tensor, counts: Tensor) -> Tensor:
         """The prior log-odds of novelty in this inbox: Eq. 6, corrected by how many of its scores are high."""

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from pipeline.errors import PcocError
 from pipeline.heads.network import ServedHead, default_head, head_of
-from pipeline.model import hub
+from pipeline.model import hub, old_heads
 from pipeline.model.deferred import Deferred
 from pipeline.model.network import Model, ModelConfig, blank_backbone, blank_model, create_model, refuse_other_encoder
 from pipeline.model.settings import EncoderSettings, FramingSettings
@@ -24,7 +24,6 @@ from pipeline.schema import parse_stored, stored_json
 from pipeline.storage import save_files, saved_file, user_path
 
 CONFIG, WEIGHTS, HEAD = "config.json", "weights.safetensors", "head.safetensors"
-FORMER_HEADS = {"d783ac824f48ef3ce5cdbd9820c5351b432b263afefa89fda50013d7e0ef31e0"}  # Shipped ones, by checksum.
 
 
 def snapshot(module: nn.Module) -> dict[str, Tensor]:
@@ -90,16 +89,19 @@ def read_config(folder: Path, prefix: str = "") -> ModelConfig:
 def former_head(folder: Path) -> ServedHead | None:
     """The stored head, if it is one that an earlier release shipped."""
     checksum = read_config(folder).checksums.get(HEAD)
-    return head_of(read_tensors(saved_file(folder, HEAD), checksum)) if checksum in FORMER_HEADS else None
+    if checksum not in old_heads.SHIPPED:
+        return None
+    return head_of(old_heads.completed(read_tensors(saved_file(folder, HEAD), checksum)))
 
 
 def read_head(path: Path, prefix: str = "") -> ServedHead:
     """The served head of a model or a recogniser. One that never had a head of its own gets today's default."""
     config = read_config(folder := model_folder(path), prefix)
-    if config.format_version < 3 or config.checksums.get(HEAD) in FORMER_HEADS:
+    if config.format_version < 3:
         return deepcopy(default_head())
+    weights = read_tensors(saved_file(folder, prefix + HEAD), config.checksums.get(HEAD))
     try:
-        return head_of(read_tensors(saved_file(folder, prefix + HEAD), config.checksums.get(HEAD)))
+        return head_of(old_heads.upgraded(weights) if config.format_version == 3 else weights)
     except RuntimeError:
         raise PcocError(f"{folder / HEAD} is not a head that this pcoc knows. Copy the whole folder again.") from None
 

@@ -46,7 +46,7 @@ class Origin(Settings):
 class ModelConfig(Stored):
     """`config.json`."""
 
-    format_version: int = 3  # The fields that 2 adds default to what 1 did. 3 adds the head and checksums.
+    format_version: int = 4  # What 2 adds defaults to what 1 did. 3 adds the head and checksums, and 4 a larger head.
     backbone: str
     architecture: dict[str, Any] | None = None
     framing: Framing

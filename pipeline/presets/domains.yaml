@@ -2,10 +2,10 @@
 meta-train:
   objective: served
   domain_images: 6000
-  tasks: 7200
+  tasks: 9600
   tasks_per_step: 2
   served_lr: 0.004
   head_lr: 0.01
   validate_every: 1200
-  val_tasks: 75
+  val_tasks: 210
   log_every: 50

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pipeline.errors import PcocError
 from pipeline.evaluation.standing import Standing
+from pipeline.model import old_heads
 from pipeline.schema import Stored, parse_stored
 from pipeline.storage import Location
 
@@ -24,7 +25,8 @@ class Best(Standing):
 
 
 class Progress(Stored):
-    format_version: int = 2  # Format 1 has no served head and no `start`, and validated the paper's head.
+    # Format 1 has no served head and no `start`, and validated the paper's head. Format 2 has a smaller head.
+    format_version: int = 3
     step: int = 0
     cursor: int = 0  # The next episode's index.
     output_gain: float = 1.0
@@ -67,4 +69,8 @@ class Checkpoint:
         for key, value in tensors.items():
             section, _, name = key.partition(":")
             sections[section][name] = value
+        if progress.format_version == 2:
+            progress = progress.model_copy(update={"format_version": 3})
+            sections["learner"] = old_heads.upgraded(sections["learner"], "model.served.")
+            sections["best"] = old_heads.upgraded(sections["best"], "served.")
         return cls(progress, sections["learner"], sections["optimizer"], sections["best"])

@@ -37,6 +37,12 @@ def _loss(scores: Scores, prior_log_odds: Tensor, labels: Tensor) -> Tensor:
     return loss + fewer / (fewer + 1) * (balanced + ORDER_WEIGHT * softplus(score[~new] - score[new, None]).mean())
 
 
+def _lopsidedness(labels: Tensor, classes: int) -> Tensor:
+    """From 0 to 1, as the largest known class goes from a third of the inbox to a half."""
+    largest = labels.bincount(minlength=classes)[:classes].max() / len(labels)
+    return (6 * largest - 2).clamp(0, 1)
+
+
 def served_losses(head: ServedHead, z: Tensor, episode: Arrays) -> Arrays:
     labels, taught, query = episode["labels"], episode["support"], episode["query"]
     support = Support.of(z[taught], labels[taught])
@@ -51,6 +57,7 @@ def served_losses(head: ServedHead, z: Tensor, episode: Arrays) -> Arrays:
     together = head.together(alone, each, graph, rows[: len(taught)], rows[len(taught) :], len(inbox))
     odds = head.inbox_log_odds(together.score, support.counts)
     losses = {"predict_loss": _loss(each, prior, labels), "discover_loss": _loss(together, odds, labels)}
+    losses["lopsided_loss"] = bce(together.lopsided, _lopsidedness(labels, support.classes))
     p_novel, new = (together.score + odds).detach().sigmoid(), together.score.detach() > 0
     if len(taught) % 8 == 0:  # Some inboxes are grouped whole, as they are when nothing has been taught.
         new, p_novel, support = torch.ones_like(new), torch.ones_like(p_novel), support[taught[:0]]
