@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import torch
 from generated import DIM, World, shift_warning
+from sklearn.metrics import roc_auc_score
 
 from pipeline.heads.neighbours import twins
 from pipeline.model.embedder import Embedded
 from pipeline.recognition.answers import discover, predict
 from pipeline.recognition.audit import audit
-from pipeline.recognition.examples import Examples
+from pipeline.recognition.examples import Example, Examples
 
 
 def new(found):
@@ -100,6 +101,33 @@ def test_label_verdict_and_probability_agree_halfway_through_a_review():
     for found in (discover(knowledge, inbox), predict(knowledge, inbox)[0]):
         known = [one for one in found if one.label]
         assert known and all(one.p_novel <= 0.5 and one.label == one.nearest for one in known)
+
+
+def varieties(world, kind, count):
+    """Images of a class that comes in six looks."""
+    looks = [0.6 * np.random.default_rng([world.seed, kind, n]).normal(size=DIM) for n in range(6)]
+    return [moved(world, image, looks[n % 6]) for n, image in enumerate(world.images([kind], count))]
+
+
+def lopsided(world, large):
+    """How well `predict` and `discover` rank the new images, and the latter's false alarms. Class 0 is known."""
+    own = [Example("0", image.hash, image.features) for image in varieties(world, 0, 5)]
+    knowledge = world.taught(range(1, 10), 5).taught(own).calibrated()
+    inbox = varieties(world, large, 600) + world.images(range(1, 14), 8)
+    truth = np.r_[np.full(600, large), np.arange(1, 14).repeat(8)] >= 10
+    alone, together = predict(knowledge, inbox)[0], discover(knowledge, inbox)
+    ranked = [roc_auc_score(truth, [one.p_novel for one in found]) for found in (alone, together)]
+    return *ranked, new(together)[~truth].mean()
+
+
+def test_a_known_class_that_is_most_of_an_inbox_stays_known():
+    alone, together, alarms = np.mean([lopsided(World(seed, noise=2.2), 0) for seed in range(6)], 0)
+    assert together > alone - 0.02 and alarms < 0.05
+
+
+def test_a_new_class_that_is_most_of_an_inbox_is_new():
+    _, together, alarms = np.mean([lopsided(World(seed, noise=1.6), 20) for seed in range(6)], 0)
+    assert together > 0.9 and alarms < 0.08
 
 
 def test_the_frames_of_one_burst_get_one_verdict():

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from generated import World, bare_model
+from samples import pcoc, write_classes
 
 from pipeline.heads.thresholds import KnownScores
 from pipeline.model.embedder import stacked
@@ -56,7 +57,7 @@ def test_the_rate_holds_for_a_large_class_and_for_the_small_ones_beside_it(large
         asked = world.images([0], 500, noise=large), world.images(range(1, 20), 30, noise=small)
         alarms.append([called_new(knowledge, images) for images in asked])
     assert all(holds(own, 0.05) for own in np.transpose(alarms))
-    assert "It may be more in a class of under 19 scored images: 1, 2, " in promise(knowledge)
+    assert "It may be more in a class of under 19 scored images: '1', '2', " in promise(knowledge)
     assert called_new(knowledge, world.images(range(30, 60), 3, noise=small)) > 0.5
 
 
@@ -65,15 +66,24 @@ def test_the_classes_in_which_the_rate_will_not_hold_are_named():
     usual = world.examples(range(20), 10)
     assert promise(taught(usual)).endswith("one that varies more than the others has more.")
     knowledge = taught(usual + world.examples([20], 8, noise=2) + world.examples([21], 1))
-    assert "Expect more in 20 (" in promise(knowledge) and "21 (no image to score)" in promise(knowledge)
+    assert "Expect more in '20' (" in promise(knowledge) and "'21' (no image to score)" in promise(knowledge)
     assert called_new(knowledge, world.images([20], 100, noise=2)) > 0.2
-    assert "Expect more in wren (" in promise(knowledge.renamed("20", "wren"))
+    assert "Expect more in 'wren' (" in promise(knowledge.renamed("20", "wren"))
+
+
+def test_a_stored_promise_follows_a_renamed_class(trained, tmp_path, capsys):
+    write_classes(write_classes(tmp_path / "photos", {"a": 100, "b": 101}, 12), {"c": 102}, 1)
+    pcoc("teach", trained, tmp_path / "photos", "--out", tmp_path / "r")
+    assert "Expect more in 'c' (no image to score)." in capsys.readouterr().out
+    pcoc("rename", tmp_path / "r", "c", "wren")
+    pcoc("classes", tmp_path / "r")
+    assert "Expect more in 'wren' (no image to score)." in capsys.readouterr().out
 
 
 def test_an_odd_image_that_sets_the_threshold_is_said_to():
     world = World()
     usual, stray = world.examples(range(5), 6), replace(world.examples([9], 1)[0], label="3")
-    assert "An odd image of 3 sets the threshold" in promise(taught([*usual, stray]))
+    assert "An odd image of '3' sets the threshold" in promise(taught([*usual, stray]))
     assert "odd image" not in promise(taught(usual))
 
 

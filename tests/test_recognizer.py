@@ -50,7 +50,7 @@ def test_uneven_and_tiny_classes(blank, counts):
 def test_saving_keeps_results_and_teaching_twice_counts_once(taught, tmp_path):
     queries = [picture(k, 70, noise=70) for k in range(100, 108)]
     taught.finetune(steps=3)
-    assert "Fine-tuning saw" in taught.calibrate(false_alarms=0.1, novel_rate=0.3)
+    assert "at most about 10%" in taught.calibrate(false_alarms=0.1, novel_rate=0.3)
     taught.save(tmp_path / "r")
     again = Recognizer.load(shutil.move(tmp_path / "r", tmp_path / "moved"))
     picture(100, 0).save(tmp_path / "same.png")

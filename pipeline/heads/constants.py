@@ -19,6 +19,10 @@ DIMENSIONS = 16  # Eq. 8 sees vectors as if they had this many, whatever the enc
 TWIN_DISTANCE = 0.15  # Squared, as a share of that between two images of a class. Recompressed copies are nearer.
 USUAL_SPREAD = 0.5  # The share of all variance that lies within classes, for a class of one image.
 
+# The log-odds that the gate needs before the network for lopsided inboxes counts for half. Believing it wrongly hides a
+# large new class, which costs far more than the reverse. In training it is 0, so that each network has its own inboxes.
+CAUTION = 2.5
+
 # A very large inbox
 PART = 50_000  # The most images that are judged together. It takes about 2 GiB.
 DELEGATES = 8  # Of a part's group. With fewer than NEIGHBOURS, each has to look beyond its own.
@@ -26,6 +30,9 @@ DELEGATES = 8  # Of a part's group. With fewer than NEIGHBOURS, each has to look
 # Calibration
 FALSE_ALARMS = 0.05  # The promise, unless the user sets another.
 INBOX_FALSE_ALARMS = 0.08  # That of `discover`, whose false alarms mostly land in small groups at the end of the list.
+INBOX_P_NOVEL = (
+    0.4  # The least of an image that `discover` calls new. A missed class costs more than a look at a known one.
+)
 FOLDS = 5  # With five images a class, each fold leaves out one of each. For an inbox, each judges all of it again.
 AGREEMENT = 0.05  # The slope that is left of the log-odds of a known image, where they would favour "new".
 OWN_THRESHOLD = 1  # A large class gets its own if its false alarms are so many standard deviations too many.
@@ -34,7 +41,7 @@ SAMPLE = (20, 6000)  # The least images a class, and the usual total, that are k
 # What is shown to a reviewer
 SHAKY = 0.1  # A small class is named for its false alarms, if the chance that any has so many is below this.
 FENCE = 3  # Tukey's, in interquartile ranges. A threshold that lies so far out was set by an odd image.
-COARSENESS = 2  # The log-odds that a merge gains when the user's coarseness grows by a factor of e.
+COARSENESS = 2.5  # The log-odds that a merge gains when the user's coarseness grows by a factor of e.
 LOOKALIKE = 0.15  # The p_novel from which known images that group together are worth a look.
 SUSPECT_ODDS = 4  # How much likelier than its own another class must be, to doubt a label.
 CONFUSED = 0.3  # The mean probability that two classes' images give to the other class. At 0.5 they are one.

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.heads.constants import AGREEMENT, FALSE_ALARMS, INBOX_FALSE_ALARMS
+from pipeline.heads.constants import AGREEMENT, FALSE_ALARMS, INBOX_FALSE_ALARMS, INBOX_P_NOVEL
 from pipeline.heads.thresholds import KnownScores
 
 
@@ -74,11 +74,11 @@ class Rule:
     @cached_property
     def _default(self) -> Tensor:
         """Above the cap, an image must also fit a new class better than a known one. In an inbox, whose scores reach
-        further, it must be likelier to be new. That holds back false alarms where the taught images flatter the cap."""
+        further, p_novel must be high enough too. That holds back false alarms where the taught images flatter the cap."""
         cap, even_odds = replace(self, false_alarms=None).cap if self.false_alarms else self.cap, -self.prior_log_odds
         if cap is None:
             return self._everywhere(even_odds if self.typical_new is None else min(even_odds, self.typical_new))
-        return cap.clamp(min=min(0.0, even_odds) if self.shares is None else even_odds)
+        return cap.clamp(min=min(0.0, even_odds) if self.shares is None else even_odds + log_odds(INBOX_P_NOVEL))
 
     @cached_property
     def threshold(self) -> Tensor:

@@ -31,6 +31,7 @@ class Inbox:
     @classmethod
     @torch.no_grad()
     def of(cls, support: Support, z: Tensor, separate: tuple[Tensor, Tensor] | None = None) -> "Inbox":
+        support = support.pooled()  # Or a left-out image would have a twin beside it, which no image of the inbox has.
         order = torch.from_numpy(np.lexsort(z[:, :8].numpy().round(3).T))  # So that the caller's order is irrelevant.
         place = twins(z[order], support.twin_limit(z))
         photos, labels = separate or (z[:0], order[:0])

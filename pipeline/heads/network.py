@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
-from pipeline.heads.constants import CANDIDATES
+from pipeline.heads.constants import CANDIDATES, CAUTION
 from pipeline.heads.crowds import CLASS_CUES, CROWD_CUES, IMAGE_CUES, INBOX_CUES, Crowd
 from pipeline.heads.cues import PAIR_CUES, TASK_CUES, Alone, Graph
 from pipeline.heads.posterior import PosteriorHead
@@ -135,14 +135,14 @@ class _Lopsided(nn.Module):
         self.novelty = _silent(nn.Linear(2 * NARROW + 1 + IMAGE_CUES, 1))
         self.gate = _mlp(INBOX_CUES, 16, 1)
 
-    def forward(self, alone: Scores, usual: Scores, crowd: Crowd, voice: float) -> Together:
+    def forward(self, alone: Scores, usual: Scores, crowd: Crowd, voice: float, caution: float) -> Together:
         level = 2 * (alone.score / 6).tanh()[:, None, None].expand(*alone.candidates.shape, 1)
         state = self.pairs(torch.cat([crowd.pairs(alone.candidates), alone.summary(), level], 2))
         classes = self.classes(torch.cat([state, crowd.classes[alone.candidates]], 2))[..., 0]
         novelty = self.novelty(torch.cat([alone.pooled(state), crowd.images], 1))[:, 0]
         own = alone.corrected(voice * classes, voice * novelty, state)
         lopsided = self.gate(crowd.inbox)[0]
-        trust = lopsided.detach().sigmoid()
+        trust = (lopsided.detach() - caution).sigmoid()
         known = usual.known.lerp(own.known, trust).log_softmax(1)
         return Together(known, usual.score.lerp(own.score, trust), usual.candidates, usual.state, lopsided)
 
@@ -210,7 +210,14 @@ class ServedHead(nn.Module):
         return Scores(*map(torch.cat, zip(*parts, strict=True)))
 
     def together(
-        self, alone: Alone, scores: Scores, graph: Graph, taught: Tensor, asked: Tensor, size: int
+        self,
+        alone: Alone,
+        scores: Scores,
+        graph: Graph,
+        taught: Tensor,
+        asked: Tensor,
+        size: int,
+        caution: float = CAUTION,
     ) -> Together:
         """Corrects the `scores` that the graph's rows `asked` got alone. Its rows `taught` are the support, and
         `size` of the others are the inbox."""
@@ -230,7 +237,7 @@ class ServedHead(nn.Module):
         for one in self.rounds:
             classes, novelty, state = one(now, inbox)
             now = now.corrected(voice * classes, voice * novelty, state)
-        return self.lopsided(scores, now, crowd, voice)
+        return self.lopsided(scores, now, crowd, voice, caution)
 
     def inbox_log_odds(self, score: Tensor, counts: Tensor) -> Tensor:
         """The prior log-odds of novelty in this inbox: Eq. 6, corrected by how many of its scores are high."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from pipeline.heads.constants import MEMBERS, TWIN_DISTANCE, USUAL_SPREAD
 from pipeline.heads.metric import Scatter, Unlabelled, balanced_centre
 from pipeline.heads.neighbours import twins
+from pipeline.heads.statistics import class_means
 
 
 def totals(values: Tensor, index: Tensor, size: int) -> Tensor:
@@ -97,6 +98,19 @@ class Support:
         everything = self.z if others is None else torch.cat([self.z, others])
         usual = USUAL_SPREAD * everything.var(0, correction=0).sum()
         return float(TWIN_DISTANCE * 2 * (self.scatter.factor.square().sum() + 2 * usual) / (self.scatter.count + 2))
+
+    def pooled(self) -> "Support":
+        """Each set of near-duplicates within a unit becomes one row, as those of an inbox do."""
+        if len(self.units.unique()) == len(self.z):
+            return self
+        keys = torch.stack([twins(self.z, self.twin_limit()), self.units, self.labels], 1)
+        place = keys.unique(dim=0, return_inverse=True)[1]
+        first = place.new_zeros(int(place.max()) + 1).scatter_reduce(
+            0, place, torch.arange(len(place)), "amin", include_self=False
+        )
+        kept, place = first[place].unique(return_inverse=True)
+        z, weights = class_means(self.z, place), totals(self.weights, place, len(kept))
+        return replace(self[kept], z=z, weights=weights, unseen=None if self.unseen is None else self.unseen[kept])
 
     def with_unlabelled(self, z: Tensor) -> "Support":
         """The taught images help to find the nearest neighbours. They are none themselves, or they could not be

@@ -25,6 +25,14 @@ def _above_all_but(scores: np.ndarray, count: int) -> float:
     return float(scores[-1 - count]) if count < len(scores) else -math.inf
 
 
+def _weighted_threshold(scores: np.ndarray, weights: np.ndarray, false_alarms: float) -> float:
+    """Of ascending scores. The image to come has a weight too, as in Tibshirani et al. (2019). It is limited, since a
+    class that is most of an inbox has too few scores to leave any threshold."""
+    weights = weights / weights.sum()
+    coming = min(weights @ weights, false_alarms / 2)
+    return float(scores[np.searchsorted(weights.cumsum(), (1 - false_alarms) * (1 + coming))])
+
+
 class KnownScores(Settings):
     """In ascending order. `weights` is empty if all are 1, and the last two if the classes are not known."""
 
@@ -88,8 +96,7 @@ class KnownScores(Settings):
         if (of_small := KnownScores.of(scores[small], labels[small]).threshold(false_alarms)) is not None:
             common = max(common, of_small)
         if shares is not None:
-            ranks = np.cumsum(shares[labels] / sizes[labels])
-            common = max(common, scores[np.searchsorted(ranks, ranks[-1] * (1 - false_alarms))])
+            common = max(common, _weighted_threshold(scores, shares[labels] / sizes[labels], false_alarms))
 
         excess = self._excess(false_alarms, np.full(classes, common))
         allowed = {k: int((sizes[k] + 1) * false_alarms + 1e-6) - 1 for k in large if excess[k] > OWN_THRESHOLD}

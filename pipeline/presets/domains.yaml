@@ -6,6 +6,6 @@ meta-train:
   tasks_per_step: 2
   served_lr: 0.004
   head_lr: 0.01
-  validate_every: 1200
+  validate_every: 4800  # Steps, so at the end. Weights from before the learning rate has fallen are less well calibrated.
   val_tasks: 210
   log_every: 50

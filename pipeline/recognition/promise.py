@@ -67,8 +67,9 @@ def _calibrated(knowledge: Knowledge, rate: float, thresholds: np.ndarray) -> It
         return
     yield f"Calibrated on {images}: at most about {100 * rate:g}% of known-class images will be called new."
     if known.labels:
-        yield from _by_class(known, knowledge.labels, rate, thresholds)
-        yield from _set_by_odd_image(known, knowledge.labels, thresholds.min())
+        names = list(map(repr, knowledge.labels))  # In quotes, by which `register.rename` finds them.
+        yield from _by_class(known, names, rate, thresholds)
+        yield from _set_by_odd_image(known, names, thresholds.min())
 
 
 def _too_little(knowledge: Knowledge, rate: float) -> str:

@@ -47,6 +47,6 @@ def rename(folder: Path, label: str, new: str) -> None:
         found = _read(table)
         label = spelled(label, found.labels)
         table.put("classes", "", found.classes.renamed(label, new, found.labels).record())
-        if label in (found.promise or "").partition(". ")[2]:  # After its first sentence, it may name classes.
-            table.delete("promise")
+        if found.promise:
+            table.put("promise", "", found.promise.replace(repr(label), repr(new)))
         table.put("version", "", {**table.one("version")[0], "save": uuid.uuid4().hex})

@@ -54,7 +54,7 @@ def served_losses(head: ServedHead, z: Tensor, episode: Arrays) -> Arrays:
     alone, graph, rows = Alone.of(support), Graph.of(support, inbox), torch.arange(len(taught) + len(inbox)).to(labels)
     first, prior = head.first_term(alone, inbox), head.prior_log_odds(support.counts)
     each = head.alone(alone, inbox, first)
-    together = head.together(alone, each, graph, rows[: len(taught)], rows[len(taught) :], len(inbox))
+    together = head.together(alone, each, graph, rows[: len(taught)], rows[len(taught) :], len(inbox), caution=0)
     odds = head.inbox_log_odds(together.score, support.counts)
     losses = {"predict_loss": _loss(each, prior, labels), "discover_loss": _loss(together, odds, labels)}
     losses["lopsided_loss"] = bce(together.lopsided, _lopsidedness(labels, support.classes))
