@@ -20,8 +20,8 @@ TWIN_DISTANCE = 0.15  # Squared, as a share of that between two images of a clas
 USUAL_SPREAD = 0.5  # The share of all variance that lies within classes, for a class of one image.
 
 # The log-odds that the gate needs before the network for lopsided inboxes counts for half. Believing it wrongly hides a
-# large new class, which costs far more than the reverse. In training it is 0, so that each network has its own inboxes.
-CAUTION = 2.5
+# large new class, which costs more than the reverse. In training it is 0, so that each network has its own inboxes.
+CAUTION = 1.0
 
 # A very large inbox
 PART = 50_000  # The most images that are judged together. It takes about 2 GiB.
