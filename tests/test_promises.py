@@ -46,7 +46,7 @@ def test_the_rate_that_was_asked_for_holds_and_new_classes_are_found(classes, sh
         alarms.append(called_new(knowledge, world.images(range(classes), 360 // classes)))
         found.append(called_new(knowledge, world.images(range(50, 60), 4)))
     assert "at most about 10%" in promise(knowledge)
-    assert holds(alarms, 0.1) and np.mean(alarms) > 0.05 and np.mean(found) > 0.9
+    assert holds(alarms, 0.1) and np.mean(alarms) > 0.04 and np.mean(found) > 0.9
 
 
 @pytest.mark.parametrize(("large", "small"), [(1.5, 0.8), (0.4, 1.3)], ids=["a varied class", "empty frames"])

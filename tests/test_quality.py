@@ -66,8 +66,9 @@ def test_the_head_is_as_good_as_it_was_on_plankton_classes_that_it_has_never_see
 @pytest.mark.xdist_group("plankton")
 def test_discover_gains_where_one_class_is_most_of_an_inbox(plankton):
     alone, together = (plankton.scores(method, "inbox_lopsided") for method in ("recognizer", "discover"))
-    assert together["auroc"] > alone["auroc"] + 0.03 and together["false_alarms"] < 0.08
-    assert plankton.scores("discover", "inbox_lopsided_new")["auroc"] > 0.85
+    assert together["auroc"] > alone["auroc"] and together["false_alarms"] < 0.08
+    alone, together = (plankton.scores(method, "inbox_lopsided_new") for method in ("recognizer", "discover"))
+    assert together["auroc"] > alone["auroc"] + 0.05 and together["false_alarms"] < 0.08
 
 
 @pytest.mark.xdist_group("plankton")

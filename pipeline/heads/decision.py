@@ -74,7 +74,7 @@ class Rule:
     @cached_property
     def _default(self) -> Tensor:
         """Above the cap, an image must also fit a new class better than a known one. In an inbox, whose scores reach
-        further, p_novel must be high enough too. That holds back false alarms where the taught images flatter the cap."""
+        further, p_novel must be high enough too. That holds back false alarms where taught images flatter the cap."""
         cap, even_odds = replace(self, false_alarms=None).cap if self.false_alarms else self.cap, -self.prior_log_odds
         if cap is None:
             return self._everywhere(even_odds if self.typical_new is None else min(even_odds, self.typical_new))
