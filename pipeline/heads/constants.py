@@ -13,8 +13,8 @@ NEIGHBOUR_WEIGHT = 0.8  # An image differs more from a mean of three neighbours 
 CANDIDATES = 8  # The likeliest classes of an image, which the network looks at.
 MEMBERS = 50  # The images of a class that an image is compared with.
 NEIGHBOURS = 12  # In an inbox's graph.
-POLLED = 512  # The images of an inbox from which its crowd is measured.
 HOPS = 6  # How far labels and embeddings spread along that graph.
+POLLED = 512  # The images of an inbox from which its crowd is measured.
 DIMENSIONS = 16  # Eq. 8 sees vectors as if they had this many, whatever the encoder. The temperature scales it.
 TWIN_DISTANCE = 0.15  # Squared, as a share of that between two images of a class. Recompressed copies are nearer.
 USUAL_SPREAD = 0.5  # The share of all variance that lies within classes, for a class of one image.
@@ -30,9 +30,7 @@ DELEGATES = 8  # Of a part's group. With fewer than NEIGHBOURS, each has to look
 # Calibration
 FALSE_ALARMS = 0.05  # The promise, unless the user sets another.
 INBOX_FALSE_ALARMS = 0.08  # That of `discover`, whose false alarms mostly land in small groups at the end of the list.
-INBOX_P_NOVEL = (
-    0.4  # The least of an image that `discover` calls new. A missed class costs more than a look at a known one.
-)
+INBOX_P_NOVEL = 0.4  # The least that `discover` calls new. A missed class costs more than a look at a known image.
 FOLDS = 5  # With five images a class, each fold leaves out one of each. For an inbox, each judges all of it again.
 AGREEMENT = 0.05  # The slope that is left of the log-odds of a known image, where they would favour "new".
 OWN_THRESHOLD = 1  # A large class gets its own if its false alarms are so many standard deviations too many.

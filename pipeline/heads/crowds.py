@@ -44,9 +44,7 @@ def _claimed(support: Support, taught: Tensor, inbox: Tensor) -> Tensor:
 
     That is about half of its class's share. An image with no classmate is given the others' distance.
     """
-    weighted, units = support.weights[:, None] * taught, support.units + 1
-    rest = support.sums(taught)[support.labels] - totals(weighted, units, int(units.max()) + 1)[units]
-    own = (taught * rest).sum(1) / (support.counts[support.labels] - 1).clamp(min=1)
+    own = (taught * support.classmates(taught)).sum(1) / (support.counts[support.labels] - 1).clamp(min=1)
     usual = (own[support.can_leave_out].sum() + 0.3) / (support.can_leave_out.sum() + 1)
     nearer = taught @ inbox.T - torch.where(support.can_leave_out, own, usual)[:, None]
     return ((50 * nearer).sigmoid().sum(1) + 0.5) / (len(inbox) + 1)

@@ -47,13 +47,10 @@ class View:
 
     @classmethod
     def of(cls, support: Support, x: Tensor, sums: Tensor | None = None) -> "View":
-        labels, units, weights = support.labels, support.units + 1, support.weights * support.can_leave_out
-        weighted = support.weights[:, None] * x
-        own_sums = totals(weighted, labels, support.classes)
-        rest = own_sums[labels] - totals(weighted, units, int(units.max()) + 1)[units]
-        own = (x * normalize(rest, eps=1e-4)).sum(1)
+        labels, weights = support.labels, support.weights * support.can_leave_out
+        own = (x * normalize(support.classmates(x), eps=1e-4)).sum(1)
         known = _mean_and_spread(own, weights / support.counts[labels].sqrt())
-        sums = own_sums if sums is None else sums
+        sums = support.sums(x) if sums is None else sums
         directions, some = normalize(sums), slice(None, None, -(-len(x) // 512))
         rival = (x[some] @ directions.T).scatter(1, labels[some, None], -1).amax(1) * (support.classes > 1)
         size = support.classes  # The task's mean counts as one more image of each class.
@@ -76,6 +73,14 @@ class View:
         return max(1, _VALUES // max(len(self.x), 1024))
 
 
+def _clarity(views: list[View], left_out: float) -> Tensor:
+    """(10,): in each view, the logarithms of the gap from the own class to the next and of the two spreads. They fade
+    as fewer images could be `left_out` to measure them."""
+    own, own_spread, rival, rival_spread = torch.stack([view.task for view in views], 1)
+    logs = torch.cat([(own - rival).clamp(min=0) + 0.1, own_spread, rival_spread + 0.05]).log() + 1.2
+    return pad(3 * logs, (0, 1), value=1) * left_out / (left_out + 8)
+
+
 @dataclass(frozen=True)
 class Alone:
     """What is fitted to the taught images, to judge any other by itself. The first view is that of Eq. 5 to 9."""
@@ -85,6 +90,7 @@ class Alone:
     views: tuple[View, ...]
     lengths: Tensor  # (views,): the usual length of a taught image, before it is made a unit vector.
     task: Tensor
+    clarity: Tensor
 
     @classmethod
     def of(cls, support: Support) -> "Alone":
@@ -108,16 +114,7 @@ class Alone:
         # Whitening has seen the taught images, and flatters them by about as much as it shortens them.
         flattery = 2 * (torch.stack(lengths[:2]) / lengths[2]).log()
         task = torch.cat([*(2 * view.task for view in views), flattery, centre.new_tensor(sizes)])
-        return cls(support, metrics, tuple(views), torch.stack(lengths), task)
-
-    @property
-    def clarity(self) -> Tensor:
-        """(10,): in each view, the logarithms of the gap from the own class to the next and of the two spreads. They
-        fade as fewer images could be left out to measure them."""
-        own, own_spread, rival, rival_spread = torch.stack([view.task for view in self.views], 1)
-        logs = torch.cat([(own - rival).clamp(min=0) + 0.1, own_spread, rival_spread + 0.05]).log() + 1.2
-        left_out = self.support.weights @ self.support.can_leave_out.to(logs)
-        return pad(3 * logs, (0, 1), value=1) * left_out / (left_out + 8)
+        return cls(support, metrics, tuple(views), torch.stack(lengths), task, _clarity(views, left_out))
 
     def evidence(self, z: Tensor) -> Evidence:
         """For Eq. 8 and 9, with a variance of 1 in each of `DIMENSIONS`."""
@@ -175,17 +172,8 @@ class Graph:
         nodes = torch.cat([nodes, nodes[:, :7].mean(0).expand(len(z), -1)], 1)
         edges = torch.stack([3 * cosines, 5 * (cosines - cosines[:, :1]), 5 * (cosines - cosines[near, -1]), mutual], 2)
         views = (x, once, normalize(far))
-        return cls(
-            z,
-            centre,
-            scatter,
-            views,
-            near,
-            weights,
-            torch.cat([edges, ranks[..., None]], 2),
-            nodes,
-            density(x.detach()),
-        )
+        edges = torch.cat([edges, ranks[..., None]], 2)
+        return cls(z, centre, scatter, views, near, weights, edges, nodes, density(x.detach()))
 
     def cues(self, support: Support, taught: Tensor, asked: Tensor, candidates: Tensor) -> tuple[Tensor, ...]:
         """With `support` at the rows `taught`: the cues of the rows `asked` and their candidates (Q, C, ·), those of

@@ -68,6 +68,11 @@ class Support:
         """(K, D): Eq. 5's S, of these rows in any space."""
         return totals(self.weights[:, None] * x, self.labels, self.classes)
 
+    def classmates(self, x: Tensor) -> Tensor:
+        """(S, D): for each of these rows, the sum of its class's rows outside its own unit."""
+        units = self.units + 1
+        return self.sums(x)[self.labels] - totals(self.weights[:, None] * x, units, int(units.max()) + 1)[units]
+
     @cached_property
     def means(self) -> Tensor:
         return self.sums(self.z) / self.counts[:, None]

@@ -49,7 +49,7 @@ def _files(source: Location) -> list[Location]:
     return [source] if source.exists() else [source / n for n in sorted(source.names()) if n.startswith("part-")]
 
 
-def _batches(source: Location, embeddings: bool) -> Iterator[list[pa.Table]]:
+def _batches(source: Location) -> Iterator[list[pa.Table]]:
     """Files that are alike, some at a time."""
     if not (source.exists() or (source / DONE).exists()):
         raise PcocError(f"The bulk prediction in {source} is not finished. Run its command again.")
@@ -60,8 +60,7 @@ def _batches(source: Location, embeddings: bool) -> Iterator[list[pa.Table]]:
                 parquet = pq.ParquetFile(opened)
                 if not {"path", "row", "p_novel", "nearest", "p_nearest", "error"} <= {*parquet.schema_arrow.names}:
                     raise PcocError(f"{file} is not a result of `pcoc predict-bulk`. Run that on it first.")
-                wanted = [name for name in parquet.schema_arrow.names if embeddings or name != "embedding"]
-                table = parquet.read(wanted, use_threads=False)
+                table = parquet.read(use_threads=False)
         except (pa.ArrowException, OSError) as error:
             raise PcocError(f"{file} is not readable Parquet: {error}") from None
         if waiting and (sum(map(len, waiting)) >= _AT_ONCE or not table.schema.equals(waiting[0].schema, True)):
@@ -71,10 +70,10 @@ def _batches(source: Location, embeddings: bool) -> Iterator[list[pa.Table]]:
     yield from filter(None, [waiting])
 
 
-def read(source: Location, knowledge: Knowledge, embeddings: bool = True) -> Iterator[tuple[pa.Table, Tensor | None]]:
+def read(source: Location, knowledge: Knowledge) -> Iterator[tuple[pa.Table, Tensor | None]]:
     """Rows in `SCHEMA`, and the features of the readable ones, if they are known to be this recogniser's model's."""
     own = signature(knowledge.model, None).encode()
-    for tables in _batches(source, embeddings):
+    for tables in _batches(source):
         table, features = pa.concat_tables(tables), None
         if "embedding" in table.column_names and (table.schema.metadata or {}).get(ENCODER) == own:
             values = np.concatenate([chunk.flatten().to_numpy() for chunk in table["embedding"].chunks])

@@ -104,7 +104,7 @@ def api_routes(review: Review, actions: Actions) -> APIRouter:
     @router.get("/audit")
     def audit() -> dict[str, list[dict[str, Any]]]:
         """The taught images that look mislabelled, and the classes that look the same."""
-        found, kept = recognizer.audit(), {i: label for i, (label, _) in recognizer.knowledge.checked().items()}
+        found, kept = recognizer.audit(), recognizer.knowledge.settled_checks()
         suspects = [
             {**described(s.example).model_dump(), "looks_like": s.looks_like, "probability": s.probability}
             | {"class_id": s.example.class_id}

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import pyarrow.dataset
 import pyarrow.parquet
 
 from pipeline.console import progress, say
@@ -72,7 +73,8 @@ def _is_whole(part: Location) -> bool:
 
 def _summarise(out: Location, knowledge: Knowledge) -> None:
     shift, total, unreadable, new = Shift(knowledge), 0, 0, 0
-    for rows, _ in stored.read(out, knowledge, embeddings=False):
+    for part in pyarrow.dataset.dataset(out.path, stored.SCHEMA, "parquet", out.fs).get_fragments():
+        rows = part.to_table(stored.SCHEMA, ["label", "error", "sample", "unusual"], use_threads=False)
         read = rows.filter(rows["error"].is_null())
         total += len(rows)
         unreadable += len(rows) - len(read)
