@@ -8,18 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.harness import config
 from pipeline import cli
 from pipeline.console import table
 
-COMMON = "--preset omniglot --no-ray --threads 1 --val-images 20 --val-tasks 100 --fit-images 800 --steps 100"
+COMMON = f"--preset omniglot --no-ray --threads 1 --val-images 20 --steps 100 {config(val_tasks=100, fit_images=800)}"
 TASK = "--n-way 20 --n-novel 5 --max-shot 10 --n-query 4 --validate-every 1000"  # About 210 images.
 SCORING = "--threads 1 --protocols open_set five_way_1shot --tasks 150 --methods ncm_cosine"
 VARIANTS = {
     "L-PCOC": "",
-    "no adaptation loss": "--adaptation-weight 0",
-    "adaptation weight 1": "--adaptation-weight 1",
-    "10 shots only, no adaptation loss": "--min-shot 10 --n-way 12 --adaptation-weight 0",
-    "10 shots only, adaptation weight 1": "--min-shot 10 --n-way 12 --adaptation-weight 1",
+    "no adaptation loss": config(adaptation_weight=0),
+    "adaptation weight 1": config(adaptation_weight=1),
+    "10 shots only, no adaptation loss": config(min_shot=10, n_way=12, adaptation_weight=0),
+    "10 shots only, adaptation weight 1": config(min_shot=10, n_way=12, adaptation_weight=1),
     "prototypical network": "--objective protonet",
     "L-PCOC in float32 and NCHW": "--precision float32 --no-channels-last",
 }

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from benchmarks.harness import answer, rate
-from pipeline.data.episodes import Tasks
-from pipeline.data.store import ClassRows
-from pipeline.data.task_shape import TaskShape
+from pipeline.episodes.task_shape import TaskShape
+from pipeline.episodes.tasks import Tasks
 from pipeline.model.compute import Compute
 from pipeline.model.network import create_model
 from pipeline.model.settings import ComputeSettings, EncoderSettings
+from pipeline.store.store import ClassRows
 from pipeline.training.learner import Learner
 from pipeline.training.objectives import Lifelong
 from pipeline.training.settings import LoopSettings

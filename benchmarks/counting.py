@@ -13,11 +13,12 @@ from benchmarks.generated import DINO
 from benchmarks.labelled import embedded
 from pipeline.console import say, table
 from pipeline.counting.estimates import Beliefs
+from pipeline.counting.gathering import Census
 from pipeline.counting.samples import Sample, Survey
+from pipeline.knowledge.examples import Example
+from pipeline.knowledge.predictor import Predictor
+from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import Embedded, stacked
-from pipeline.recognition.examples import Example
-from pipeline.recognition.knowledge import Knowledge
-from pipeline.recognition.surveys import count
 
 TAUGHT, UNTAUGHT, SHOTS, SIZE, CHECKS = 10, 2, 10, 600, 60
 RARE, COMMON = 0.02, 0.1
@@ -43,7 +44,9 @@ def _sample(knowledge: Knowledge, pools: list[np.ndarray], rng: np.random.Genera
             np.arange(SIZE),
             Beliefs.of(p),
         )
-        rows = count(knowledge, Survey(*fixed, np.where(listed, truth, -1), checked & False, listed, {}), 0.05)
+        rows = Census(
+            Predictor(knowledge), Survey(*fixed, np.where(listed, truth, -1), checked & False, listed, {})
+        ).count(0.05)
         found[name] = np.array([row.estimate for row in rows])
     low, high = np.array([[row.low, row.high] for row in rows]).T
     return found | {

@@ -9,14 +9,14 @@ import psutil
 from benchmarks.harness import answer, in_process
 from benchmarks.job import scratch_store
 from pipeline.console import say, table
-from pipeline.data.episodes import Tasks
-from pipeline.data.pixels import Pixels
-from pipeline.data.store import Store
-from pipeline.data.task_shape import TaskShape
 from pipeline.distributed.episode_stream import ray_stream
 from pipeline.distributed.runtime import connect
+from pipeline.episodes.task_shape import TaskShape
+from pipeline.episodes.tasks import Tasks
+from pipeline.locations import Location
 from pipeline.schema import Framing
-from pipeline.storage import Location
+from pipeline.store.pixels import Pixels
+from pipeline.store.store import Store
 
 
 def _cpu_seconds() -> float:

@@ -8,11 +8,10 @@ from PIL import Image
 from torch import nn
 
 from pipeline import Recognizer
+from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import Embedded
 from pipeline.model.network import create_model
-from pipeline.model.settings import EncoderSettings
-from pipeline.recognition.knowledge import Knowledge
-from pipeline.recognition.settings import InferenceSettings
+from pipeline.model.settings import EncoderSettings, InferenceSettings
 
 DINO, WIDTH = "hf:facebook/dinov2-small", 384
 CLASSES = 100
@@ -27,7 +26,7 @@ class Projection(nn.Sequential):
 
 def cheap_recognizer() -> Recognizer:
     model = create_model(EncoderSettings(backbone=f"{__name__}:Projection", image_size=16, framing="crop"))
-    return Recognizer(Knowledge.blank(model), None, InferenceSettings())
+    return Recognizer.knowing(Knowledge.blank(model), InferenceSettings())
 
 
 def long_tail(count: int) -> np.ndarray:

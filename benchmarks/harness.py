@@ -19,6 +19,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from pipeline.locations import digest
+
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
@@ -75,3 +77,10 @@ def seconds(call: Callable[[], Any], repeats: int) -> float:
         call()
         times.append(time.perf_counter() - began)
     return statistics.median(times)
+
+
+def config(**keys: object) -> str:
+    """The flag for settings that only a config file can hold."""
+    file = Path(tempfile.gettempdir(), f"pcoc-{digest(keys)}.yaml")
+    file.write_text(json.dumps(keys))
+    return f"--config={file}"

@@ -21,10 +21,12 @@ from torch import Tensor
 from benchmarks.generated import DINO
 from pipeline import Prediction, Recognizer
 from pipeline.console import say, table
-from pipeline.data.images import decode
+from pipeline.images.decoding import decode
 from pipeline.inspection.patches import patches
+from pipeline.inspection.predictor import Inspection
+from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import Embedder
-from pipeline.recognition.knowledge import Knowledge
+from pipeline.model.settings import ComputeSettings, InferenceSettings
 
 Row = dict[str, Any]
 SHOTS = 5
@@ -59,39 +61,44 @@ def _typed(found: list[Prediction], rows: list[Row]) -> float:
     )
 
 
-def _draw(blank: Recognizer, taught: list[Row], scored: list[Row], seed: int) -> dict[str, float]:
-    (goods, defects), images = drawn(taught, seed), [row["image"] for row in scored]
-    bad, found = np.array([row["label"] != "good" for row in scored]), {}
+def _draw(blank: Knowledge, taught: list[Row], scored: list[Row], seed: int) -> tuple[dict[str, float], Recognizer]:
+    goods, defects = drawn(taught, seed)
+    images = [row["image"] for row in scored]
+    bad = np.array([row["label"] != "good" for row in scored])
+    found = {}
     for way, good in {"whole": (), "patches": ("good",)}.items():
-        blank.knowledge = Knowledge.blank(blank.knowledge.model)
-        blank.teach([row["image"] for row in goods], ["good"] * len(goods), good=good)
-        blank.calibrate()
+        recognizer = Recognizer.knowing(blank, InferenceSettings())
+        recognizer.teach([row["image"] for row in goods], ["good"] * len(goods), good=good)
+        recognizer.calibrate()
         if not good:
-            found["AUROC, whole image"] = roc_auc_score(bad, [one.p_novel for one in blank.predict(images)])
-        blank.teach([row["image"] for row in defects], [row["label"] for row in defects])
-        blank.calibrate()
-        answers = blank.predict(images)
+            found["AUROC, whole image"] = roc_auc_score(bad, [one.p_novel for one in recognizer.predict(images)])
+        recognizer.teach([row["image"] for row in defects], [row["label"] for row in defects])
+        recognizer.calibrate()
+        answers = recognizer.predict(images)
         found[f"type from {SHOTS}, {way}"] = _typed(answers, scored)
     passed = np.array([one.label == "good" for one in answers])
     peaks = [on_the_defect(one.heat_map, row) for one, row in zip(answers, scored, strict=True) if row["mask"]]  # type: ignore[arg-type]
-    return found | {
+    found |= {
         "AUROC, patches": roc_auc_score(bad, [one.p_defect for one in answers]),
         "peak on the defect": float(np.mean(peaks)),
         "defects passed": passed[bad].mean(),
         "good parts rejected": 1 - passed[~bad].mean(),
     }
+    return found, recognizer
 
 
-def _times(recognizer: Recognizer, rows: list[Row]) -> None:
-    assert recognizer.knowledge.inspector
-    embedder, bank = recognizer.embedder(recognizer.knowledge.model), recognizer.knowledge.inspector.bank
+def _times(knowledge: Knowledge, rows: list[Row]) -> None:
+    embedder = Embedder.serving(knowledge.model, ComputeSettings(keep_freed_memory=False))
+    bank = Inspection(knowledge).inspector.bank
+    recognizer = Recognizer.knowing(knowledge, InferenceSettings(cache=False))
+    recognizer.predict(rows[0]["image"])
     began = time.perf_counter()
     grids = [patches(embedder, decode(row["image"])) for row in rows]
     middle = time.perf_counter()
     for grid in grids:
         bank.search(grid.flatten(0, 1))
     search = (time.perf_counter() - middle) / (middle - began)
-    embedder.cache, began = None, time.perf_counter()
+    began = time.perf_counter()
     rate = len(recognizer.predict([row["image"] for row in rows])) / (time.perf_counter() - began)
     say(f"{rate:.1f} images a second. The search takes {search:.2f} of the time of the backbone's pass over the tiles.")
 
@@ -109,13 +116,13 @@ def main() -> None:
         return seen[key]
 
     (taught, scored), recognizer = halves(options.file), Recognizer.load(options.model, cache=True)
-    with patch("pipeline.recognition.looking.patches", once):
-        draws = [_draw(recognizer, taught, scored, seed) for seed in range(options.draws)]
-    figures = {name: [draw[name] for draw in draws] for name in sorted(draws[0])}
+    with patch("pipeline.inspection.examining.patches", once):
+        draws = [_draw(recognizer.knowledge, taught, scored, seed) for seed in range(options.draws)]
+    figures = {name: [draw[name] for draw, _ in draws] for name in sorted(draws[0][0])}
     table(
         ["", "mean", "least", "most"], [[k, *(f"{f(v):.3f}" for f in (np.mean, min, max))] for k, v in figures.items()]
     )
-    _times(recognizer, scored[:16])
+    _times(draws[-1][1].knowledge, scored[:16])
 
 
 if __name__ == "__main__":

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import scratch_home, write_source
+from benchmarks.harness import config, scratch_home, write_source
 from pipeline import cli
-from pipeline.storage import Location, home
+from pipeline.locations import Location, home
 from pipeline.training.checkpoint import CHECKPOINT, Checkpoint
 
 
 def task(ways: int = 40) -> str:
     """18 images for each of the ways, which are a multiple of ten."""
-    return f"--n-way {ways} --n-novel {ways * 3 // 10} --min-shot 5 --max-shot 5 --n-query 10"
+    return f"--n-way {ways} --n-novel {ways * 3 // 10} {config(min_shot=5)} --max-shot 5 --n-query 10"
 
 
 @contextmanager
@@ -40,7 +40,7 @@ def through_the_job(data: Path | str, flags: str, steps: int, warm_up: int = 0, 
     """Stops a long run after `steps` steps. With none, it only times the start."""
     name = f"bench-{time.time_ns()}"
     command = [sys.executable, "-m", "pipeline", "meta-train", "--data", str(data), "--run-name", name]
-    command += f"--steps 100000 --log-every {every} --checkpoint-seconds 0 {flags}".split()
+    command += f"--steps 100000 {config(log_every=every)} --checkpoint-seconds 0 {flags}".split()
     began, file = time.perf_counter(), Location.of(home() / "runs" / name / CHECKPOINT)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:

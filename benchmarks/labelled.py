@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 
 from benchmarks.generated import DINO
 from pipeline import Recognizer
-from pipeline.data.listing import labelled_images
-from pipeline.data.settings import ReadingSettings
-from pipeline.data.sources.folders import Naming
+from pipeline.knowledge.embedding import readable
+from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import Embedded
-from pipeline.recognition.knowledge import Knowledge
-from pipeline.recognition.reading import readable
+from pipeline.sources.folders import Naming
+from pipeline.sources.listing import list_labelled
+from pipeline.sources.settings import ReadingSettings
 
 Classes = dict[str, list[Embedded]]
 
@@ -19,7 +19,7 @@ def embedded(
 ) -> tuple[Knowledge, Classes]:
     """A recogniser that knows nothing yet, and the first images of each class."""
     recognizer, seen, images = Recognizer.load(model, cache=True, head=head), Counter[str](), []
-    for image in labelled_images(source, ReadingSettings(), Naming(1)):
+    for image in list_labelled(source, ReadingSettings(), Naming(1)):
         seen[image.label] += 1
         if a_class is None or seen[image.label] <= a_class:
             images.append(image)

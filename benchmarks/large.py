@@ -18,20 +18,21 @@ from sklearn.metrics import adjusted_rand_score
 from benchmarks.generated import DINO, WIDTH, cheap_recognizer, features, long_tail, tiles, vectors, write_photos
 from benchmarks.harness import scratch_home, seconds
 from pipeline import Recognizer, cli
+from pipeline.bulk.layout import part_name
+from pipeline.bulk.pieces import PIECE
 from pipeline.console import say
-from pipeline.data.pieces import PIECE
 from pipeline.heads.constants import NEIGHBOURS, PART
 from pipeline.heads.neighbours import nearest
-from pipeline.recognition.bulk import part_name
-from pipeline.recognition.examples import Example
+from pipeline.knowledge.examples import Example
+from pipeline.model.settings import InferenceSettings
 
 SAMPLE = 5000
 TAUGHT = np.repeat(np.arange(0, 100, 2), 5)  # Every other one of 100 long-tailed classes.
 
 
-def _teach(recognizer: Recognizer, labels: np.ndarray) -> None:
+def _teach(recognizer: Recognizer, labels: np.ndarray) -> Recognizer:
     examples = [Example(str(k), e.hash, e.features) for k, e in zip(labels, features(labels, 1), strict=True)]
-    recognizer.update(lambda knowledge: knowledge.taught(examples).calibrated())
+    return Recognizer.knowing(recognizer.knowledge.taught(examples).calibrated(), InferenceSettings(cache=False))
 
 
 def _write_bulk(saved: Path, out: Path, labels: np.ndarray, embeddings: bool) -> None:
@@ -39,7 +40,17 @@ def _write_bulk(saved: Path, out: Path, labels: np.ndarray, embeddings: bool) ->
     inbox = Path(tempfile.mkdtemp(dir=out.parent))
     for i, image in enumerate(tiles(long_tail(PIECE), 2)):
         image.save(inbox / f"{i}.png")
-    cli.run(["predict-bulk", str(saved), str(inbox), "--out", str(out), "--no-ray", *["--embeddings"] * embeddings])
+    cli.run(
+        [
+            "predict-bulk",
+            str(saved),
+            str(inbox),
+            "--out",
+            str(out),
+            "--no-ray",
+            *(["--embeddings"] if embeddings else []),
+        ]
+    )
     piece, z = pq.read_table(out / part_name(0)), vectors(labels, 2) if embeddings else None
     for number, start in enumerate(range(0, len(labels), PIECE)):
         rows = range(len(labels))[start : start + PIECE]
@@ -68,7 +79,7 @@ def _command(name: str, saved: Path, source: Path, result: Path) -> str:
 def bulk(scratch: Path, name: str, sizes: list[int]) -> None:
     recognizer = cheap_recognizer()
     if name == "discover":
-        _teach(recognizer, TAUGHT)
+        recognizer = _teach(recognizer, TAUGHT)
     else:  # `count` reads the answers about the real piece, so that needs classes that it resembles.
         recognizer.teach(tiles(TAUGHT, 1), list(map(str, TAUGHT)))
         recognizer.calibrate()
@@ -91,8 +102,7 @@ def recall() -> None:
 
 
 def one_more(scratch: Path) -> None:
-    recognizer = Recognizer.load(DINO, framing="crop")
-    _teach(recognizer, long_tail(100_000))
+    recognizer = _teach(Recognizer.load(DINO, framing="crop"), long_tail(100_000))
     recognizer.save(scratch / "r")
     opening = seconds(partial(Recognizer.load, scratch / "r"), 1)
     recognizer.teach(write_photos(scratch / "photos", 1), ["0"])

@@ -1,9 +1,10 @@
 """A Ray worker's peak memory on the paper's largest task, 900 images at 84 px, when it is embedded in chunks."""
 
+from benchmarks.harness import config
 from benchmarks.job import scratch_store, through_the_job
 from pipeline.console import say
 
-TASK = "--n-way 40 --n-novel 10 --min-shot 10 --max-shot 10 --n-query 10 --val-images 20 --fit-images 1"
+TASK = f"--n-way 40 --n-novel 10 --max-shot 10 --n-query 10 --val-images 20 {config(min_shot=10, fit_images=1)}"
 
 
 def main() -> None:

@@ -17,9 +17,9 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.generated import DINO
 from pipeline import Recognizer
 from pipeline.console import say, table
-from pipeline.data.listing import labelled_images
-from pipeline.data.settings import ReadingSettings
-from pipeline.data.sources.folders import Naming
+from pipeline.sources.folders import Naming
+from pipeline.sources.listing import list_labelled
+from pipeline.sources.settings import ReadingSettings
 
 TIMED = 96  # Images.
 
@@ -29,7 +29,7 @@ def _pcoc(*arguments: object) -> None:
 
 
 def _lay_out(options: argparse.Namespace, work: Path) -> None:
-    listed, rng = list(labelled_images(options.source, ReadingSettings(), Naming(1))), np.random.default_rng(0)
+    listed, rng = list(list_labelled(options.source, ReadingSettings(), Naming(1))), np.random.default_rng(0)
     large = sorted(label for label, size in Counter(i.label for i in listed).items() if size >= 1.5 * options.shots)
     wanted, others = Counter(dict.fromkeys(rng.choice(large, options.classes, replace=False), options.shots)), 0
     for number in rng.permutation(len(listed)):

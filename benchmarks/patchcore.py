@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.inspection import Row, drawn, halves, on_the_defect
 from pipeline.console import say
-from pipeline.data.images import decode
+from pipeline.images.decoding import decode
 
 
 @torch.no_grad()

@@ -12,9 +12,9 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 from torchvision import transforms
 
 from benchmarks.harness import answer, rate
-from pipeline.data.store import Store
+from pipeline.locations import Location
 from pipeline.model.backbones import Conv4
-from pipeline.storage import Location
+from pipeline.store.store import Store
 
 # easyfsl 1.5 passes `data_source`, which torch's Sampler no longer takes and never used.
 Sampler.__init__ = lambda self, data_source=None: None  # type: ignore[method-assign, misc]

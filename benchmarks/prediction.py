@@ -18,8 +18,8 @@ from benchmarks.generated import DINO, WIDTH, write_photos
 from benchmarks.harness import scratch_home, seconds
 from pipeline import Recognizer
 from pipeline.console import say, table
-from pipeline.data.listing import find_images, read_images
 from pipeline.model.compute import cpu_has
+from pipeline.sources.listing import list_images
 
 RATIOS = [
     ("ours", "transformers"),
@@ -49,7 +49,7 @@ def peer(device: str, dtype: torch.dtype) -> Callable[[list[Path]], list[int]]:
 
 
 def _directions(recognizer: Recognizer, files: list[Path]) -> torch.Tensor:
-    rows = [found.features for _, found in recognizer.embed(read_images(find_images(list(map(str, files)))))]  # type: ignore[union-attr]
+    rows = [found.features for _, found in recognizer.embed(list_images(list(map(str, files))))]  # type: ignore[union-attr]
     return normalize(torch.from_numpy(np.stack(rows)))
 
 

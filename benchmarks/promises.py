@@ -9,9 +9,9 @@ import numpy as np
 
 from benchmarks.labelled import Classes, embedded
 from pipeline.console import table
+from pipeline.knowledge.examples import Example
+from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import stacked
-from pipeline.recognition.examples import Example
-from pipeline.recognition.knowledge import Knowledge
 
 WAYS, LARGE = 12, 300
 LESSONS = {"3 a class": (3, False), "10 a class": (10, False), "lopsided, and 10 of each other": (10, True)}

@@ -17,14 +17,14 @@ import numpy as np
 
 from benchmarks.client import Client, served
 from benchmarks.generated import DINO
-from pipeline import Recognizer
+from pipeline import Prediction, Recognizer
 from pipeline.console import say, table
-from pipeline.data.listing import Listed, labelled_images
-from pipeline.data.settings import ReadingSettings
-from pipeline.data.sources.folders import Naming
-from pipeline.recognition import answers
-from pipeline.recognition.reading import readable
-from pipeline.service.queue import PAGE
+from pipeline.knowledge.embedding import readable
+from pipeline.service.cards import PAGE
+from pipeline.sources.folders import Naming
+from pipeline.sources.items import Item
+from pipeline.sources.listing import list_labelled
+from pipeline.sources.settings import ReadingSettings
 
 PRECISION, SHARES = 0.95, (0.25, 0.5, 0.75, 0.9, 1)
 TAUGHT_CLASSES, SHOTS = 10, 5
@@ -82,7 +82,7 @@ def on_the_page(reviewer: Reviewer, client: Client) -> None:
             client.call("/review/label", json={"ids": chosen, "label": label, "dropped": ids if whole else []})
 
 
-def from_the_list(reviewer: Reviewer, predictions: dict[str, answers.Prediction]) -> None:
+def from_the_list(reviewer: Reviewer, predictions: dict[str, Prediction]) -> None:
     piles = defaultdict(list)
     for image, found in sorted(predictions.items(), key=lambda item: (item[1].nearest, -item[1].p_nearest)):
         piles[found.label].append(image)
@@ -94,9 +94,9 @@ def from_the_list(reviewer: Reviewer, predictions: dict[str, answers.Prediction]
                 ids, selected = [image for image in ids if image not in chosen], False
 
 
-def _draw(source: str, count: int, seed: int) -> tuple[list[Listed], list[Listed]]:
+def _draw(source: str, count: int, seed: int) -> tuple[list[Item], list[Item]]:
     """The images to teach, and an inbox with the source's own long tail."""
-    listed = list(labelled_images(source, ReadingSettings(), Naming(1, False, set())))
+    listed = list(list_labelled(source, ReadingSettings(), Naming(1, False, set())))
     rng = np.random.default_rng(seed)
     images = [listed[i] for i in rng.permutation(len(listed))]
     spare = sorted(label for label, size in Counter(image.label for image in images[count:]).items() if size >= SHOTS)
@@ -120,7 +120,7 @@ def main() -> None:
         name: image.label for name, (image, _) in embedded.items() if name not in recognizer.knowledge.examples.by_id
     }
     page, plain = Reviewer(truth), Reviewer(truth)
-    predictions = answers.predict(recognizer.knowledge, [embedded[name][1] for name in truth])[0]
+    predictions = recognizer.predictor().predict([embedded[name][1] for name in truth])
     from_the_list(plain, dict(zip(truth, predictions, strict=True)))
     with tempfile.TemporaryDirectory() as scratch:
         recognizer.save(saved := Path(scratch, "recognizer"))

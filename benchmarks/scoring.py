@@ -13,15 +13,15 @@ from benchmarks.harness import seconds
 from benchmarks.peer import TaskSampler
 from pipeline import PosteriorHead
 from pipeline.console import say
-from pipeline.data.store import ClassRows
-from pipeline.data.task_shape import TaskShape
+from pipeline.episodes.task_shape import TaskShape
 from pipeline.evaluation.methods import head_outcomes
 from pipeline.evaluation.metrics import measure
 from pipeline.evaluation.outcomes import Outcomes
 from pipeline.evaluation.protocols import PROTOCOLS, sample_tasks
-from pipeline.evaluation.validation import WATCHED
+from pipeline.evaluation.validation.inboxes import WATCHED
 from pipeline.model.compute import Compute
 from pipeline.model.settings import ComputeSettings
+from pipeline.store.store import ClassRows
 
 CLASSES = ClassRows.packed([str(k) for k in range(20)], np.full(20, 600))
 VALUES = {"alpha": 0.5, "beta": 1.0, "noise_var": 1.0, "prior_var": 0.05}

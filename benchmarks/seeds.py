@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline import cli
 from pipeline.console import table
-from pipeline.storage import Location, home
+from pipeline.locations import Location, home
 from pipeline.training.checkpoint import CHECKPOINT, Checkpoint
 
 FLAGS = "--backbone hf:timm/resnet18.a1_in1k --image-size 96 --frozen-images 30 --val-images 30 --threads 1 --no-ray"

@@ -49,7 +49,7 @@ def actions(client: Client) -> None:
         label = partial(client.call, "/review/label", json={"ids": ids, "label": f"named {number}"})
         times["label a card"].append(seconds(label, 1))
         if number % 4 == 3:
-            times["undo"].append(seconds(partial(client.call, "/review/undo", data=b""), 1))
+            times["undo"].append(seconds(partial(client.call, "/actions/undo", data=b""), 1))
         time.sleep(0.5)
     later = []
     for number in range(5):

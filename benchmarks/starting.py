@@ -8,8 +8,8 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.labelled import embedded
 from pipeline.console import table
+from pipeline.knowledge.examples import Example
 from pipeline.model.embedder import stacked
-from pipeline.recognition.examples import Example
 
 
 def draws(source: str, a_class: int, ways: int, shots: int, count: int) -> Iterator[list[float]]:

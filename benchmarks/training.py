@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import KEEP_FREED_MEMORY, in_process
+from benchmarks.harness import KEEP_FREED_MEMORY, config, in_process
 from benchmarks.job import scratch_store, task, through_the_job
 from pipeline.console import say, table
 
@@ -33,7 +33,7 @@ def _cpu_runs(store: Path, loaders: int, ways: int) -> dict[str, Callable[[], di
 
     def job(flags: str, steps: int = 24, warm_up: int = 14) -> dict[str, float]:
         return through_the_job(
-            store, f"{task(ways)} --device cpu --val-images 20 --fit-images 1 {flags}", steps, warm_up
+            store, f"{task(ways)} --device cpu --val-images 20 {config(fit_images=1)} {flags}", steps, warm_up
         )
 
     peer = partial(in_process, "peer", store=str(store), loaders=loaders, device="cpu", ways=ways)

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 from pipeline import cli
-from pipeline.data.sources.folders import folder_name
-from pipeline.data.store import Store
+from pipeline.locations import Location, home
 from pipeline.model.files import load_model
-from pipeline.storage import Location, home
+from pipeline.sources.folders import folder_name
+from pipeline.store.store import Store
 
 TAUGHT_CLASSES, NEW_CLASSES, SHOTS = 10, 6, 4
 

@@ -8,11 +8,13 @@ from pipeline.errors import PcocError
 if TYPE_CHECKING:
     from pipeline.counting.table import Count
     from pipeline.heads.posterior import PosteriorHead
-    from pipeline.recognition.examples import Example
-    from pipeline.recognition.recognizer import Recognizer
-    from pipeline.recognition.results import Discovered, Discovery, Group, Prediction, Sorting
+    from pipeline.knowledge.examples import Example
+    from pipeline.knowledge.results import Discovered, Discovery, Group, Prediction, Sorting
+    from pipeline.recognizer.api import Recognizer
+    from pipeline.recognizer.storage.history import Change
 
 __all__ = [
+    "Change",
     "Count",
     "Discovered",
     "Discovery",
@@ -27,11 +29,12 @@ __all__ = [
 
 # Loaded on first use, so that `--help` and the data workers do not wait for torch.
 _HOMES = {
-    **dict.fromkeys(("Discovered", "Discovery", "Group", "Prediction", "Sorting"), "pipeline.recognition.results"),
+    **dict.fromkeys(("Discovered", "Discovery", "Group", "Prediction", "Sorting"), "pipeline.knowledge.results"),
+    "Change": "pipeline.recognizer.storage.history",
     "Count": "pipeline.counting.table",
-    "Example": "pipeline.recognition.examples",
+    "Example": "pipeline.knowledge.examples",
     "PosteriorHead": "pipeline.heads.posterior",
-    "Recognizer": "pipeline.recognition.recognizer",
+    "Recognizer": "pipeline.recognizer.api",
 }
 
 

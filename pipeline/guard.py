@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pipeline.errors import PcocError
-from pipeline.storage import user_path
+from pipeline.locations import user_path
 
 MARK = "Written by pcoc"  # Near the start of every page and picture that we write.
-_MARKS = (MARK.encode(), b"<title>Predictions of ")  # The second is all that release 1.0's reports have.
 
 
 def output_path(given: str | Path, flag: str) -> Path:
@@ -26,7 +25,7 @@ def claim_folder(folder: Path, names: Iterable[str], remedy: str = "Choose anoth
             raise PcocError(f"{path} is there already, and would be replaced. {remedy}")
 
 
-def claim_file(given: str, flag: str, suffixes: tuple[str, ...], *other_marks: bytes) -> Path:
+def claim_file(given: str, flag: str, suffixes: tuple[str, ...]) -> Path:
     """A page or a picture, which may replace an earlier one of ours."""
     path = output_path(given, flag)
     if path.suffix.lower() not in suffixes:
@@ -34,7 +33,7 @@ def claim_file(given: str, flag: str, suffixes: tuple[str, ...], *other_marks: b
     if path.is_file():
         with path.open("rb") as file:
             start = file.read(2048)
-        if any(mark in start for mark in (*_MARKS, *other_marks)):
+        if MARK.encode() in start:
             return path
     claim_folder(path.parent, [path.name], f"Choose another {flag}.")
     return path

@@ -2,8 +2,11 @@
 
 import argparse
 import difflib
+import inspect
+import re
+import textwrap
 import types
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib import resources
 from pathlib import Path
 from typing import Any, Literal, NoReturn, TypeVar, Union, get_args, get_origin
@@ -13,7 +16,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from pipeline.errors import PcocError
-from pipeline.schema import Settings
+from pipeline.schema import Command, Settings
 
 PRESETS = resources.files("pipeline") / "presets"
 MAX_CONFIG_BYTES = 2**20
@@ -32,9 +35,25 @@ _SYNONYMS = {  # What other tools call a setting, and ours.
 
 
 class Parser(argparse.ArgumentParser):
+    """Its help starts with an example."""
+
+    def __init__(self, prog: str, example: str = "", keys: Collection[str] = (), **options: Any) -> None:
+        """`keys` are the settings that only a config file can hold."""
+        super().__init__(prog, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+        self._example = example
+        self._keys = keys
+
+    def format_help(self) -> str:
+        return f"For example:\n  {self._example}\n\n{super().format_help()}"
+
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments: -"):
             word = message.split()[2].partition("=")[0]
+            key = _key(word).strip("_").removeprefix("no_")
+            if key in self._keys:
+                raise PcocError(
+                    f"{word} is not a flag. Put a line `{key}: VALUE` into a file, and pass it as --config."
+                )
             message += _suggestion(word, list(self._option_string_actions))
         raise PcocError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
@@ -46,7 +65,7 @@ def _suggestion(word: str, known: list[str]) -> str:
     close = [
         *_SYNONYMS.get(asked, "").split(),
         *difflib.get_close_matches(asked, names, 1, 0.8),
-        *longer[: len(longer) == 1],
+        *(longer if len(longer) == 1 else ()),
     ]
     return next((f" (did you mean {names[name]}?)" for name in close if name in names), "")
 
@@ -66,41 +85,62 @@ def _choices(field: FieldInfo) -> list[str]:
     return [choice for kind in _kinds(field.annotation) if get_origin(kind) is Literal for choice in get_args(kind)]
 
 
+def _described(field: FieldInfo) -> str:
+    text = " ".join((field.description or "").split())
+    has_default = not field.is_required() and field.default not in (None, []) and field.default is not False
+    return f"{text} [{field.default}]" if has_default else text
+
+
 def _options(field: FieldInfo) -> dict[str, Any]:
-    many = any(get_origin(kind) is list for kind in _kinds(field.annotation))
-    return {"help": " ".join((field.description or "").split()).replace("%", "%%"), **({"nargs": "+"} if many else {})}
+    options = {"help": _described(field).replace("%", "%%")}
+    if any(get_origin(kind) is list for kind in _kinds(field.annotation)):
+        options["nargs"] = "+"
+    return options
 
 
-def add_flags(
-    parser: Parser, settings: type[Settings], positional: tuple[str, ...], shown: tuple[str, ...] = ()
-) -> None:
+def _flag_options(name: str, field: FieldInfo) -> dict[str, Any]:
+    if bool in _kinds(field.annotation):
+        return _options(field) | {"action": "store_true" if field.default is False else argparse.BooleanOptionalAction}
+    choices = _choices(field)
+    metavar = "{" + ",".join(choices) + "}" if len(choices) > 1 else name.rpartition("_")[2].upper()
+    return _options(field) | {"metavar": metavar}
+
+
+def _heading(part: type) -> str:
+    return " ".join(re.findall("[A-Z][a-z]+", part.__name__.removesuffix("Settings"))).lower()
+
+
+def add_flags(parser: Parser, command: type[Command], shown: Collection[str], grouped: bool) -> None:
     """Values stay text here. Pydantic converts and checks them, the same from a flag as from a file.
 
-    If `shown` names any flags, the help leaves out the others.
+    The help has only the flags that are `shown`: the command's own first, and then each part's.
     """
-    fields, groups = dict(settings.model_fields), dict[type, Any]()
-    for name in positional:
-        options = _options(field := fields.pop(name))
+    fields = {name: field for name, field in command.model_fields.items() if command.has_flag(name)}
+    for name in command.positional:
+        field = fields.pop(name)
+        options = _options(field)
         if not field.is_required():
             options["nargs"] = "*" if "nargs" in options else "?"
         parser.add_argument(name, metavar=name.upper(), **options)
-    # The command's own settings first, then each part's in a group of its own.
-    for owner in settings.__mro__:
-        for name in (name for name in vars(owner).get("__annotations__", {}) if name in fields):
-            options, choices = _options(field := fields.pop(name)), _choices(field)
-            if bool in _kinds(field.annotation):
-                options["action"] = "store_true" if field.default is False else argparse.BooleanOptionalAction
-            else:
-                options["metavar"] = (
-                    "{" + ",".join(choices) + "}" if len(choices) > 1 else name.rpartition("_")[2].upper()
-                )
-            if not field.is_required() and field.default not in (None, []) and field.default is not False:
-                options["help"] += f" [{field.default}]"
-            if shown and name not in shown:
+    for part in command.__mro__:
+        names = [name for name in inspect.get_annotations(part) if name in fields]
+        in_group = grouped and part.__name__.endswith("Settings") and any(name in shown for name in names)
+        group = parser.add_argument_group(_heading(part)) if in_group else parser
+        for name in names:
+            options = _flag_options(name, fields.pop(name))
+            if name not in shown:
                 options["help"] = argparse.SUPPRESS
-            if owner.__name__.endswith("Settings") and owner not in groups and not shown:
-                groups[owner] = parser.add_argument_group(owner.__name__.removesuffix("Settings").lower())
-            groups.get(owner, parser).add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **options)
+            group.add_argument(command.flag(name), default=argparse.SUPPRESS, **options)
+
+
+def keys_help(command: type[Command], shown: Collection[str]) -> str:
+    """Of the settings that only a config file can hold."""
+    lines = [
+        textwrap.fill(_described(field), 100, initial_indent=f"  {name:22}", subsequent_indent=" " * 24)
+        for name, field in command.model_fields.items()
+        if name in shown and not command.has_flag(name)
+    ]
+    return "\n".join(["further keys of a --config file:", *lines]) if lines else ""
 
 
 class _Loader(yaml.SafeLoader):
@@ -152,8 +192,6 @@ def validate(settings: type[S], values: dict[str, Any]) -> S:
         problems = []
         for found in error.errors():
             name, message = str(next(iter(found["loc"]), "")), found["msg"].removeprefix("Value error, ")
-            if found["loc"][1:] == ("literal['default']",):  # The number's own fault says more.
-                continue
             if found["type"] == "extra_forbidden":
                 problems.append(f"There is no setting {name!r}{_suggestion(name, list(settings.model_fields))}.")
             elif found["type"] == "missing":

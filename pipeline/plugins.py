@@ -21,7 +21,7 @@ def own_class(name: str, role: str, base: type = object) -> type:
             f"Cannot import the {role} {name} ({error}). Put it in the current folder or on PYTHONPATH."
         ) from None
     if not (isinstance(kind, type) and issubclass(kind, base)):
-        raise PcocError(f"The {role} {name} must be a {'torch.nn.Module ' * (base is not object)}class.")
+        raise PcocError(f"The {role} {name} must be a {'' if base is object else 'torch.nn.Module '}class.")
     return kind
 
 

@@ -2,12 +2,15 @@
 
 import json
 import re
-from typing import Any, ClassVar, Literal, TypeVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, PrivateAttr, ValidationError
 
 from pipeline.console import warn
 from pipeline.errors import PcocError
+
+FILE_ONLY = object()  # Annotates a setting that is a key of the config file, and has no flag.
 
 
 class Settings(BaseModel):
@@ -24,12 +27,25 @@ class Settings(BaseModel):
     )
     _typed: set[str] = PrivateAttr(default_factory=set)  # Set by the user, in a flag or a config file.
 
+    @classmethod
+    def has_flag(cls, name: str) -> bool:
+        return FILE_ONLY not in cls.model_fields[name].metadata
+
+    @classmethod
+    def flag(cls, name: str) -> str:
+        """As the user writes it."""
+        return f"--{name.replace('_', '-')}" if cls.has_flag(name) else name
+
+    def given(self, part: type["Settings"]) -> dict[str, Any]:
+        """Those of a part's settings that were set."""
+        return self.model_dump(include=set(part.model_fields), exclude_unset=True)
+
     def warn_idle(self, reason: str, *names: str) -> None:
         """Warns, once, of each of these settings that the user has changed although it has no effect."""
         for name in names:
             if name in self._typed and getattr(self, name) != type(self).model_fields[name].default:
                 self._typed.remove(name)
-                warn(f"Warning: --{name.replace('_', '-')} has no effect {reason}.")
+                warn(f"Warning: {self.flag(name)} has no effect {reason}.")
 
 
 def known_or_own(*known: str) -> AfterValidator:
@@ -48,13 +64,31 @@ class Command(Settings):
 
     positional: ClassVar[tuple[str, ...]] = ()
     usual: ClassVar[tuple[str, ...]] = ()  # If any, --help shows only these flags, and --help-all the rest.
-    example: ClassVar[str | None] = None
+    example: ClassVar[str]
+
+    @classmethod
+    def usage(cls, values: Mapping[str, Any]) -> "Usage":
+        """Of the command with these settings, which may choose among kinds of work."""
+        return Usage(cls.__doc__ or "", cls.example, cls.usual, set(cls.model_fields))
+
+
+class Usage(NamedTuple):
+    description: str
+    example: str
+    usual: tuple[str, ...]
+    settings: set[str]  # All that have an effect.
+    further: str = ""  # What else the command can do.
 
 
 class Stored(Settings):
     """A record that later versions must open. Its `format_version` default is the version written."""
 
     format_version: int = 1
+
+    @classmethod
+    def migrated(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """The fields of an earlier version, as today's has them."""
+        return fields
 
 
 FramingMode = Literal["crop", "whole", "squash"]
@@ -64,7 +98,7 @@ class Framing(Settings):
     """How a picture becomes a square of `size` pixels.
 
     crop keeps the central `crop_fraction` of its shorter side, whole pads it with the colour of its edge, and
-    squash stretches the central `crop_fraction` of each side. Format 1 had no `mode`, and always cropped.
+    squash stretches the central `crop_fraction` of each side.
     """
 
     size: int
@@ -87,22 +121,27 @@ S = TypeVar("S", bound=Stored)
 
 
 def stored_json(record: Stored) -> bytes:
-    """The record in the newest version of its format, whichever it was read from."""
-    newest = type(record).model_fields["format_version"].default
-    return record.model_copy(update={"format_version": newest}).model_dump_json(indent=1).encode()
+    return record.model_dump_json(indent=1).encode()
 
 
-def parse_stored(kind: type[S], text: str | bytes, where: Any) -> S:
+def stored_version(kind: type[Stored], text: str | bytes, where: Any) -> int:
     try:
-        fields = json.loads(text)
-        version = int(fields["format_version"])
+        version = int(json.loads(text)["format_version"])
     except (ValueError, KeyError, TypeError):
         raise PcocError(f"{where} is damaged, or was not written by pcoc.") from None
     newest = kind.model_fields["format_version"].default
     if version > newest:
         raise PcocError(f"{where} has format version {version}, and this pcoc reads up to {newest}. Upgrade pcoc.")
+    return version
+
+
+def parse_stored(kind: type[S], text: str | bytes, where: Any) -> S:
+    """In today's version, whichever it was stored in."""
+    newest = kind.model_fields["format_version"].default
+    outdated = stored_version(kind, text, where) < newest
+    fields = json.loads(text)
     try:
-        return kind.model_validate(fields)
+        return kind.model_validate({**kind.migrated(fields), "format_version": newest} if outdated else fields)
     except ValidationError as error:
         first = error.errors()[0]
         raise PcocError(f"{where} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None

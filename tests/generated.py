@@ -3,11 +3,12 @@
 import numpy as np
 import torch
 
-from pipeline.model.embedder import Embedded, stacked
+from pipeline.knowledge.examples import Example
+from pipeline.knowledge.predictor import Predictor
+from pipeline.knowledge.shift import Shift
+from pipeline.knowledge.state import Knowledge
+from pipeline.model.embedder import Embedded
 from pipeline.model.network import Model, ModelConfig
-from pipeline.recognition.examples import Example
-from pipeline.recognition.knowledge import Knowledge
-from pipeline.recognition.shift import Shift
 from pipeline.schema import Framing
 
 DIM = 96
@@ -19,7 +20,7 @@ def bare_model(dim=DIM):
 
 
 def shift_warning(knowledge, images):
-    return Shift(knowledge).judge(["inbox"] * len(images), stacked(images)).warning
+    return Shift().add(["inbox"] * len(images), discover(knowledge, images).alone).warning
 
 
 class World:
@@ -43,3 +44,11 @@ class World:
 
     def taught(self, kinds, count):
         return Knowledge.blank(bare_model(self.dim)).taught(self.examples(kinds, count)).calibrated()
+
+
+def predict(knowledge, images):
+    return Predictor(knowledge).predict(images)
+
+
+def discover(knowledge, images, coarseness=1):
+    return Predictor(knowledge).discover(images, coarseness)

@@ -9,6 +9,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import closing, contextmanager
@@ -19,16 +20,31 @@ import psutil
 import pytest
 import requests
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 from safetensors.torch import load_file
 
 from pipeline import cli
-from pipeline.storage import Location
+from pipeline.locations import Location, digest
 from pipeline.training.checkpoint import Checkpoint
 from pipeline.training.step import Stepper
 
 ROOT = Path(__file__).parents[1]
-QUICK = ("--val-tasks", 10, "--fit-images", 100, "--threads", 1, "--augment", "glyphs")
+_CONFIGS = tempfile.TemporaryDirectory()
+
+
+def keys(**settings):
+    """The flag for settings that only a config file can hold."""
+    file = Path(_CONFIGS.name, f"{digest(settings)}.yaml")
+    file.write_text(json.dumps(settings))
+    return f"--config={file}"
+
+
+QUICK = (keys(val_tasks=10, fit_images=100), "--threads", 1, "--augment", "glyphs")
+
+
+def injected(recognizer, change):
+    """Changes its state in a way for which it has no method."""
+    recognizer._working_copy.change(change)
 
 
 def picture(kind, nth, size=16, noise=25.0):
@@ -219,3 +235,7 @@ def settled(url):
         return not (found["embedding"] or found["refreshing"]) and found
 
     return wait_for(state)
+
+
+def has_position(file):
+    return bool(Image.open(io.BytesIO(file)).getexif().get_ifd(ExifTags.IFD.GPSInfo)) or b"GPSLatitude" in file

@@ -11,7 +11,7 @@ import pytest
 from samples import encoded, finish, launch, pcoc, picture, wait_for, write_classes, written
 
 from pipeline import PcocError, Recognizer
-from pipeline.storage import Location
+from pipeline.locations import Location
 
 
 def rows(out):

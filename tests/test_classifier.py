@@ -5,25 +5,24 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from generated import DIM, World, bare_model, shift_warning
+from generated import DIM, World, bare_model, predict, shift_warning
 
 from pipeline.heads.calibration import folds
 from pipeline.heads.metric import Metric, Scatter
 from pipeline.heads.neighbours import nearest
 from pipeline.heads.thresholds import KnownScores
-from pipeline.recognition.answers import predict
-from pipeline.recognition.audit import audit
-from pipeline.recognition.examples import Examples
-from pipeline.recognition.knowledge import Knowledge
-from pipeline.recognition.promise import promise
+from pipeline.knowledge.audit import audit
+from pipeline.knowledge.examples import Examples
+from pipeline.knowledge.promise import promise
+from pipeline.knowledge.state import Knowledge
 
 
 def share_new(knowledge, images):
-    return np.mean([found.label is None for found in predict(knowledge, images)[0]])
+    return np.mean([found.label is None for found in predict(knowledge, images)])
 
 
 def accuracy(knowledge, world, kinds):
-    found = predict(knowledge, world.images(kinds, 20))[0]
+    found = predict(knowledge, world.images(kinds, 20))
     return np.mean([one.nearest == str(kind) for one, kind in zip(found, np.repeat(kinds, 20), strict=True)])
 
 
@@ -53,7 +52,7 @@ def test_a_left_out_image_gets_the_score_that_a_recogniser_without_its_fold_give
         out = Examples.of(list(sample)[row] for row in rows)
         scores += knowledge.without(out.by_key).classifier.classify_all(out.features(DIM)).score.tolist()
     expected = KnownScores.of(np.array(scores), np.zeros(12)).scores
-    assert knowledge.calibration.fitted.known.scores == pytest.approx(expected, abs=1e-3)
+    assert knowledge.calibration.known.scores == pytest.approx(expected, abs=1e-3)
 
 
 def test_one_class_has_a_threshold_by_default():
@@ -77,7 +76,7 @@ def test_p_novel_is_calibrated_where_classes_overlap():
     for seed in range(12):
         world = World(seed, noise=1.7)
         knowledge = world.taught(range(10), 6).with_settings(novel_rate=1 / 3)
-        said += [found.p_novel for found in predict(knowledge, world.images(range(15), 10))[0]]
+        said += [found.p_novel for found in predict(knowledge, world.images(range(15), 10))]
         truth += [0] * 100 + [1] * 50
     gaps = np.bincount((np.array(said) * 5).astype(int), np.subtract(said, truth))
     assert np.abs(gaps).sum() / len(said) < 0.06 and np.std(said) > 0.2
@@ -114,14 +113,14 @@ def test_separate_photos_calibrate_for_a_shift_which_is_otherwise_warned_of():
 def test_a_bare_backbone_is_sane_without_calibrate():
     world = World()
     knowledge = Knowledge.blank(bare_model()).taught(world.examples(range(6), 5))
-    assert np.median([found.p_novel for found in predict(knowledge, world.images(range(10, 20), 2))[0]]) > 0.5
+    assert np.median([found.p_novel for found in predict(knowledge, world.images(range(10, 20), 2))]) > 0.5
 
 
 def test_the_order_of_teaching_does_not_matter():
     world = World()
     examples, asked = world.examples(range(5), 5), world.images(range(8), 2)
     first, second = (Knowledge.blank(bare_model()).taught(order).calibrated() for order in (examples, examples[::-1]))
-    for one, other in zip(predict(first, asked)[0], predict(second, asked)[0], strict=True):
+    for one, other in zip(predict(first, asked), predict(second, asked), strict=True):
         assert (one.label, one.p_novel) == (other.label, pytest.approx(other.p_novel, abs=1e-5))
 
 

@@ -7,10 +7,10 @@ from samples import ROOT
 
 from pipeline import PcocError
 from pipeline.cli import parse
+from pipeline.commands.table import COMMANDS
 from pipeline.distributed.resources import choose_pool, choose_team
 from pipeline.distributed.settings import WorkerSettings
 from pipeline.options import preset_names
-from pipeline.stages.commands import COMMANDS
 
 
 def test_flags_beat_the_file_and_the_file_beats_the_preset(tmp_path):
@@ -59,7 +59,7 @@ def test_bad_config_files_are_refused(tmp_path, text, message):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_flag_has_help(command):
-    assert all(field.description for field in COMMANDS[command].model_fields.values())
+    assert all(field.description for field in COMMANDS[command].settings.model_fields.values())
     with pytest.raises(SystemExit, match="0"):
         parse(command, ["--help"])
 
@@ -94,15 +94,44 @@ def test_a_pool_has_an_actor_a_gpu_or_a_core_and_can_wait_for_gpus():
     assert there.replaceable and not there.awaited
 
 
-def test_the_short_help_has_a_dozen_flags_and_the_long_one_all(capsys):
-    shown = {}
-    for flag in ("--help", "--help-all"):
-        with pytest.raises(SystemExit, match="0"):
-            parse("meta-train", [flag])
-        shown[flag] = set(re.findall(r"^  (--[\w-]+)", text := capsys.readouterr().out, re.M))
-        assert "For example: pcoc meta-train" in text
-    assert 10 <= len(shown["--help"]) <= 15
-    assert shown["--help-all"] >= {f"--{name.replace('_', '-')}" for name in COMMANDS["meta-train"].model_fields}
-    for name, kind in COMMANDS.items():
-        assert set(kind.usual) <= set(kind.model_fields)
-        assert not kind.example or parse(name, kind.example.partition(">")[0].split()[2:]).model_fields_set
+def helped(capsys, *arguments):
+    with pytest.raises(SystemExit, match="0"):
+        parse(arguments[0], arguments[1:])
+    text = capsys.readouterr().out
+    assert text.startswith(f"For example:\n  pcoc {arguments[0]} ")
+    return text, set(re.findall(r"^  (?:--)?([a-z][\w-]+)", text.replace("_", "-"), re.M)) - {"pcoc"}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_starts_with_an_example_that_is_valid(command, capsys):
+    kind = COMMANDS[command].settings
+    example = helped(capsys, command, "--help")[0].splitlines()[1]
+    assert parse(command, example.partition(">")[0].split()[2:]).model_fields_set
+    assert all(kind.has_flag(name) for name in kind.usual)
+
+
+def test_each_kind_of_training_shows_only_its_own_flags(capsys, tmp_path):
+    (tmp_path / "recognizer.json").touch()
+    kinds = {"n-way": [], "distil-weight": ["--data", str(tmp_path)], "val-domains": ["--preset", "domains"]}
+    everything = set()
+    for own, flags in kinds.items():
+        assert 10 <= len(helped(capsys, "meta-train", *flags, "--help")[1]) <= 15
+        shown = helped(capsys, "meta-train", *flags, "--help-all")[1]
+        assert shown & kinds.keys() == {own}
+        everything |= shown
+    assert everything >= {name.replace("_", "-") for name in COMMANDS["meta-train"].settings.model_fields}
+
+
+def test_the_manual_names_every_flag():
+    manual = " ".join(file.read_text() for file in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+    named = set(re.findall(r"--[a-z-]+", manual.replace("--no-", "--")))
+    for kind, *_ in COMMANDS.values():
+        flags = {kind.flag(name) for name in kind.model_fields if kind.has_flag(name) and name not in kind.positional}
+        assert not {flag.replace("--no-", "--") for flag in flags} - named
+
+
+def test_a_former_flag_says_where_it_went_and_a_runs_own_config_still_opens(tmp_path):
+    with pytest.raises(PcocError, match="`val_tasks: VALUE` into a file"):
+        parse("meta-train", ["--val-tasks", "5"])
+    (tmp_path / "config.yaml").write_text("reach: null\nmax_accuracy_loss: 0.1\n")
+    assert parse("tune-crp", ["--config", str(tmp_path / "config.yaml")]).max_accuracy_loss == 0.1

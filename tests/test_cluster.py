@@ -12,9 +12,9 @@ import pytest
 import torch
 from samples import QUICK, ROOT, finish, launch, logged_steps, status, tags
 
-from pipeline.data.store import Store
+from pipeline.locations import Location
 from pipeline.model.files import load_model
-from pipeline.storage import Location
+from pipeline.store.store import Store
 
 pytestmark = pytest.mark.processes
 
@@ -60,7 +60,8 @@ def test_ingest_on_ray_data_gives_the_same_store(cluster, store, tmp_path):
 SEVERAL_TASKS = """
 from itertools import islice
 import numpy as np
-from pipeline.distributed import episode_stream, runtime
+from pipeline.distributed import episode_stream
+from pipeline.distributed import runtime
 
 runtime.connect()
 episode_stream.MAX_BLOCKS = 3

@@ -92,7 +92,10 @@ def test_check_counts_untaught_classes_as_new(folder, tmp_path, capsys):
 def test_the_recogniser_imports_neither_ray_nor_mlflow(trained, folder, tmp_path):
     script = f"""
 import sys
-from pipeline import PosteriorHead, Prediction, Recognizer, cli
+from pipeline import PosteriorHead
+from pipeline import Prediction
+from pipeline import Recognizer
+from pipeline import cli
 cli.run(["teach", {str(trained)!r}, {str(folder / "photos")!r}, "--out", "r"])
 cli.run(["predict", "r", {str(folder / "asked")!r}])
 cli.run(["forget", "r", "2"])

@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from generated import World
-from samples import examples, finish, launch, p_novel, pcoc, picture, write_classes, written
+from samples import examples, finish, injected, launch, p_novel, pcoc, picture, write_classes, written
 
 from pipeline import PcocError, PosteriorHead, Recognizer
-from pipeline.data.images import decode
+from pipeline.images.decoding import decode
 
 ASKED = [picture(kind, 70, noise=60) for kind in range(100, 108)]
 
@@ -152,7 +152,8 @@ def test_thumbnails_are_kept_copied_and_can_be_left_out(saved, tmp_path):
 
 def test_adding_an_image_rewrites_neither_the_others_nor_the_backbone(saved):
     recognizer = Recognizer.load(saved)
-    recognizer.update(lambda knowledge: knowledge.taught(World(dim=64).examples(range(20), 500)), save=True)
+    injected(recognizer, lambda knowledge: knowledge.taught(World(dim=64).examples(range(20), 500)))
+    recognizer.save()
     weights, before = written(saved / "weights.safetensors"), (saved / "taught.sqlite").read_bytes()
     recognizer.teach([picture(1, 0)], ["one more"])
     recognizer.save(saved)

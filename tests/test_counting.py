@@ -13,7 +13,7 @@ from samples import pcoc, picture, write_classes
 
 from pipeline import PcocError, Recognizer
 from pipeline.counting.estimates import Beliefs, adjusted, estimate
-from pipeline.counting.taxonomy import taxon
+from pipeline.knowledge.taxonomy import taxon
 
 TRUTH = {"2024-05-01": {"a": 30, "b": 10}, "2024-05-08": {"a": 10, "b": 22, "c": 4, "new": 4}}
 KINDS = {"a": 100, "b": 101, "c": 102, "new": 200}

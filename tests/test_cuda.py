@@ -10,20 +10,20 @@ from samples import checkpoint, examples, pcoc
 from test_step import backward, episode, make_learner
 
 from pipeline import Recognizer
-from pipeline.data.inboxes import Inboxes
-from pipeline.data.store import ClassRows
-from pipeline.evaluation.validation import Labelled
+from pipeline.episodes.inboxes import Inboxes
+from pipeline.evaluation.validation.tasks import Labelled
 from pipeline.heads.network import ServedHead
+from pipeline.locations import Location
 from pipeline.model.compute import Compute, cuda_works
 from pipeline.model.embedder import stacked
 from pipeline.model.files import save_model
 from pipeline.model.network import create_model
 from pipeline.model.settings import ComputeSettings, EncoderSettings
-from pipeline.storage import Location
+from pipeline.store.store import ClassRows
 from pipeline.training.checkpoint import Checkpoint
+from pipeline.training.inbox_loss import served_losses
 from pipeline.training.loop import train as run_plan
 from pipeline.training.planning import domains_plan
-from pipeline.training.served import served_losses
 from pipeline.training.settings import LoopSettings, MetaTrainingSettings
 from pipeline.training.step import Stepper
 
@@ -106,7 +106,7 @@ def test_training_gains_and_its_model_is_evaluated(request, tmp_path, job):
 
 
 def test_the_recogniser_answers_as_on_the_cpu_and_still_does_after_an_export(tmp_path):
-    from pipeline.recognition.export.onnx import export_onnx
+    from pipeline.reports.onnx import export_onnx
 
     torch.manual_seed(0)
     save_model(create_model(EncoderSettings(), 16), tmp_path / "model")

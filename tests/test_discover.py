@@ -5,16 +5,15 @@ import os
 import numpy as np
 import pytest
 import torch
-from generated import World, bare_model
+from generated import World, bare_model, discover, predict
 from samples import pcoc, picture, write_classes
 from scipy.stats import multivariate_normal
 
 from pipeline import PcocError, PosteriorHead, Recognizer
 from pipeline.heads.constants import DIMENSIONS
 from pipeline.heads.grouping import merge_log_odds
+from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import Embedded
-from pipeline.recognition.answers import discover, predict
-from pipeline.recognition.knowledge import Knowledge
 
 
 def purely_grouped(found, truth):
@@ -74,7 +73,7 @@ def test_judging_together_finds_more_than_judging_alone():
     for _ in range(3):
         knowledge, inbox = world.taught(range(10), 5), world.images(range(14), 15)
         together.append([one.label is None for one in discover(knowledge, inbox)])
-        alone.append([one.label is None for one in predict(knowledge, inbox)[0]])
+        alone.append([one.label is None for one in predict(knowledge, inbox)])
     assert np.mean(together, 0)[150:].mean() > np.mean(alone, 0)[150:].mean() + 0.1
     assert np.mean(together, 0)[:150].mean() < 0.1
 
@@ -96,7 +95,7 @@ def test_bursts_of_near_duplicates_count_once():
 def test_an_inbox_of_one_agrees_with_predict(kind):
     world = World()
     knowledge, image = world.taught(range(6), 5), world.images([kind], 1)
-    (found,), ((expected,), _) = discover(knowledge, image), predict(knowledge, image)
+    (found,), (expected,) = discover(knowledge, image), predict(knowledge, image)
     assert (found.label, found.p_novel, found.group) == (
         expected.label,
         pytest.approx(expected.p_novel, abs=1e-5),

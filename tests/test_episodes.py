@@ -5,15 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline import PcocError
-from pipeline.data.augment import TURNS, draw_augmentation
-from pipeline.data.episodes import Batches, Streams, Tasks
-from pipeline.data.pixels import Pixels
-from pipeline.data.settings import TaskSettings
-from pipeline.data.store import ClassRows, Store
-from pipeline.data.task_shape import TaskShape, fit_task
-from pipeline.data.warp import warp
+from pipeline.episodes.augment import TURNS, draw_augmentation
+from pipeline.episodes.settings import TaskSettings
+from pipeline.episodes.task_shape import TaskShape, fit_task
+from pipeline.episodes.tasks import Batches, Streams, Tasks
+from pipeline.episodes.warp import warp
+from pipeline.locations import Location
 from pipeline.schema import Framing
-from pipeline.storage import Location
+from pipeline.store.pixels import Pixels
+from pipeline.store.store import ClassRows, Store
 
 
 def classes_of(counts):

@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 import torch
 from hmeasure import h_score
-from samples import pcoc, picture
+from samples import keys, pcoc, picture
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from pipeline import PosteriorHead
-from pipeline.data.store import ClassRows
 from pipeline.evaluation import curves
 from pipeline.evaluation.methods import Thresholded, cosine, head_outcomes, position_only
 from pipeline.evaluation.metrics import estimate, measure
@@ -19,6 +18,7 @@ from pipeline.model.embedder import Embedder
 from pipeline.model.files import load_model, snapshot
 from pipeline.model.finetune import finetuned_output
 from pipeline.model.settings import FinetuneSettings
+from pipeline.store.store import ClassRows
 
 CLASSES = ClassRows.packed([str(k) for k in range(30)], np.full(30, 40))
 HEAD = PosteriorHead(noise_var=1, prior_var=1).requires_grad_(False)
@@ -128,7 +128,7 @@ def test_finetuning_lowers_the_support_loss_afresh_and_leaves_the_model(trained)
 
 
 def test_evaluate_writes_every_protocol_method_and_picture(trained, tmp_path, capsys):
-    pcoc("evaluate", "--model", trained, "--out", tmp_path, "--tasks", 8, "--finetune", "--finetune-steps", 2)
+    pcoc("evaluate", "--model", trained, "--out", tmp_path, "--tasks", 8, "--finetune", keys(finetune_steps=2))
     metrics, differences = (json.loads((tmp_path / name).read_text()) for name in ("metrics.json", "differences.json"))
     assert list(metrics) == ["open_set", "lifelong", "long_tail", "five_way_1shot", "five_way_5shot", "inbox"]
     assert {"lpcoc", "lpcoc_finetuned", "pcoc", "protonet", "ncm_euclidean", "ncm_cosine", "position_only"} <= set(

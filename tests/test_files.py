@@ -6,19 +6,19 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from samples import encoded, pcoc, picture, write_classes
+from samples import encoded, keys, pcoc, picture, write_classes
 
 from pipeline import PcocError, Recognizer
 from pipeline.cli import parse
-from pipeline.data.settings import SPLITS
-from pipeline.data.store import Store
+from pipeline.locations import Location
 from pipeline.model.cache import EmbeddingCache
 from pipeline.model.compute import Compute
 from pipeline.model.embedder import Embedder
 from pipeline.model.files import load_model
 from pipeline.model.settings import ComputeSettings
 from pipeline.schema import Framing
-from pipeline.storage import Location
+from pipeline.sources.settings import SPLITS
+from pipeline.store.store import Store
 
 BIRDS = {"wren": 100, "robin": 101}
 
@@ -176,19 +176,22 @@ def test_files_are_synced_as_windows_allows(saved, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "flags", "cure"),
     [
-        ("teach a b", "--finetune-steps 3", "--finetune"),
-        ("meta-train --objective protonet", "--adaptation-weight 1", "--objective lpcoc"),
-        ("meta-train", "--stream-length 9", "--setting incremental"),
-        ("meta-train --framing whole", "--crop-fraction 0.5", "--framing crop"),
-        ("meta-train", "--pretrain-lr 0.1", "--pretrain-tasks 5"),
+        ("teach a b", "--finetune-lr 0.1", "--finetune"),
+        ("meta-train --objective protonet", {"adaptation_weight": 1}, "--objective lpcoc"),
+        ("meta-train", {"stream_length": 9}, "--setting incremental"),
+        ("meta-train --framing whole", {"crop_fraction": 0.5}, "--framing crop"),
+        ("meta-train", {"pretrain_lr": 0.1}, "--pretrain-tasks 5"),
+        ("meta-train", "--domain-images 99", "--domains a b"),
+        ("meta-train --unlabelled a", "--n-way 5", "--n-way 5 --unlabelled="),
         ("tune-crp", "--steps 9", "--mode retrain"),
         ("discover a b", "--copy-files", "--sort-into c"),
     ],
 )
 def test_a_flag_with_no_effect_is_warned_of(command, flags, cure, capsys):
-    name, *arguments = f"{command} {flags}".split()
+    named = flags.split()[0] if isinstance(flags, str) else next(iter(flags))
+    name, *arguments = f"{command} {flags if isinstance(flags, str) else keys(**flags)}".split()
     parse(name, arguments)
-    assert f"Warning: {flags.split()[0]} has no effect" in capsys.readouterr().err
+    assert f"Warning: {named} has no effect" in capsys.readouterr().err
     parse(name, [*arguments, *cure.split()])
     assert capsys.readouterr().err == ""
 

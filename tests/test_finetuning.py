@@ -7,14 +7,14 @@ import sys
 import numpy as np
 import pytest
 import torch
-from samples import checkpoint, encoded, pcoc, picture, query, run_id, tags
+from samples import checkpoint, encoded, keys, pcoc, picture, query, run_id, tags
 
 from pipeline import PcocError
 from pipeline.model.compute import Compute
 from pipeline.model.embedder import Embedder
 from pipeline.model.files import load_model
 from pipeline.model.hub import download
-from pipeline.runs.models import open_model
+from pipeline.runs.models import find_model
 from pipeline.training.learner import Learner
 from pipeline.training.objectives import Lifelong
 
@@ -40,7 +40,7 @@ def test_fine_tuning_gains_on_its_defaults_and_keeps_batch_norms_statistics(trai
     """The defaults are for a backbone that has learned something, so a random one is half trained first."""
     flags = ("--backbone", f"hf:{pretrained / name}", "--lr", 0.002, "--steps", steps, "--precision", "float32")
     start = train(tmp_path / "start", *flags, job="pretrain")
-    task = ("--n-way", 10, "--n-novel", 4, "--n-query", 3, "--val-tasks", 50, "--validate-every", 200)
+    task = ("--n-way", 10, "--n-novel", 4, "--n-query", 3, keys(val_tasks=50), "--validate-every", 200)
     out = train(tmp_path / "out", "--init", start, "--no-frozen", "--steps", 200, "--precision", "float32", *task)
     history = checkpoint(out).progress.history
     assert history[-1][1]["val_score"] > history[0][1]["val_score"]
@@ -59,7 +59,7 @@ def test_only_the_last_blocks_train(train, pretrained, tmp_path, name, last, job
 
 
 def test_a_hub_backbones_chunks_are_sized_to_its_activations(pretrained):
-    model, cpu = open_model(f"hf:{pretrained / 'resnet'}"), Compute(torch.device("cpu"))
+    model, cpu = find_model(f"hf:{pretrained / 'resnet'}"), Compute(torch.device("cpu"))
     small, large = (Learner(model, Lifelong(4, 0), cpu, train_size=size).chunk_to_fit() for size in (64, 128))
     assert small / large == pytest.approx(4, rel=0.05)
 

@@ -9,11 +9,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from pipeline import PosteriorHead
-from pipeline.data.store import ClassRows
 from pipeline.evaluation.methods import Thresholded, cosine, head_outcomes
 from pipeline.evaluation.metrics import measure
 from pipeline.evaluation.protocols import PROTOCOLS, fitted, sample_tasks
 from pipeline.heads.fitting import bounds, fit_head, measured_variances
+from pipeline.store.store import ClassRows
 
 FREE = ("noise_var", "prior_var", "strength", "temperature", "count_exponent")
 

@@ -5,14 +5,16 @@ import shutil
 
 import pytest
 import torch
-from samples import ROOT, p_novel, pcoc, picture, status, written
+from PIL import ImageDraw
+from samples import ROOT, has_position, p_novel, pcoc, picture, status, written
 
 from pipeline import Recognizer
-from pipeline.data.images import decode
-from pipeline.data.settings import SPLITS
-from pipeline.data.store import Store
+from pipeline.counting.answers import page_answers
 from pipeline.heads.network import default_head
-from pipeline.storage import Location
+from pipeline.images.decoding import decode
+from pipeline.locations import Location
+from pipeline.sources.settings import SPLITS
+from pipeline.store.store import Store
 from pipeline.training.checkpoint import Checkpoint
 
 V1 = ROOT / "tests" / "fixtures" / "v1"
@@ -35,14 +37,21 @@ def test_the_store_holds_its_images():
 def test_the_model_gives_the_same_probabilities():
     recognizer = Recognizer.load(V1 / "model")
     recognizer.teach([picture(100, 0), picture(101, 0)], ["a", "b"])
+    recognizer.calibrate(calibrate_on="validation")
     assert [found.p_novel for found in recognizer.predict(QUERIES)] == pytest.approx(EXPECTED["model"], abs=1e-3)
 
 
-def test_the_recogniser_gives_the_same_answers_and_knows_what_it_was_taught():
-    recognizer = Recognizer.load(V1 / "recognizer")
+def assert_calibrated_afresh(recognizer, labels):
+    """It names the same images as it did, with the probabilities of today's head."""
     found = recognizer.predict(QUERIES)
-    assert [one.label for one in found] == EXPECTED["labels"]
-    assert [one.p_novel for one in found] == pytest.approx(EXPECTED["recognizer"], abs=1e-3)
+    assert [one.label for one in found] == labels
+    recognizer.calibrate()
+    assert recognizer.predict(QUERIES) == found
+
+
+def test_the_recogniser_gives_the_same_labels_and_knows_what_it_was_taught():
+    recognizer = Recognizer.load(V1 / "recognizer")
+    assert_calibrated_afresh(recognizer, EXPECTED["labels"])
     assert recognizer.teach([picture(100, 0)], ["café"]) == 0
 
 
@@ -74,19 +83,18 @@ def test_the_recogniser_migrates_on_its_first_write_and_answers_as_before(tmp_pa
 V2 = ROOT / "tests" / "fixtures" / "v2"
 
 
-def test_format_2_gives_the_same_answers_and_has_all_that_was_stored(tmp_path):
+def test_format_2_gives_the_same_labels_and_has_all_that_was_stored(tmp_path):
     expected, folder = (
         json.loads((V2 / "expected.json").read_text()),
         shutil.copytree(V2 / "recognizer", tmp_path / "r"),
     )
     recognizer = Recognizer.load(folder)
-    found, knowledge = recognizer.predict(QUERIES), recognizer.knowledge
-    assert [one.label for one in found] == expected["labels"]
-    assert [one.p_novel for one in found] == pytest.approx(expected["p_novel"], abs=1e-3)
+    knowledge = recognizer.knowledge
+    assert_calibrated_afresh(recognizer, expected["labels"])
     example = recognizer.examples("café")[0]
     assert (example.group, example.source, decode(recognizer.thumbnail(example)).size) == ("0", "café/0.png", (16, 16))
     assert knowledge.unlabelled and knowledge.finetuned and len(knowledge.separate) == 24
-    assert (knowledge.model.config.framing.mode, knowledge.model.config.grouping["reach"]) == ("whole", 1.5)
+    assert knowledge.model.config.framing.mode == "whole"
     assert recognizer.teach([picture(100, 0)], ["café"]) == 0
     assert [image for image, mark in knowledge.marks.items() if mark.skipped] == ["0" * 32]
 
@@ -102,7 +110,7 @@ def test_format_3_answers_by_the_head_that_it_stores():
     assert [one.label for one in found] == expected["labels"]
     assert [one.p_novel for one in found] == pytest.approx(expected["p_novel"], abs=1e-3)
     example, knowledge = recognizer.examples("café")[0], recognizer.knowledge
-    assert (example.sample, example.date, example.confirmed_by, example.has_copy) == (
+    assert (example.sample, example.date, example.confirmed_by, bool(recognizer.copy(example))) == (
         "net 1",
         "2024-05-01",
         "the lab",
@@ -126,30 +134,78 @@ def test_a_checkpoint_resumes(home, fixture):
     assert after.history[-1][1]["loss"] == pytest.approx(expected, abs=1e-3)
 
 
-def test_a_recogniser_of_format_2_moves_to_the_served_head_when_it_is_calibrated(tmp_path):
+def test_a_recogniser_of_format_2_is_whole_after_its_first_write(tmp_path):
     recognizer = Recognizer.load(folder := shutil.copytree(V2 / "recognizer", tmp_path / "r"))
     before = recognizer.predict(QUERIES)
-    recognizer.calibrate()
     recognizer.save(folder)
-    assert (folder / "head.safetensors").exists()
-    assert Recognizer.load(folder).predict(QUERIES) == recognizer.predict(QUERIES) != before
+    assert (folder / "head.safetensors").exists() and not (folder / "review.json").exists()
+    again = Recognizer.load(folder)
+    assert again.predict(QUERIES) == before and again.knowledge.marks == recognizer.knowledge.marks
+    assert all(map(again.thumbnail, again.examples()))
 
 
-def test_a_recogniser_with_the_head_of_an_earlier_release_predicts_as_before_until_it_is_calibrated(tmp_path):
-    expected = json.loads((V3 / "with_shipped_head" / "expected.json").read_text())["p_novel"]
+def test_a_recogniser_with_the_head_of_an_earlier_release_takes_todays(tmp_path):
     recognizer = Recognizer.load(folder := shutil.copytree(V3 / "with_shipped_head" / "recognizer", tmp_path / "r"))
     torch.testing.assert_close(recognizer.knowledge.model.served.state_dict(), default_head().state_dict())
+    expected = p_novel(recognizer, QUERIES)
     recognizer.rename("10", "ten")
     for place in (folder, tmp_path / "copy"):
         recognizer.save(place)
         assert p_novel(Recognizer.load(place), QUERIES) == pytest.approx(expected, rel=1e-3)
-        assert json.loads((place / "recognizer.json").read_text()) == {"format_version": 4}
+        assert json.loads((place / "recognizer.json").read_text()) == {"format_version": 5}
+
+
+def assert_as_it_was_stored(folder):
+    expected = json.loads((V3 / "switched" / "expected.json").read_text())
     recognizer = Recognizer.load(folder)
-    recognizer.calibrate()
-    recognizer.save(folder)
-    assert (
-        p_novel(Recognizer.load(folder), QUERIES) == p_novel(recognizer, QUERIES) != pytest.approx(expected, rel=0.01)
-    )
+    knowledge = recognizer.knowledge
+    names = ("label", "id", "group", "source", "box", "sample", "date", "confirmed_by", "confirmed_at")
+    examples = [[getattr(example, name) for name in names] for example in recognizer.examples()]
+    assert json.loads(json.dumps(examples)) == expected["examples"]
+    assert [one.nearest for one in recognizer.predict(QUERIES[:3])] == expected["nearest"][:3]
+    assert all(recognizer.copy(e) and recognizer.thumbnail(e) for e in [*knowledge.examples, *knowledge.separate])
+    assert (knowledge.classes.lineages, knowledge.classes.junk) == ({"corvid": ["birds"]}, {"10"})
+    assert (knowledge.rejected("0" * 32), page_answers(knowledge)) == ({"10"}, {"1" * 32: ("café", 0)})
+    settings = knowledge.settings
+    assert (settings.false_alarms, settings.novel_rate, settings.groups) == (0.1, 0.3, True)
+    assert knowledge.finetuned and settings.finetuning.finetune_steps == 3
+    assert len(knowledge.unlabelled.features) == 30 and len(knowledge.separate) == 21
+    return recognizer
+
+
+def test_all_that_release_cead97f_stored_survives_reading_writing_and_switching_back(tmp_path, capsys):
+    folder = shutil.copytree(V3 / "switched" / "recognizer", tmp_path / "r")
+    files = {file: written(file) for file in folder.iterdir()}
+    assert assert_as_it_was_stored(folder).knowledge.model.config.average_turns
+    pcoc("history", folder)
+    pcoc("classes", folder)
+    assert "corvid" in capsys.readouterr().out and files == {file: written(file) for file in folder.iterdir()}
+    pcoc("rename", folder, "corvid", "crow")
+    pcoc("undo", folder)
+    recognizer = assert_as_it_was_stored(folder)
+    assert not any(has_position(recognizer.copy(example)) for example in recognizer.examples())
+    pcoc("switch", folder, "--back")
+    assert not assert_as_it_was_stored(folder).knowledge.model.config.average_turns
+
+
+def test_an_inspection_of_release_cead97f_judges_as_it_did():
+    part = picture(100, 6, 48, noise=3)
+    ImageDraw.Draw(part).ellipse((18, 18, 28, 28), "black")
+    recognizer = Recognizer.load(V3 / "inspection" / "recognizer", precision="float32")
+    found = recognizer.predict([picture(100, 5, 48, noise=3), part])
+    expected = json.loads((V3 / "inspection" / "expected.json").read_text())["p_defect"]
+    assert [one.p_defect for one in found] == pytest.approx(expected, abs=1e-3)
+
+
+def test_format_5_gives_the_same_answers_and_its_history_can_be_undone(tmp_path):
+    fixture = ROOT / "tests" / "fixtures" / "v5"
+    expected = json.loads((fixture / "expected.json").read_text())
+    recognizer = Recognizer.load(shutil.copytree(fixture / "recognizer", tmp_path / "r"))
+    assert p_novel(recognizer, QUERIES) == pytest.approx(expected["p_novel"], rel=1e-3)
+    assert [change.what for change in recognizer.history()] == expected["history"]
+    for _ in range(3):
+        recognizer.undo()
+    assert {label: len(recognizer.examples(label)) for label in recognizer.labels} == {"café": 8, "10": 8, "crow": 8}
 
 
 def test_a_head_of_format_3_gets_the_part_for_lopsided_inboxes():
@@ -166,4 +222,4 @@ def test_format_4_gives_the_same_answers_and_has_its_classes_scores_and_its_chec
     assert [one.label for one in recognizer.predict(QUERIES)] == expected["labels"]
     assert p_novel(recognizer, QUERIES) == pytest.approx(expected["p_novel"], rel=1e-3)
     assert recognizer.knowledge.known_scores.sizes(3).tolist() == [20, 6, 6]
-    assert recognizer.knowledge.checked() == {"0" * 32: ("10", 1_714_564_800_000)}
+    assert page_answers(recognizer.knowledge) == {"0" * 32: ("10", 1_714_564_800_000)}

@@ -57,7 +57,7 @@ def test_evaluate_embeds_on_a_gpu(job, witness, tmp_path):
 def test_a_frozen_backbone_is_embedded_and_retrained_on_gpus(job, witness, tmp_path):
     flags = ("--init", witness, "--frozen", "--steps", 2, "--workers", 1)
     data = json.loads((witness / "model" / "config.json").read_text())["origin"]["store"]
-    output, gpus = job("meta-train", "--data", data, "--out", tmp_path / "out", *QUICK[:6], *flags)
+    output, gpus = job("meta-train", "--data", data, "--out", tmp_path / "out", *QUICK[:3], *flags)
     assert "2 GPU actors" in output and "Training on 1 GPU worker" in output and set(gpus) == {"0", "1"}
     flags = ("--mode", "retrain", "--trials", 3, "--steps", 4, "--tasks", 10)
     job("tune-crp", "--model", tmp_path / "out", "--out", tmp_path / "tuned", *flags)

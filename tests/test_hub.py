@@ -10,7 +10,7 @@ from samples import encoded
 from torch.nn.functional import cosine_similarity
 
 from pipeline import PcocError, Recognizer
-from pipeline.data.framing import frame
+from pipeline.images.framing import frame
 from pipeline.model import hub as hubs
 from pipeline.model.compute import Compute
 from pipeline.model.embedder import Embedder
@@ -158,7 +158,7 @@ def test_other_families_and_gated_models_are_refused_with_the_reason(tmp_path, m
 def real_images(real_data, framing):
     import pyarrow.parquet as pq
 
-    from pipeline.data.images import decode
+    from pipeline.images.decoding import decode
 
     columns = [pq.read_table(real_data / name)["image"] for name in ("plankton/val.parquet", "grocery/earlier.parquet")]
     return np.stack(

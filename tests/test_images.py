@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 from samples import encoded, picture
 
-from pipeline.data.framing import frame, suitable_mode
-from pipeline.data.images import FIRST_FRAME, SCALED_DOWN, UnreadableImage, decode, for_store
+from pipeline.images.decoding import FIRST_FRAME, SCALED_DOWN, UnreadableImage, decode, for_store
+from pipeline.images.framing import frame, suitable_mode
 from pipeline.schema import Framing
 
 SHOWN = picture(1, 0, 64).crop((0, 0, 64, 32))

@@ -7,13 +7,13 @@ from samples import pcoc, picture, printed, write_classes
 from sklearn.metrics import adjusted_rand_score
 
 from pipeline import PcocError, Recognizer
+from pipeline.knowledge.transductive import sort
 from pipeline.model.embedder import stacked
-from pipeline.recognition.together import sort
 
 
 @pytest.mark.parametrize("part", [400, 100], ids=["one meeting", "delegates of delegates"])
 def test_parts_find_the_groups_of_the_whole_in_any_order(monkeypatch, part):
-    monkeypatch.setattr("pipeline.recognition.together.PART", part)
+    monkeypatch.setattr("pipeline.knowledge.transductive.PART", part)
     world, sizes = World(), [150] * 4 + [300, 150, 100, 8]
     knowledge, truth = world.taught(range(4), 8), np.repeat(range(8), sizes)
     features = stacked([image for kind, size in enumerate(sizes) for image in world.images([kind], size)])

@@ -9,17 +9,17 @@ import torch
 from generated import World, bare_model
 from samples import pcoc, write_classes
 
-from pipeline.data.store import ClassRows, Store
 from pipeline.evaluation import curves
-from pipeline.evaluation.comparison import Embedded, fitted_on, method_makers
-from pipeline.evaluation.inbox import sample_inboxes
+from pipeline.evaluation.as_method import RecognizerMethods
+from pipeline.evaluation.benchmark.comparison import fitted_on, method_makers
+from pipeline.evaluation.inbox_protocols import sample_inboxes
 from pipeline.evaluation.metrics import measure
 from pipeline.evaluation.outcomes import in_right_group
 from pipeline.evaluation.protocols import PROTOCOLS, sample_tasks
-from pipeline.evaluation.served import Served
 from pipeline.evaluation.settings import METHODS
-from pipeline.model.embedder import stacked
-from pipeline.storage import Location
+from pipeline.locations import Location
+from pipeline.model.embedder import Embedded, stacked
+from pipeline.store.store import ClassRows, Store
 
 CLASSES = ClassRows.packed([str(k) for k in range(30)], np.full(30, 45))
 FEATURES = stacked(World(noise=1.2).images(range(30), 45))
@@ -34,7 +34,7 @@ def arena():
     model = fitted_on(bare_model(), Embedded(inboxes(seed=1), FEATURES))
     z = model.project(FEATURES)
     fitting = inboxes(seed=1).whole(z)
-    return method_makers(Served(bare_model(), FEATURES), model, PROTOCOLS["inbox"], fitting, fitting), z
+    return method_makers(RecognizerMethods(bare_model(), FEATURES), model, PROTOCOLS["inbox"], fitting, fitting), z
 
 
 def test_every_method_has_a_name(arena):
@@ -139,9 +139,11 @@ def test_all_tasks_are_scored_however_many_classes_they_have(monkeypatch):
 
 def test_evaluate_and_predict_give_the_same_probabilities(trained, store, tmp_path, capsys, monkeypatch):
     """The real `evaluate` scores one task, whose images then go through the real `teach` and `predict`."""
-    scored, recognizer = [], Served.recognizer
+    scored, recognizer = [], RecognizerMethods.recognizer
     monkeypatch.setattr(
-        Served, "recognizer", lambda self, batch: scored.append((batch, recognizer(self, batch))) or scored[-1][1]
+        RecognizerMethods,
+        "recognizer",
+        lambda self, batch: scored.append((batch, recognizer(self, batch))) or scored[-1][1],
     )
     pcoc(
         "evaluate",

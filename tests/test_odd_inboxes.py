@@ -5,14 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from generated import DIM, World, shift_warning
+from generated import DIM, World, discover, predict, shift_warning
 from sklearn.metrics import roc_auc_score
 
 from pipeline.heads.neighbours import twins
+from pipeline.knowledge.audit import audit
+from pipeline.knowledge.examples import Example, Examples
 from pipeline.model.embedder import Embedded
-from pipeline.recognition.answers import discover, predict
-from pipeline.recognition.audit import audit
-from pipeline.recognition.examples import Example, Examples
 
 
 def new(found):
@@ -36,7 +35,7 @@ def test_the_only_image_of_a_new_class_is_found_as_often_as_alone():
     for world in (World(seed, noise=1.3) for seed in range(10)):
         knowledge, inbox = world.taught(range(8), 6), world.images(range(8), 12) + world.images(range(20, 24), 1)
         together += new(discover(knowledge, inbox))[96:].tolist()
-        alone += new(predict(knowledge, inbox)[0])[96:].tolist()
+        alone += new(predict(knowledge, inbox))[96:].tolist()
     assert sum(together) >= sum(alone) > 10
 
 
@@ -47,7 +46,7 @@ def test_shots_that_were_taught_twice_keep_the_promise():
         noise = 0.2 * world.rng.normal(size=(40, DIM)).astype("f")
         copies = [replace(e, id=f"{e.id}b", features=e.features + n) for e, n in zip(once.examples, noise, strict=True)]
         knowledge, inbox = once.taught(copies).calibrated(), world.images(range(8), 12)
-        alarms.append([new(predict(knowledge, inbox)[0]).mean(), new(discover(knowledge, inbox)).mean()])
+        alarms.append([new(predict(knowledge, inbox)).mean(), new(discover(knowledge, inbox)).mean()])
     assert (np.mean(alarms, 0) < 0.09).all()
 
 
@@ -56,7 +55,7 @@ def test_a_shifted_inbox_raises_few_false_alarms_and_is_warned_of():
     for world in (World(seed) for seed in range(4)):
         knowledge, lamp = world.taught(range(8), 6), 0.8 * world.rng.normal(size=DIM)
         inbox = [moved(world, image, lamp) for image in world.images(range(8), 12)]
-        found, each = discover(knowledge, inbox), predict(knowledge, inbox)[0]
+        found, each = discover(knowledge, inbox), predict(knowledge, inbox)
         assert "does not hold" in shift_warning(knowledge, inbox)
         together.append(new(found).mean())
         alone.append(new(each).mean())
@@ -98,7 +97,7 @@ def test_label_verdict_and_probability_agree_halfway_through_a_review():
     world = World(noise=1.5)
     knowledge = world.taught(range(6), 5).taught(world.examples(range(6), 25, noise=1.0)).calibrated()
     inbox = world.images(range(6), 5) + world.images(range(10, 20), 10)
-    for found in (discover(knowledge, inbox), predict(knowledge, inbox)[0]):
+    for found in (discover(knowledge, inbox), predict(knowledge, inbox)):
         known = [one for one in found if one.label]
         assert known and all(one.p_novel <= 0.5 and one.label == one.nearest for one in known)
 
@@ -115,7 +114,7 @@ def lopsided(world, large):
     knowledge = world.taught(range(1, 10), 5).taught(own).calibrated()
     inbox = varieties(world, large, 600) + world.images(range(1, 14), 8)
     truth = np.r_[np.full(600, large), np.arange(1, 14).repeat(8)] >= 10
-    alone, together = predict(knowledge, inbox)[0], discover(knowledge, inbox)
+    alone, together = predict(knowledge, inbox), discover(knowledge, inbox)
     ranked = [roc_auc_score(truth, [one.p_novel for one in found]) for found in (alone, together)]
     return *ranked, new(together)[~truth].mean()
 

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from samples import encoded, pcoc, picture, printed, serving, settled, write_classes
 
 from pipeline import PcocError, Recognizer
-from pipeline.data import images
+from pipeline.images import decoding as images
 
 
 def sizes(folder):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import time
 from contextlib import ExitStack
+from itertools import chain
 
 import browsers
 import numpy as np
@@ -251,17 +252,26 @@ def test_a_random_walk_in_two_windows_stores_exactly_what_the_actions_gave(opene
                         page.js("document.querySelectorAll('#questions button').length") - 1 - agreed,
                     )
                 if agreed or not asked:
-                    undo.append({image: (name, expected.get(image)) for image in chosen})
+                    undo.append((turn, {image: (name, expected.get(image)) for image in chosen}))
                     expected |= dict.fromkeys(chosen, name)
                     redo.clear()
                     done.append("overwrite" if asked else move)
             elif move in ("undo", "redo") and (source := undo if move == "undo" else redo):
                 page.press(f"Alt+{move[0]}")
-                step = {image: (then, now) for image, (now, then) in source.pop().items() if expected.get(image) == now}
-                (redo if move == "undo" else undo).append(step)
-                expected = {k: v for k, v in (expected | {image: new for image, (new, _) in step.items()}).items() if v}
                 rest(page)
-                page.js("[...document.querySelectorAll('#questions button')].map(button => button.click())")
+                number, step = source[-1]
+                overtaken = any(expected.get(image) != now for image, (now, _) in step.items())
+                refused = "cannot be undone" in page.js("document.getElementById('questions').innerText")
+                others = [n for window in histories if window is not page for n, _ in chain(*histories[window])]
+                assert overtaken <= refused <= any(n > number for n in others)  # A dropped image is an obstacle too.
+                if refused:
+                    page.click(
+                        "#questions button", page.js("document.querySelectorAll('#questions button').length") - 1
+                    )
+                else:
+                    source.pop()
+                    (redo if move == "undo" else undo).append((turn, {i: pair[::-1] for i, pair in step.items()}))
+                    expected = {k: v for k, v in (expected | {i: then for i, (_, then) in step.items()}).items() if v}
                 page.js("document.getElementById('name').select()")
                 page.press("Backspace")
                 done.append(move)
@@ -270,9 +280,8 @@ def test_a_random_walk_in_two_windows_stores_exactly_what_the_actions_gave(opene
             elif move == "restart":
                 service.close()
                 service.enter_context(serving(saved, inbox, port=port))
-                histories = {window: ([], []) for window in histories}
-                for window in histories:
-                    window.until("document.getElementById('undo').disabled && document.getElementById('redo').disabled")
+                for window, (steps, _) in histories.items():
+                    window.until(f"document.getElementById('undo').disabled === {str(not steps).lower()}")
             rest(page)
             assert stored(saved) == expected, (turn, move)
     assert {"name", "undo", "overwrite"} <= set(done), done

@@ -14,9 +14,9 @@ from samples import free_port, pcoc
 
 from pipeline import PcocError, Recognizer
 from pipeline.distributed import patience
+from pipeline.locations import Location
 from pipeline.model import compute
 from pipeline.model.settings import ComputeSettings
-from pipeline.storage import Location
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,8 @@ def test_only_training_tunes_cudnn(train, tmp_path, monkeypatch):
 def test_the_lock_file_is_kept_on_every_system(saved, monkeypatch):
     locks = []
     monkeypatch.setattr(
-        "pipeline.recognition.folder.FileLock", lambda *a, **k: locks.append(filelock.FileLock(*a, **k)) or locks[-1]
+        "pipeline.recognizer.storage.folder.FileLock",
+        lambda *a, **k: locks.append(filelock.FileLock(*a, **k)) or locks[-1],
     )
     Recognizer.load(saved).save(saved)
     assert locks and all(lock.preserve_lock_file for lock in locks)

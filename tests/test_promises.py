@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from generated import World, bare_model
+from generated import World, bare_model, discover
 from samples import pcoc, write_classes
 
 from pipeline.heads.thresholds import KnownScores
+from pipeline.knowledge.calibration import Calibration
+from pipeline.knowledge.examples import Examples
+from pipeline.knowledge.promise import promise
+from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import stacked
 from pipeline.model.settings import FinetuneSettings
-from pipeline.recognition.answers import discover
-from pipeline.recognition.examples import Examples
-from pipeline.recognition.knowledge import Knowledge
-from pipeline.recognition.promise import promise
 
 
 def taught(examples, **settings):
@@ -104,5 +104,5 @@ def test_the_rate_holds_after_fine_tuning():
         alone.append(called_new(knowledge, inbox))
         together.append(np.mean([one.label is None for one in discover(knowledge, inbox)]))
     assert holds(alone, 0.1) and holds(together, 0.1)
-    flattered = knowledge.as_tensors.calibration(knowledge.as_tensors.left_out(), "left out", [])
-    assert np.median(flattered.fitted.known.scores) < np.median(knowledge.known_scores.scores)
+    flattered = Calibration.of(knowledge.as_tensors, knowledge.as_tensors.left_out(), "left out", [])
+    assert np.median(flattered.known.scores) < np.median(knowledge.known_scores.scores)

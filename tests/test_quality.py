@@ -8,19 +8,19 @@ import pytest
 import torch
 from generated import bare_model
 
-from pipeline.data.store import ClassRows
+from pipeline.evaluation.as_method import RecognizerMethods
 from pipeline.evaluation.baselines import taught_cosine
 from pipeline.evaluation.features import files_embedder
-from pipeline.evaluation.inbox import sample_inboxes
+from pipeline.evaluation.inbox_protocols import sample_inboxes
 from pipeline.evaluation.methods import Thresholded
 from pipeline.evaluation.metrics import measure
 from pipeline.evaluation.protocols import PROTOCOLS
-from pipeline.evaluation.served import Served
 from pipeline.heads.metric import Metric, Scatter
+from pipeline.knowledge.examples import Example
+from pipeline.knowledge.state import Knowledge
 from pipeline.model.files import open_model
 from pipeline.model.settings import ComputeSettings, EncoderSettings
-from pipeline.recognition.examples import Example
-from pipeline.recognition.knowledge import Knowledge
+from pipeline.store.store import ClassRows
 
 
 class Domain:
@@ -44,7 +44,7 @@ class Domain:
         tasks, _ = sample_inboxes(replace(PROTOCOLS[protocol], tasks=10), classes, "test", 0, None)
         bare = bare_model(features.shape[1])
         bare.served = bare.served if corrected else bare.served.uncorrected()
-        answer = getattr(Served(bare, features), method) if isinstance(method, str) else method
+        answer = getattr(RecognizerMethods(bare, features), method) if isinstance(method, str) else method
         return measure(answer(tasks.whole(features)), auroc_by_task=True)
 
 

@@ -11,9 +11,9 @@ from PIL import Image
 from samples import examples, p_novel, picture
 
 from pipeline import PcocError, Prediction, Recognizer
-from pipeline.data.framing import frame
-from pipeline.data.images import decode
 from pipeline.heads.thresholds import KnownScores
+from pipeline.images.decoding import decode
+from pipeline.images.framing import frame
 
 
 def test_before_any_teaching_everything_is_new(blank, tmp_path):

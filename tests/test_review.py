@@ -4,19 +4,17 @@ import csv
 import io
 import os
 import shutil
-from dataclasses import replace
 
 import pytest
 import requests
 from samples import encoded, pcoc, picture, serving, settled, wait_for, write_classes
 
 from pipeline import Recognizer
-from pipeline.data.images import content_hash
-from pipeline.data.listing import find_images, read_images
-from pipeline.data.settings import FindingSettings
-from pipeline.recognition.knowledge import Mark
+from pipeline.images.decoding import content_hash
 from pipeline.service import review
-from pipeline.service.inbox import Shelf
+from pipeline.service.inbox import WatchedSource
+from pipeline.sources.listing import list_images
+from pipeline.sources.settings import FindingSettings
 
 
 @pytest.fixture
@@ -50,8 +48,12 @@ def test_the_second_of_two_reviewers_is_asked_and_each_has_their_own_undo(url, s
     keep, overwrite = (choice["fields"] for choice in question.json()["choices"])
     assert act(url, "label", **mine | keep).ok and labels(saved, ids) == ["wren", "wren", "tit", "tit"]
     assert act(url, "label", **mine | overwrite).ok and labels(saved, ids) == ["wren", "tit", "tit", "tit"]
-    assert act(url, "undo", window="1").json()["overtaken"] == ids[1:2] and labels(saved, ids) == [None, *["tit"] * 3]
-    assert act(url, "redo", window="1").ok and act(url, "redo", window="2").status_code == 400
+    refusal = act(url, "undo", window="1")
+    assert refusal.status_code == 409 and "by second) touched 1 of the same images" in refusal.json()["detail"]
+    assert labels(saved, ids) == ["wren", "tit", "tit", "tit"] and act(url, "redo", window="2").status_code == 400
+    assert act(url, "undo", window="2").ok and act(url, "undo", window="1").json()["ids"] == ids[:2]
+    assert labels(saved, ids) == [None, None, "tit", "tit"]
+    assert act(url, "redo", window="1").ok and act(url, "redo", window="2").ok
     found = sorted((row["label"], row["confirmed_by"]) for row in exported(url) if row["status"] == "confirmed")
     assert found == [("tit", "second")] * 3 + [("wren", "first")]
     assert requests.post(f"{url}/review/label", json={"ids": ids, "label": "a"}).status_code == 409
@@ -204,15 +206,13 @@ def test_in_a_large_inbox_an_action_reaches_its_neighbours_at_once(saved, inbox,
 def test_links_are_followed_only_on_request(saved, inbox, tmp_path):
     shutil.copytree(inbox, tmp_path / "links", copy_function=os.symlink)
     for follow in (False, True):
-        with serving(saved, Shelf(tmp_path / "links", FindingSettings(), follow)) as url:
+        with serving(saved, WatchedSource(tmp_path / "links", FindingSettings(), follow)) as url:
             assert settled(url)["counts"]["left"] == 48 * follow
 
 
 def test_marks_of_format_1_find_their_images_again(saved, inbox):
     recognizer = Recognizer.load(saved)
-    marks = {
-        found.hash: Mark(skipped=True) for _, found in recognizer.embed(read_images(find_images([str(inbox / "3")])))
-    }
-    recognizer.update(lambda now: replace(now.with_marks(marks), old_framing=now.model.config.framing), save=True)
+    recognizer.skip([found.hash for _, found in recognizer.embed(list_images([str(inbox / "3")]))])
+    recognizer.save()
     with serving(saved, inbox) as url:
         assert wait_for(lambda: settled(url)["counts"]["skipped"]) == 12

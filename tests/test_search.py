@@ -7,7 +7,7 @@ import optuna
 import pytest
 import ray
 import torch
-from samples import examples, finish, launch, pcoc, picture, query, run_id, status, wait_for, write_classes
+from samples import examples, finish, keys, launch, pcoc, picture, query, run_id, status, wait_for, write_classes
 from sklearn.metrics import log_loss
 
 from pipeline import PcocError, PosteriorHead, Recognizer
@@ -17,8 +17,8 @@ from pipeline.evaluation.methods import head_outcomes
 from pipeline.evaluation.metrics import measure
 from pipeline.evaluation.protocols import Batch
 from pipeline.heads.statistics import Classes, stream_targets
+from pipeline.locations import Location
 from pipeline.model.files import load_model, save_model
-from pipeline.storage import Location
 from pipeline.tuning.sampler import distributions, sampler
 from pipeline.tuning.space import Judge, Space, Trial
 from pipeline.tuning.trials import Rescore, first_guess
@@ -139,7 +139,7 @@ def test_a_killed_search_resumes_and_never_reads_test_classes(cluster, trained, 
         "--out",
         out,
     )
-    command += ("--max-accuracy-loss", 0.1, "--protocol", "varied")
+    command += (keys(max_accuracy_loss=0.1), "--protocol", "varied")
     process = launch(*command, env=cluster[1])
     wait_for(lambda: (out / "config.yaml").exists() and len(children(out)) >= 5)
     process.send_signal(signal.SIGKILL)
@@ -188,7 +188,7 @@ def test_retraining_trials_finish_on_two_cores_and_poor_ones_stop_early(joined, 
 @pytest.mark.processes
 @pytest.mark.parametrize("domains", [False, True])
 def test_the_search_changes_what_predict_and_discover_say(joined, trained, store, tmp_path, domains):
-    poor, flags = load_model(trained), ("--trials", 8, "--tasks", 6, "--max-accuracy-loss", 0.05)
+    poor, flags = load_model(trained), ("--trials", 8, "--tasks", 6, keys(max_accuracy_loss=0.05))
     poor.served.posterior.assign(noise_var=0.002, beta=300)
     save_model(poor, tmp_path / "poor")
     if domains:

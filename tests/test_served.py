@@ -11,6 +11,7 @@ from samples import (
     examples,
     finish,
     interrupted_after,
+    keys,
     launch,
     p_novel,
     pcoc,
@@ -22,9 +23,8 @@ from samples import (
 )
 
 from pipeline import PcocError, PosteriorHead, Recognizer
-from pipeline.data.inboxes import Inboxes
-from pipeline.data.store import ClassRows
-from pipeline.evaluation.standing import Standing, gain
+from pipeline.episodes.inboxes import Inboxes
+from pipeline.evaluation.scorecard import Scorecard, gain
 from pipeline.heads.constants import DIMENSIONS
 from pipeline.heads.cues import Alone
 from pipeline.heads.network import default_head
@@ -32,6 +32,7 @@ from pipeline.heads.statistics import Classes
 from pipeline.heads.support import Support
 from pipeline.model.embedder import stacked
 from pipeline.model.files import load_model
+from pipeline.store.store import ClassRows
 
 
 def test_episodes_have_the_shapes_that_users_bring():
@@ -72,16 +73,16 @@ def test_without_its_correction_the_head_is_the_papers_in_the_whitened_space():
 
 
 def test_a_gain_has_a_paired_interval_over_classes():
-    def standing(*scores):
-        return Standing(metrics={}, classes={"own": list(scores)})
+    def scorecard(*scores):
+        return Scorecard(metrics={}, classes={"own": list(scores)})
 
-    assert gain(standing(0.9, 0.6, 0.8), standing(0.8, 0.6, 0.6)) == pytest.approx(
+    assert gain(scorecard(0.9, 0.6, 0.8), scorecard(0.8, 0.6, 0.6)) == pytest.approx(
         (0.1, 4.303 * 0.1 / 3**0.5), rel=1e-3
     )
 
 
 def test_on_one_data_set_the_gradient_reaches_the_head_the_output_layer_and_the_encoder(train, trained, tmp_path):
-    flags = ("--init", trained, "--objective", "served", "--steps", 6, "--weight-decay", 0)
+    flags = ("--init", trained, "--objective", "served", "--steps", 6, keys(weight_decay=0))
     learned, before = checkpoint(train(tmp_path, *flags)).learner, load_model(trained).state_dict()
     first_layer = next(name for name in before if name.startswith("backbone.") and before[name].ndim == 4)
     for name in (first_layer, "output.weight", "served.pairs.weight", "served.posterior.log_noise_var"):
@@ -96,7 +97,7 @@ def job(train, trained, tmp_path_factory):
         write_classes(root / name, {str(k): 500 + 20 * n + k for k in range(12)}, 14, noise=50 + 10 * n)
         for n, name in enumerate(("moths", "tiles", "seeds"))
     ]
-    flags = ("--tasks", 120, "--validate-every", 30, "--val-tasks", 15, "--log-every", 10, "--checkpoint-seconds", 0)
+    flags = ("--tasks", 120, "--validate-every", 30, keys(val_tasks=15), keys(log_every=10), "--checkpoint-seconds", 0)
     backbones = (trained, train(root / "untrained", "--steps", 0))
     return (
         "meta-train",

@@ -71,7 +71,7 @@ def test_teaching_and_corrections(url, saved):
     assert requests.get(f"{url}/audit").json()["suspects"][0]["id"] == ids[0]
     assert sorted(Recognizer.load(saved).labels) == ["a", "b", "c", "wren"]
     for _ in range(4):
-        assert requests.post(f"{url}/review/undo").ok
+        assert requests.post(f"{url}/actions/undo").ok
     assert classes(url) == {**dict.fromkeys("abcd", 6), "x/<b>": 2}
     assert requests.get(f"{url}/images/{ids[1]}.jpg").content.startswith(b"\xff\xd8")
 
@@ -87,7 +87,7 @@ def test_bad_requests_are_refused_by_name_and_change_nothing(url):
         (requests.post(f"{url}/classes/rename", json={"label": "a", "name": "b"}), 400, "merge"),
         (requests.post(f"{url}/classes/forget", json={"label": "a", "force": 1}), 422, "force"),
         (requests.post(f"{url}/examples/remove", json={"ids": ["0" * 32]}), 400, "No taught image"),
-        (requests.post(f"{url}/review/skip", data=(bytes(2**20) for _ in range(9))), 413, "8 MiB"),
+        (requests.post(f"{url}/actions/skip", data=(bytes(2**20) for _ in range(9))), 413, "8 MiB"),
     ]:
         assert (response.status_code, words in response.json()["detail"]) == (status, True), response.text
     assert classes(url) == before
@@ -130,7 +130,7 @@ def test_no_file_outside_the_inbox_is_served_or_written(saved, inbox, tmp_path):
         state = settled(url)
         assert state["counts"]["left"] == 48 and state["unreadable"] == ["link.png: a link that leads out of the inbox"]
         assert requests.get(f"{url}/page/..%2Fapp.py").status_code == 404
-        requests.post(f"{url}/review/files", files=[("images", ("../../../dropped.png", encoded(picture(8, 0))))])
+        requests.post(f"{url}/actions/drop", files=[("images", ("../../../dropped.png", encoded(picture(8, 0))))])
         wait_for(lambda: settled(url)["counts"]["left"] == 49)
     assert [path.parents[1] for path in tmp_path.rglob("*dropped.png")] == [saved / "dropped"]
 
@@ -143,7 +143,7 @@ def test_a_review_goes_on_after_a_restart_and_is_exported(saved, inbox):
         known = next(card["ids"] for card in cards if (card["kind"], card["label"]) == ("known", "a"))
         requests.post(f"{url}/review/label", json={"ids": cards[0]["ids"][:4], "label": "=wren"})
         requests.post(f"{url}/review/label", json={"ids": known[1:], "label": "a", "dropped": known[:1]})
-        requests.post(f"{url}/review/skip", json={"ids": cards[1]["ids"]})
+        requests.post(f"{url}/actions/skip", json={"ids": cards[1]["ids"]})
         state = settled(url)
         offered = {card["label"]: card["ids"] for card in state["cards"] if card["kind"] == "known"}
         assert set(cards[0]["ids"][4:]) <= set(offered["=wren"]) and "a" not in offered
@@ -185,5 +185,5 @@ def test_what_was_acknowledged_survives_a_kill(trained, tmp_path):
 
 
 def test_the_service_imports_neither_ray_nor_mlflow():
-    script = "import sys, pipeline.stages.serve; assert not {'ray', 'mlflow'} & set(sys.modules)"
+    script = "import sys, pipeline.commands.serve; assert not {'ray', 'mlflow'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -11,14 +11,14 @@ import pytest
 from samples import encoded, picture, write_classes
 
 from pipeline import PcocError
-from pipeline.data.images import decode
-from pipeline.data.ingest import ingest
-from pipeline.data.listing import labelled_images
-from pipeline.data.settings import SPLITS, ReadingSettings, SourceSettings
-from pipeline.data.sources import glyphs
-from pipeline.data.sources.detect import find_source
-from pipeline.data.sources.folders import Naming
-from pipeline.storage import Location
+from pipeline.images.decoding import decode
+from pipeline.locations import Location
+from pipeline.sources import glyphs
+from pipeline.sources.dispatch import open_source
+from pipeline.sources.folders import Naming
+from pipeline.sources.listing import list_labelled
+from pipeline.sources.settings import SPLITS, ReadingSettings, SourceSettings
+from pipeline.store.ingest import ingest
 
 KINDS = {"train": {"ant": 0, "bée": 1}, "val": {"cat": 2}, "test": {"dog": 3}}
 EXPECTED = {s: {name: {picture(k, n).tobytes() for n in range(3)} for name, k in KINDS[s].items()} for s in SPLITS}
@@ -36,7 +36,9 @@ def source(tmp_path):
 
 def stored(source, target=None, **settings):
     settings = SourceSettings(**settings)
-    return ingest(find_source(str(source), settings), Location.of(target or source.parent / "store"), settings)
+    return ingest(
+        open_source(str(source), settings, Naming()), Location.of(target or source.parent / "store"), settings
+    )
 
 
 def contents(store):
@@ -208,7 +210,7 @@ def test_real_omniglot(real_data, tmp_path):
 
 
 def listed(source, **settings):
-    return {(Path(i.name).name, i.label) for i in labelled_images(str(source), ReadingSettings(**settings), Naming())}
+    return {(Path(i.name).name, i.label) for i in list_labelled(str(source), ReadingSettings(**settings), Naming())}
 
 
 @pytest.mark.parametrize(

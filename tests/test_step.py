@@ -7,12 +7,12 @@ import torch.distributed as dist
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.nn.functional import cross_entropy, nll_loss
 
-from pipeline.data.episodes import Tasks
-from pipeline.data.store import ClassRows
-from pipeline.data.task_shape import TaskShape
+from pipeline.episodes.task_shape import TaskShape
+from pipeline.episodes.tasks import Tasks
 from pipeline.model.compute import Compute
 from pipeline.model.network import create_model
 from pipeline.model.settings import EncoderSettings
+from pipeline.store.store import ClassRows
 from pipeline.training.learner import Learner
 from pipeline.training.muon import Muon
 from pipeline.training.objectives import ClosedSet, Lifelong

@@ -6,13 +6,14 @@ import pytest
 from samples import QUICK, pcoc, picture, write_classes
 
 from pipeline import PcocError
-from pipeline.data import ingest as ingesting
-from pipeline.data.images import decode
-from pipeline.data.settings import SPLITS, SourceSettings
-from pipeline.data.sources.detect import find_source
-from pipeline.data.store import Store
-from pipeline.runs.inputs import open_data
-from pipeline.storage import Location
+from pipeline.images.decoding import decode
+from pipeline.jobs.inputs import open_data
+from pipeline.locations import Location
+from pipeline.sources.dispatch import open_source
+from pipeline.sources.folders import Naming
+from pipeline.sources.settings import SPLITS, SourceSettings
+from pipeline.store import ingest as ingesting
+from pipeline.store.store import Store
 
 CLASSES = {f"c{k}": k for k in range(12)}
 
@@ -80,7 +81,7 @@ def test_an_interrupted_ingest_never_looks_complete(source, existing):
                 raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        ingesting.ingest(find_source(str(source), SourceSettings()), target, SourceSettings(), interrupted)
+        ingesting.ingest(open_source(str(source), SourceSettings(), Naming()), target, SourceSettings(), interrupted)
     if existing:
         assert Store.open(target).manifest == before
         Store.open(target).check(*SPLITS)

@@ -12,20 +12,20 @@ import pytest
 import requests
 import torch
 from generated import World, bare_model
-from samples import QUICK, finish, launch, p_novel, pcoc, picture, serving, settled, write_classes
+from samples import QUICK, finish, keys, launch, p_novel, pcoc, picture, serving, settled, write_classes
 
 from pipeline import PcocError, Recognizer
-from pipeline.evaluation.choice import winner
-from pipeline.evaluation.folds import Answers, Folds, in_units
-from pipeline.recognition.knowledge import Knowledge, Mark
-from pipeline.recognition.settings import CalibrationSettings
+from pipeline.evaluation.compare.choice import winner
+from pipeline.evaluation.compare.cross_validation import Answers, Folds, in_units
+from pipeline.knowledge.settings import CalibrationSettings
+from pipeline.knowledge.state import Knowledge
 
 QUERIES = [picture(kind, 50) for kind in (100, 101, 200)]
 
 
 @pytest.fixture(scope="module")
 def untrained(train, tmp_path_factory):
-    return train(tmp_path_factory.mktemp("other"), "--steps", 1, "--dim", 2, "--n-way", 10, "--n-novel", 4)
+    return train(tmp_path_factory.mktemp("other"), "--steps", 1, keys(dim=2), "--n-way", 10, "--n-novel", 4)
 
 
 def compared(capsys, *arguments):
@@ -105,7 +105,7 @@ def test_twins_and_groups_stay_in_one_fold():
 def test_a_switch_moves_everything_and_can_be_taken_back(saved, untrained, tmp_path):
     recognizer = Recognizer.load(saved)
     recognizer.teach(picture(100, 9), "a", ["burst"], samples=["net 1"], by="the lab")
-    recognizer.update(lambda now: now.with_marks({"x": Mark(rejected=frozenset([now.classes.ids["b"]]))}))
+    recognizer.reject(["x"], "b")
     recognizer.calibrate(false_alarms=0.2)
     recognizer.save(saved)
     shutil.rmtree(tmp_path / "photos")
@@ -139,7 +139,7 @@ def test_a_running_service_picks_a_switch_up_and_can_still_undo(saved, tmp_path)
         assert requests.post(f"{url}/review/label", json={"ids": ids[:3], "label": "x"}).ok
         pcoc("switch", saved, "+middle")
         assert settled(url)["counts"]["left"] == 5
-        assert requests.post(f"{url}/review/undo").ok
+        assert requests.post(f"{url}/actions/undo").ok
         assert requests.post(f"{url}/review/label", json={"ids": ids[3:], "label": "y"}).ok
     recognizer = Recognizer.load(saved)
     assert recognizer.labels == [*"abcd", "y"] and recognizer.predict(picture(200, 30, noise=15))[0].nearest == "y"

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from samples import checkpoint, interrupted_after, logged_steps, pcoc, query, run_id, same_weights, status
+from samples import checkpoint, interrupted_after, keys, logged_steps, pcoc, query, run_id, same_weights, status
 
 from pipeline import PcocError, PosteriorHead, Recognizer
 from pipeline.evaluation.methods import head_outcomes
@@ -16,12 +16,12 @@ from pipeline.heads.fitting import variances
 from pipeline.model.backbones import Conv4
 from pipeline.model.files import load_model
 from pipeline.model.output import fit_output, pull_back
-from pipeline.runs.models import open_model
+from pipeline.runs.models import find_model
 from pipeline.training import loop
 from pipeline.training.start import judged, refit
 from pipeline.training.step import Stepper
 
-SHORT = ("--steps", 12, "--n-way", 5, "--n-novel", 2, "--log-every", 2, "--checkpoint-seconds", 0)
+SHORT = ("--steps", 12, "--n-way", 5, "--n-novel", 2, keys(log_every=2), "--checkpoint-seconds", 0)
 SMALL = ("--backbone", "networks:Small", *SHORT)
 
 
@@ -45,7 +45,7 @@ def test_training_learns_and_is_recorded(trained):
     params = dict(query("select key, value from params where run_uuid = ?", run_id(trained)))
     assert (params["n_way"], params["chunk_size"]) == ("10", "None")
     assert params["data_fingerprint"] == load_model(trained).config.origin.fingerprint
-    assert torch.equal(open_model(run_id(trained)).output.weight, load_model(trained).output.weight)
+    assert torch.equal(find_model(run_id(trained)).output.weight, load_model(trained).output.weight)
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
@@ -121,7 +121,7 @@ def test_pretraining_then_ipcoc_then_the_incremental_protocol(train, tmp_path):
     assert checkpoint(pre).progress.history[-1][1]["train_accuracy"] > 0.3
     with pytest.raises(PcocError, match="has seen images"):
         train(tmp_path / "leak", "--init", pre, "--hold-out", 10)
-    out = train(tmp_path / "i", "--init", pre, "--setting", "incremental", "--stream-length", 60, *SHORT)
+    out = train(tmp_path / "i", "--init", pre, "--setting", "incremental", keys(stream_length=60), *SHORT)
     assert query("select value from tags where run_uuid = ? and key = 'pcoc.source_run'", run_id(out)) == [
         (run_id(pre),)
     ]
@@ -155,7 +155,7 @@ def test_ipcoc_fits_its_head_on_streams_and_drops_base_means_that_learned_badly(
         return step(self, *arguments)
 
     monkeypatch.setattr(Stepper, "__call__", scrambling)
-    flags = ("--setting", "incremental", "--hold-out", 8, "--frozen", "--stream-length", 60, "--steps", 3)
+    flags = ("--setting", "incremental", "--hold-out", 8, "--frozen", keys(stream_length=60), "--steps", 3)
     history = checkpoint(train(tmp_path, *flags)).progress.history
     model, start, validation, features = seen[0]
     streams, frozen = (
@@ -202,7 +202,7 @@ def test_an_output_layer_that_drifts_off_centre_is_saved_centred(train, trained,
 def test_closed_set_objectives_learn(train, tmp_path, objective):
     # In a much shorter run, the gain is no larger than what rounding changes from one CPU to another.
     history = checkpoint(
-        train(tmp_path, "--objective", objective, *SHORT, "--steps", 120, "--log-every", 20)
+        train(tmp_path, "--objective", objective, *SHORT, "--steps", 120, keys(log_every=20))
     ).progress.history
     assert history[-1][1]["loss"] < 0.25 * history[1][1]["loss"]
     assert history[-1][1]["val_known_accuracy"] > history[0][1]["val_known_accuracy"]
@@ -211,7 +211,7 @@ def test_closed_set_objectives_learn(train, tmp_path, objective):
 def test_the_paper_preset_learns_and_keeps_the_papers_head(train, tmp_path):
     small = ("--backbone", "conv4", "--image-size", 16, "--hold-out", 0, "--n-way", 10, "--n-novel", 4, "--n-query", 3)
     history = checkpoint(
-        train(tmp_path, "--preset", "paper", *small, "--steps", 60, "--log-every", 10)
+        train(tmp_path, "--preset", "paper", *small, "--steps", 60, keys(log_every=10))
     ).progress.history
     (_, first), *_, (_, values) = history
     losses = [logged["loss"] for _, logged in history if "loss" in logged]
@@ -261,6 +261,6 @@ def test_resuming_with_other_workers_keeps_the_learning_rate(train, tmp_path, mo
 def test_conv4_trains_on_crops_much_smaller_than_its_input(train, tmp_path, augment, monkeypatch):
     sizes, forward = set(), Conv4.forward
     monkeypatch.setattr(Conv4, "forward", lambda self, x: sizes.add((self.training, x.shape[-1])) or forward(self, x))
-    flags = ("--image-size", 48, "--train-size", 32, "--augment", augment, "--val-images", 4)
+    flags = ("--image-size", 48, keys(train_size=32), "--augment", augment, "--val-images", 4)
     assert status(train(tmp_path, *SHORT, "--steps", 1, "--max-shot", 2, "--n-query", 2, *flags)) == "FINISHED"
     assert {(True, 32), (False, 48)} <= sizes

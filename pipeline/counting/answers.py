@@ -6,7 +6,8 @@ from datetime import datetime
 
 import numpy as np
 
-from pipeline.data.tables import key
+from pipeline.knowledge.state import Knowledge
+from pipeline.sources.tables import key
 
 CANNOT_TELL = ("cannot tell", "can't tell", "unsure", "?")
 
@@ -31,6 +32,14 @@ class Choices:
     labels: Sequence[str]
     since: np.ndarray  # When each was first taught, in milliseconds since 1970.
 
+    @classmethod
+    def of(cls, knowledge: Knowledge) -> "Choices":
+        first = dict.fromkeys(knowledge.base_names, "")
+        for example in knowledge.examples:
+            when = example.confirmed_at or ""
+            first[example.label] = min(when, first.get(example.label, when))  # Times in UTC sort as text.
+        return cls(knowledge.labels, np.array([milliseconds(first[label]) for label in knowledge.labels], np.int64))
+
     def possible(self, answer: str, when: int) -> np.ndarray:
         """(K + 1,): the classes that the image may be of, with "new" last.
 
@@ -46,3 +55,19 @@ class Choices:
     def outdated(self, answer: str, when: int) -> bool:
         """Whether to ask again."""
         return says_new(answer) and self.possible(answer, when).sum() > 1
+
+
+def page_answers(knowledge: Knowledge) -> dict[str, tuple[str, int]]:
+    """By image id, the answer to a check on the review page, with a class under its present name, and its time."""
+    return {
+        image: (knowledge.classes.names[mark.checked], milliseconds(mark.checked_at))
+        for image, mark in knowledge.marks.items()
+        if mark.checked
+    }
+
+
+def settled_answers(knowledge: Knowledge, choices: Choices) -> dict[str, str]:
+    """The same without the times, and without a "new" that was said before some of the classes were taught."""
+    return {
+        image: answer for image, (answer, when) in page_answers(knowledge).items() if not choices.outdated(answer, when)
+    }

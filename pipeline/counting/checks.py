@@ -18,11 +18,10 @@ from pipeline.console import some
 from pipeline.counting.answers import Choices, cannot_tell, says_new
 from pipeline.counting.draws import in_order
 from pipeline.counting.samples import Survey
-from pipeline.data.names import respellings
-from pipeline.data.sources.csv_list import IMAGE_COLUMNS, LABEL_COLUMNS
-from pipeline.data.sources.parts import class_name
-from pipeline.data.tables import Sheet, key, unguarded
 from pipeline.errors import PcocError
+from pipeline.sources.csv_list import IMAGE_COLUMNS, LABEL_COLUMNS
+from pipeline.sources.names import class_name, respellings
+from pipeline.sources.tables import Sheet, key, unguarded
 
 _NEEDED = {"path": IMAGE_COLUMNS, "label": LABEL_COLUMNS}
 _STAMP = re.compile(r"i([0-9a-f]{14})t([0-9a-f]{1,12})", re.IGNORECASE)  # No spreadsheet takes it for a number.

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-LIKELIEST = 8  # The classes that are kept of an image. A million images would not fit with all of them.
+from pipeline.bulk.layout import LIKELIEST
+
 ROUNDS = 40  # Of EM.
 Z = 1.959964  # For 95%.
 FEWEST_CHECKS = 10  # A shorter run of checked images may be chance, and has no variance worth the name.
@@ -73,7 +74,7 @@ class Errors:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class CountEstimate:
     """Of one sample. Each array has an entry for each set of classes that was asked for."""
 
     counts: np.ndarray
@@ -131,7 +132,7 @@ def estimate(
     sets: np.ndarray,
     possible: np.ndarray | None = None,
     copies: np.ndarray | None = None,
-) -> Estimate:
+) -> CountEstimate:
     """Of N distinct images, each of which stands for `copies` files.
 
     `truth` (N,) has the classes that a person gave, or -1, and `drawn` says which images were checked at random.
@@ -154,7 +155,7 @@ def estimate(
     vague = weights * (truth[drawn] < 0)
     known = seen + vague @ guessed @ sets
     least, most = seen + vague @ surely + unchecked * sets.min(0), seen + vague @ maybe + unchecked * sets.max(0)
-    plain = Estimate(known + expected @ sets, seen, least, most, checks, checks + int(is_open.sum()))
+    plain = CountEstimate(known + expected @ sets, seen, least, most, checks, checks + int(is_open.sum()))
     if checks < FEWEST_CHECKS or not unchecked:
         return plain
 

@@ -1,6 +1,5 @@
 """The images to count and their samples, and the list in which people describe those."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,14 +12,10 @@ import pyarrow.compute as pc
 from pipeline.console import some
 from pipeline.counting.answers import Choices
 from pipeline.counting.estimates import Beliefs
-from pipeline.data.names import respellings
-from pipeline.data.settings import FindingSettings
-from pipeline.data.sources.csv_list import SAMPLE_COLUMNS
-from pipeline.data.sources.parts import class_name, is_clutter, is_image, walk
-from pipeline.data.tables import Sheet, as_amount, as_date
 from pipeline.errors import PcocError
-
-_TEXT = (".txt", ".log", ".csv", ".tsv", ".json", ".xml", ".md", ".ini")  # What cameras and people leave in a folder.
+from pipeline.sources.csv_list import SAMPLE_COLUMNS
+from pipeline.sources.names import respellings
+from pipeline.sources.tables import Sheet, as_amount, as_date
 
 
 @dataclass(frozen=True)
@@ -83,34 +78,6 @@ class Survey:
     def name(self, row: int) -> str:
         path, box = self.paths[row].as_py(), self.boxes[row].as_py()
         return f"{path} [{box}]" if box else path
-
-
-def sample_of(path: str, root: str) -> str:
-    """The first folder below `root`. Images that lie in `root` itself are one sample, with its name."""
-    first, below, _ = os.path.relpath(path, root).partition(os.sep)
-    return class_name(first if below else os.path.basename(os.path.abspath(root)))
-
-
-def sample_names(paths: pa.ChunkedArray, given: pa.ChunkedArray) -> pa.Array:
-    """Where none is `given`, a file's sample is its first folder below the one that holds all the files."""
-    if not given.null_count:
-        return given.combine_chunks()
-    folders = pc.replace_substring_regex(paths, r"[^/\\]*$", "").combine_chunks().dictionary_encode()
-    whole = [os.path.abspath(folder) for folder in folders.dictionary.to_pylist()]
-    root = os.path.commonpath(whole)
-    names = pa.array([sample_of(os.path.join(folder, "image"), root) for folder in whole])
-    return pc.coalesce(given.combine_chunks(), names.take(folders.indices))
-
-
-def without_images(root: str, settings: FindingSettings) -> dict[str, int]:
-    """The samples below `root` that hold no image, each with its number of other files that may be pictures."""
-    found = {}
-    for folder in sorted(Path(root).iterdir()) if os.path.isdir(root) else ():
-        if not folder.is_dir() or is_clutter(folder.name) or settings.excludes(folder / "image", Path(root)):
-            continue
-        if not any(map(is_image, walk(folder, quietly=True))):
-            found[class_name(folder.name)] = sum(f.suffix.lower() not in _TEXT for f in walk(folder, quietly=True))
-    return found
 
 
 def described(survey: Survey, file: Path) -> Survey:

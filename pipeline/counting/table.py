@@ -8,9 +8,9 @@ import numpy as np
 
 from pipeline.console import some
 from pipeline.counting.draws import in_order, reached
-from pipeline.counting.estimates import FEWEST_CHECKS, Beliefs, Estimate, adjusted, estimate
+from pipeline.counting.estimates import FEWEST_CHECKS, Beliefs, CountEstimate, adjusted, estimate
 from pipeline.counting.samples import Sample, Survey
-from pipeline.counting.taxonomy import Lineages
+from pipeline.knowledge.taxonomy import Lineages
 
 Kind = Literal["class", "new", "junk", "parent", "total"]
 Status = Literal["seen", "predicted only", "not detected", "unreadable"]
@@ -83,7 +83,7 @@ class _Counted:
     images: int
     rows: np.ndarray  # Of the survey.
     beliefs: Beliefs
-    found: Estimate
+    found: CountEstimate
     by_hand: int  # Checked images that are no part of the draw.
     untold: int  # Drawn images of which nobody could tell the class.
     outdated: int  # Drawn images that were called new before some of the classes were taught.

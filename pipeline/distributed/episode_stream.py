@@ -9,8 +9,8 @@ import pyarrow as pa
 import ray.data
 from ray.data import ExecutionResources, TaskPoolStrategy
 
-from pipeline.data.episodes import Episode
 from pipeline.distributed.runtime import data_context, packed, unpacked
+from pipeline.episodes.tasks import Episode
 
 try:
     from ray.data._internal.execution.execution_callback import ExecutionCallback

@@ -13,7 +13,7 @@ from pipeline.console import say
 from pipeline.distributed.runtime import cluster_resources, connect
 from pipeline.distributed.settings import PoolSettings
 from pipeline.errors import PcocError
-from pipeline.storage import Location
+from pipeline.locations import Location
 
 ACTOR_BYTES = 2**31
 PROBE_SHARE = 0.01  # Of a GPU, for the task that tries it.

@@ -16,7 +16,7 @@ import pyarrow as pa
 import ray
 
 from pipeline.errors import PcocError
-from pipeline.storage import home
+from pipeline.locations import home
 
 
 def connect() -> None:

@@ -13,9 +13,10 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from pipeline.distributed.resources import usable_resources
-from pipeline.storage import Location
+from pipeline.heads.fitting import Values
+from pipeline.locations import Location
 from pipeline.tuning.sampler import distributions, sampler
-from pipeline.tuning.space import Judge, Space, Trial, TrialFunction, Values
+from pipeline.tuning.space import Judge, Space, Trial, TrialFunction
 
 FAILED_COST = 1e9
 MAX_AT_ONCE = 8  # The sampler learns little from trials that have not ended.

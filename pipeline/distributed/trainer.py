@@ -20,7 +20,7 @@ from ray.util.queue import Queue
 
 from pipeline.distributed.resources import Team, cpu_stands_in
 from pipeline.errors import PcocError
-from pipeline.storage import Location
+from pipeline.locations import Location
 from pipeline.training.loop import Report
 from pipeline.training.objectives import Own
 from pipeline.training.plan import Plan

@@ -14,6 +14,7 @@ from pipeline.evaluation.outcomes import Outcomes, in_right_group
 from pipeline.evaluation.protocols import Batch, Task
 from pipeline.heads.statistics import class_means
 
+STRENGTHS = (1, 10, 100)  # The values of C that logistic regression is tried with.
 MAX_CLUSTERED = 10_000  # Both clusterings hold all distances.
 
 
@@ -41,26 +42,34 @@ def nearest_neighbour(batch: Batch) -> Tensor:
     return batch.pad(found).double()
 
 
-def logistic_regression(strength: float, batch: Batch) -> Tensor:
-    """Its logits. The top one is its usual novelty score."""
+def logistic_logits(strength: float, support: Tensor, labels: np.ndarray, query: Tensor) -> np.ndarray:
+    """(Q, K), for the distinct labels in order. The top one is its usual novelty score.
+
+    It sees unit vectors about the support set's mean. With one class, the nearest image's cosine stands in.
+    """
     from sklearn.linear_model import LogisticRegression
 
-    found = []
-    for task in batch.each():
-        support, query = _directions(batch, task)
-        logits = np.zeros((len(query), 1))
-        if task.support_labels.any():
-            fitted = LogisticRegression(C=strength, class_weight="balanced", max_iter=500)
-            logits = fitted.fit(support.numpy(), task.support_labels.numpy()).decision_function(query.numpy())
-        found.append(torch.from_numpy(logits if logits.ndim == 2 else np.c_[-logits, logits] / 2).double())
-    return batch.pad(found)
+    taught = normalize(support - support.mean(0)).numpy()
+    asked = normalize(query - support.mean(0)).numpy()
+    if len(set(labels)) < 2:
+        return (asked @ taught.T).max(1, keepdims=True)
+    fitted = LogisticRegression(C=strength, class_weight="balanced", max_iter=500).fit(taught, labels)
+    logits = fitted.decision_function(asked)
+    return logits if logits.ndim == 2 else np.c_[-logits, logits] / 2
+
+
+def logistic_regression(strength: float, batch: Batch) -> Tensor:
+    assert batch.z is not None
+    z = batch.z.float()
+    found = [logistic_logits(strength, z[t.support], t.support_labels.numpy(), z[t.query]) for t in batch.each()]
+    return batch.pad([torch.from_numpy(logits).double() for logits in found])
 
 
 def fit_logistic_regression(validation: Batch) -> Thresholded:
     def score(similarity: Similarity) -> float:
         return sum(measure(Thresholded(similarity)(validation), ("known_accuracy", "auroc")).values())
 
-    return Thresholded.fit(max((partial(logistic_regression, c) for c in (1, 10, 100)), key=score), validation)
+    return Thresholded.fit(max((partial(logistic_regression, c) for c in STRENGTHS), key=score), validation)
 
 
 @dataclass(frozen=True)

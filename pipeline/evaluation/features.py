@@ -1,21 +1,23 @@
-"""Backbone features of a store's images, computed once and kept for backbones that are not trained."""
+"""Backbone features of a store's images, and the files that keep them."""
 
 import hashlib
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from pipeline.data.images import UnreadableImage
-from pipeline.data.store import Store
 from pipeline.errors import PcocError
+from pipeline.images.decoding import UnreadableImage
+from pipeline.locations import Location, digest
 from pipeline.model.embedder import Embedder, signature
 from pipeline.model.network import Model
 from pipeline.model.settings import ComputeSettings
-from pipeline.storage import Location, digest
+from pipeline.store.store import Store
 
 
 def files_embedder(model: Model, settings: ComputeSettings, what: str) -> Callable[[Iterable[bytes]], np.ndarray]:
@@ -49,15 +51,20 @@ class FeatureFile:
 
     @classmethod
     def of(
-        cls, root: Location, model: Model, store: Store, split: str, rows: np.ndarray, precision: str
+        cls, root: Location, model: Model, store: Store, rows: Sequence[tuple[str, np.ndarray]], precision: str
     ) -> "FeatureFile":
-        images = (store.manifest.fingerprint, split, hashlib.sha256(rows.tobytes()).hexdigest())
+        images = [store.manifest.fingerprint]
+        for split, own in rows:
+            images += [split, hashlib.sha256(own.tobytes()).hexdigest()]
         return cls(root / "cache" / f"features-{digest(signature(model, precision), images)}.npy")
 
     def write(self, features: np.ndarray) -> None:
         file = io.BytesIO()
         np.save(file, features)
         self.location.write(file.getbuffer())
+
+    def whole(self) -> Tensor:
+        return torch.from_numpy(np.array(_load(self.location)))
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return np.take(_load(self.location), rows, axis=0)

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.data.store import ClassRows
-from pipeline.data.task_shape import TaskShape, fit_task
+from pipeline.episodes.task_shape import TaskShape, fit_task
 from pipeline.errors import PcocError
 from pipeline.heads.statistics import Classes, Evidence, stream_targets
+from pipeline.store.store import ClassRows
 
 BATCH_VALUES = 2**20  # Bounds the arrays of one batch of tasks.
 

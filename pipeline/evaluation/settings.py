@@ -2,7 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pipeline.schema import known_or_own
+from pydantic import Field
+
+from pipeline.schema import Settings, known_or_own
 
 ProtocolName = Literal[
     "open_set",
@@ -33,3 +35,8 @@ METHODS = (
     *("recognizer_plain", "taught_cosine"),
 )
 MethodName = Annotated[str, known_or_own(*METHODS)]
+
+
+class ValidationImageSettings(Settings):
+    val_images: int = Field(default=100, ge=2)
+    """Most images of a validation class that are embedded."""

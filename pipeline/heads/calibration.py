@@ -13,11 +13,17 @@ from pipeline.heads.thresholds import KnownScores
 Scored = tuple[Tensor, Tensor, Tensor]  # Of N images: their classes, all classes' log probabilities, their scores.
 
 
-def _first_rows(support: Support) -> Tensor:
-    """(S,): that of each row's class. Folds follow these, and so do not depend on how the classes are numbered."""
-    rows = torch.arange(len(support.z))
-    first = rows.new_zeros(support.classes).scatter_reduce(0, support.labels, rows, "amin", include_self=False)
-    return first[support.labels]
+def fold_numbers(labels: Tensor, units: Tensor, usable: Tensor) -> Tensor:
+    """(S,): deals the `usable` rows into folds, and gives the others -1. The rows of a unit stay together.
+
+    Units are dealt in turn, class after class. The classes come in the order of their first rows, so their numbers do
+    not matter.
+    """
+    rows = torch.arange(len(labels))
+    classes, label = labels.unique(return_inverse=True)
+    first = rows.new_zeros(len(classes)).scatter_reduce(0, label, rows, "amin", include_self=False)
+    place = (first[label] * len(rows) + units.unique(return_inverse=True)[1])[usable].unique(return_inverse=True)[1]
+    return torch.full_like(rows, -1).masked_scatter(usable, place % FOLDS)
 
 
 def folds(support: Support) -> Iterator[tuple[Tensor, Tensor]]:
@@ -25,10 +31,9 @@ def folds(support: Support) -> Iterator[tuple[Tensor, Tensor]]:
 
     Images that the encoder was trained on would flatter it, so they stay in.
     """
-    rows, usable = torch.arange(len(support.z)), support.can_leave_out
-    usable = usable if support.unseen is None else usable & support.unseen
-    place = (_first_rows(support) * len(rows) + support.units)[usable].unique(return_inverse=True)[1]
-    fold = torch.full_like(rows, -1).masked_scatter(usable, place % FOLDS)
+    rows = torch.arange(len(support.z))
+    usable = support.can_leave_out if support.unseen is None else support.can_leave_out & support.unseen
+    fold = fold_numbers(support.labels, support.units, usable)
     return ((rows[fold != number], rows[fold == number]) for number in fold[usable].unique())
 
 
@@ -46,7 +51,8 @@ def typical_new(support: Support, score: Callable[[Support, Tensor], Tensor]) ->
 
     `score` judges embeddings by a support.
     """
-    fold, found = _first_rows(support).unique(return_inverse=True)[1] % FOLDS, []
+    fold = fold_numbers(support.labels, support.labels, support.labels >= 0)
+    found = []
     for hidden in (fold == number for number in fold.unique()):
         rest = replace(support[~hidden], labels=support.labels[~hidden].unique(return_inverse=True)[1])
         found.append(score(rest, support.z[hidden]))

@@ -37,7 +37,7 @@ def _silent(layer: nn.Linear) -> nn.Linear:
     return layer
 
 
-def _voice(images: int) -> float:
+def _inbox_weight(images: int) -> float:
     """An inbox of one says nothing, and each image adds a little."""
     return (images - 1) / (images + 7)
 
@@ -135,12 +135,12 @@ class _Lopsided(nn.Module):
         self.novelty = _silent(nn.Linear(2 * NARROW + 1 + IMAGE_CUES, 1))
         self.gate = _mlp(INBOX_CUES, 16, 1)
 
-    def forward(self, alone: Scores, usual: Scores, crowd: Crowd, voice: float, caution: float) -> Together:
+    def forward(self, alone: Scores, usual: Scores, crowd: Crowd, inbox_weight: float, caution: float) -> Together:
         level = 2 * (alone.score / 6).tanh()[:, None, None].expand(*alone.candidates.shape, 1)
         state = self.pairs(torch.cat([crowd.pairs(alone.candidates), alone.summary(), level], 2))
         classes = self.classes(torch.cat([state, crowd.classes[alone.candidates]], 2))[..., 0]
         novelty = self.novelty(torch.cat([alone.pooled(state), crowd.images], 1))[:, 0]
-        own = alone.corrected(voice * classes, voice * novelty, state)
+        own = alone.corrected(inbox_weight * classes, inbox_weight * novelty, state)
         lopsided = self.gate(crowd.inbox)[0]
         trust = (lopsided.detach() - caution).sigmoid()
         known = usual.known.lerp(own.known, trust).log_softmax(1)
@@ -229,22 +229,24 @@ class ServedHead(nn.Module):
         of_crowd = crowd.pairs(scores.candidates)
         # A cue's level differs from domain to domain. How an image contrasts with the others carries over better.
         state = self.inbox_deep(self.inbox_cues(cues) + self.contrasts(cues - cues.mean(0)) + self.crowd(of_crowd))
-        direct, voice = self.shortcut(scores.pooled(cues))[:, 0], _voice(size)
-        now = Scores(scores.known, scores.score + voice * (direct - direct.mean()), scores.candidates, state)
+        direct, inbox_weight = self.shortcut(scores.pooled(cues))[:, 0], _inbox_weight(size)
+        now = Scores(scores.known, scores.score + inbox_weight * (direct - direct.mean()), scores.candidates, state)
         labels = x.new_zeros(len(x), support.classes).index_put((taught, support.labels), x.new_ones(()))
         sums = support.sums(x[taught])
         inbox = _Inbox(graph, asked, labels, x, sums, x[asked] @ nn.functional.normalize(sums).T)
         for one in self.rounds:
             classes, novelty, state = one(now, inbox)
-            now = now.corrected(voice * classes, voice * novelty, state)
-        return self.lopsided(scores, now, crowd, voice, caution)
+            now = now.corrected(inbox_weight * classes, inbox_weight * novelty, state)
+        return self.lopsided(scores, now, crowd, inbox_weight, caution)
 
     def inbox_log_odds(self, score: Tensor, counts: Tensor) -> Tensor:
         """The prior log-odds of novelty in this inbox: Eq. 6, corrected by how many of its scores are high."""
-        prior, voice = self.prior_log_odds(counts), _voice(len(score))
+        prior, inbox_weight = self.prior_log_odds(counts), _inbox_weight(len(score))
         above = (score.detach()[:, None] + score.new_tensor([-3, 0, 3])).sigmoid().sum(0)
-        cues = torch.cat([((above + 0.5) / (len(score) + 1)).logit(), prior.detach()[None], score.new_tensor([voice])])
-        return prior + voice * self.share(cues)[0]
+        cues = torch.cat(
+            [((above + 0.5) / (len(score) + 1)).logit(), prior.detach()[None], score.new_tensor([inbox_weight])]
+        )
+        return prior + inbox_weight * self.share(cues)[0]
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The bank of good patches, and what is kept of each image."""
+"""The bank of good patches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,22 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from pipeline.knowledge.patch_features import PatchFeatures
+
 BANK = 4000  # Patches. It bounds the time of a search, however many good parts there are.
 SKETCH, SHORTLIST = 96, 4  # A search is made in so many dimensions, and its best few are then measured in all.
 WORST = 32  # The most unusual patches of an image, from which its score and its type can be found with any later bank.
 TOP = 2  # An image's score is the mean distance of this many patches. More would dilute a small defect.
 LOOK = 1.3  # The weight of the close look in a defect's vector. It varies less than the other part does.
 SHARPNESS = 2  # In a defect's vector, a patch weighs e to the power of this times its standardised distance.
-
-
-@dataclass(frozen=True, eq=False)
-class Kept:
-    """Of one image, in half precision."""
-
-    worst: Tensor  # (WORST, depths, D)
-    spread: Tensor  # (): the standard deviation of all its patches' distances.
-    typical: Tensor  # (T, depths, D): a good part's offer to the bank. Others have none.
-    close: Tensor  # Of a close look at its worst place. A good part has none.
 
 
 def spread_out(x: Tensor, count: int) -> Tensor:
@@ -79,16 +71,16 @@ class Bank:
             found.append(torch.stack(near, 1))
         return (1 - (x.float() * (good := torch.cat(found))).sum(2).mean(1)).clamp(min=1e-6), good
 
-    def search(self, patches: Tensor, without: int | None = None) -> tuple[Tensor, Kept]:
+    def search(self, patches: Tensor, without: int | None = None) -> tuple[Tensor, PatchFeatures]:
         """All distances, and what is kept."""
         distance = self.nearest(patches, without)[0]
         worst = patches[distance.topk(min(WORST, len(distance))).indices].half()
-        return distance, Kept(worst, distance.std(), worst[:0].clone(), torch.empty(0))
+        return distance, PatchFeatures(worst, distance.std(), worst[:0].clone(), torch.empty(0))
 
-    def score(self, kept: Kept, without: int | None = None) -> float:
+    def score(self, kept: PatchFeatures, without: int | None = None) -> float:
         return self.nearest(kept.worst, without)[0].topk(TOP).values.mean().item()
 
-    def defect(self, kept: Kept) -> Tensor:
+    def defect(self, kept: PatchFeatures) -> Tensor:
         """How the worst patches differ from their nearest good ones, and what the place looks like."""
         distance, near = self.nearest(kept.worst)
         weights = (SHARPNESS * distance / kept.spread.clamp(min=1e-6)).softmax(0)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pipeline.data.images import Box
+from pipeline.images.decoding import Box
 
 FINER = 3  # Cells of a heat map a patch, each way.
 

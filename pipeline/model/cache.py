@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MAX_BYTES = 2**31
-Entry = tuple[str, bytes]  # The hash of an image's framed pixels, and its features.
+Cached = tuple[str, bytes]  # The hash of an image's framed pixels, and its features.
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,12 @@ class EmbeddingCache:
                 self.file.unlink()
             raise
 
-    def get(self, key: bytes) -> Entry | None:
+    def get(self, key: bytes) -> Cached | None:
         with suppress(OSError, sqlite3.Error), self._opened() as database:
             return database.execute("select hash, features from entries_1 where key = ?", [key]).fetchone()
         return None
 
-    def put(self, entries: dict[bytes, Entry]) -> None:
+    def put(self, entries: dict[bytes, Cached]) -> None:
         with suppress(OSError, sqlite3.Error), self._opened() as database:
             database.executemany("replace into entries_1 values (?, ?, ?)", [(k, *e) for k, e in entries.items()])
             while self._used(database) > self.max_bytes and self._drop_oldest(database):

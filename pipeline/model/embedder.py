@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -16,8 +16,7 @@ from PIL import Image
 from torch import Tensor
 
 from pipeline.console import warn
-from pipeline.data.framing import frame
-from pipeline.data.images import (
+from pipeline.images.decoding import (
     DECODER,
     FIRST_FRAME,
     Content,
@@ -29,7 +28,8 @@ from pipeline.data.images import (
     header,
     taken_in,
 )
-from pipeline.data.pictures import Picture, content
+from pipeline.images.framing import frame
+from pipeline.locations import digest, home
 from pipeline.model import runtime
 from pipeline.model.cache import EmbeddingCache
 from pipeline.model.compute import Compute
@@ -38,7 +38,7 @@ from pipeline.model.network import Model
 from pipeline.model.settings import ComputeSettings
 from pipeline.model.shortcuts import Shortcuts
 from pipeline.schema import Framing
-from pipeline.storage import digest, home
+from pipeline.sources.in_memory import Picture, picture_content
 
 BATCH = 32
 LARGE_JPEG = 2**19  # Bytes. Only such a file is worth decoding at a reduced size.
@@ -51,6 +51,7 @@ class Embedded:
     hash: str  # Of the pixels that the encoder sees.
     features: np.ndarray  # (width,)
     content: str | None = None  # A hash of its file and its box, if it has a file.
+    model: Model | None = field(default=None, repr=False, compare=False)  # That embedded it.
 
     @property
     def id(self) -> str:
@@ -83,7 +84,7 @@ def signature(model: Model, precision: object) -> str:
 
 def identity(model: Model) -> str:
     """Changes with anything that changes an answer."""
-    config = model.config.model_dump(exclude={"format_version", "origin"})
+    config = model.config.model_dump(exclude={"origin"})
     return digest(weights_digest(model), weights_digest(model.served), config)
 
 
@@ -104,16 +105,15 @@ class Embedder:
     def serving(cls, model: Model, settings: ComputeSettings, cache: bool = False) -> "Embedder":
         """Puts the backbone on the device, and leaves the layers after it on the CPU.
 
-        Precision `auto` and OpenVINO are only for a hub backbone, and not in format 1, which answers as it did.
+        Precision `auto`, OpenVINO and the cache are only for a hub backbone.
         """
         hub = bool(model.config.architecture)
-        hastened = hub and model.config.format_version > 1
-        if settings.precision == "auto" and not hastened:
+        if settings.precision == "auto" and not hub:
             settings = settings.model_copy(update={"precision": "float32"})
         compute = Compute.start(settings)
         compute.place(model.eval().requires_grad_(False).backbone)
         model.mean, model.std = model.mean.to(compute.device), model.std.to(compute.device)
-        return cls(model, compute, cache and hub, hastened and compute.device.type == "cpu" and runtime.available())
+        return cls(model, compute, cache and hub, hub and compute.device.type == "cpu" and runtime.available())
 
     def _runtime(self, images: Tensor) -> runtime.Compiled | None:
         with self._converting:
@@ -161,14 +161,12 @@ class Embedder:
         `quick` decodes large JPEG files at a reduced size. That changes their features a little, so it is not for
         images that will be taught.
         """
-        remaining, quick = (
-            iter(pictures),
-            quick and self.model.config.format_version > 1 and not self.model.config.intake,
-        )
+        remaining = iter(pictures)
+        quick = quick and not self.model.config.intake
         with ThreadPoolExecutor(min(8, torch.get_num_threads())) as decoders, ThreadPoolExecutor(1) as reader:
 
             def next_batch() -> list[_Prepared]:
-                sources = list(map(content, islice(remaining, BATCH)))
+                sources = list(map(picture_content, islice(remaining, BATCH)))
                 lazy = any(isinstance(source, Image.Image) for source in sources)  # Two may share one open file.
                 return list((map if lazy else decoders.map)(partial(self._prepare, quick), sources))
 
@@ -176,11 +174,6 @@ class Embedder:
             while batch := pending.result():
                 pending = reader.submit(next_batch)
                 yield from self._finish(batch, known)
-
-    def cached(self, file: bytes) -> np.ndarray | None:
-        """The features of a file that has been embedded before."""
-        entry = self.cache and self.cache.get(self._key(hashlib.sha256(file).digest(), b""))
-        return np.frombuffer(entry[1], np.float32) if entry and not header(file).transparent else None
 
     def _signature(self) -> str:
         framing = self.model.config.framing  # It can change once, when the first images choose it.
@@ -208,7 +201,7 @@ class Embedder:
         if told:
             self._warn_of_losses(told.size, 1 if intake and intake.channels else told.frames)
         if entry and np.isfinite(features := np.frombuffer(entry[1], np.float32)).all():
-            return _Prepared(Embedded(entry[0], features, name))
+            return _Prepared(Embedded(entry[0], features, name, self.model))
         enough = round(1.5 * framing.size / framing.crop_fraction) if reduced else None
         image = taken_in(source, intake) if intake else decode(source, enough)
         if not told:
@@ -218,11 +211,10 @@ class Embedder:
     def _warn_of_losses(self, size: tuple[int, int], frames: int) -> None:
         cut = self.model.config.framing.mode == "crop" and max(size) > 2.5 * min(size)
         with self._lock:
-            for message in (
-                m for m, lost in {_FRAMES: frames > 1, _CROPPED: cut}.items() if lost and m not in self._said
-            ):
-                self._said.add(message)
-                warn(message)
+            for message, lost in {_FRAMES: frames > 1, _CROPPED: cut}.items():
+                if lost and message not in self._said:
+                    self._said.add(message)
+                    warn(message)
 
     def _finish(self, batch: list[_Prepared], known: Known) -> list[Embedded | UnreadableImage]:
         framed = {i: one.found for i, one in enumerate(batch) if isinstance(one.found, np.ndarray)}
@@ -230,7 +222,8 @@ class Embedder:
         fresh = {hashes[i]: pixels for i, pixels in framed.items() if known(hashes[i]) is None}
         computed = dict(zip(fresh, self.pixels([np.stack(list(fresh.values()))] if fresh else []).numpy(), strict=True))
         features: dict[int, Any] = {i: computed.get(name, known(name)) for i, name in hashes.items()}
-        done = {i: Embedded(hashes[i], z, batch[i].content) for i, z in features.items() if np.isfinite(z).all()}
+        finite = {i: z for i, z in features.items() if np.isfinite(z).all()}
+        done = {i: Embedded(hashes[i], z, batch[i].content, self.model) for i, z in finite.items()}
         if self.cache and done:
             self.cache.put({key: (e.hash, e.features.tobytes()) for i, e in done.items() if (key := batch[i].key)})
         broken = UnreadableImage("the model's features of it are not finite numbers")

@@ -14,14 +14,15 @@ from torch import Tensor, nn
 
 from pipeline.errors import PcocError
 from pipeline.heads.network import ServedHead, default_head, head_of
-from pipeline.model import hub, old_heads
+from pipeline.locations import save_files, saved_file, user_path
+from pipeline.model import hub
 from pipeline.model.deferred import Deferred
+from pipeline.model.migrations import migrate_head
 from pipeline.model.network import Model, ModelConfig, blank_backbone, blank_model, create_model, refuse_other_encoder
 from pipeline.model.settings import EncoderSettings, FramingSettings
 from pipeline.model.variants import split_variant, variant
 from pipeline.options import validate
 from pipeline.schema import parse_stored, stored_json
-from pipeline.storage import save_files, saved_file, user_path
 
 CONFIG, WEIGHTS, HEAD = "config.json", "weights.safetensors", "head.safetensors"
 
@@ -86,22 +87,13 @@ def read_config(folder: Path, prefix: str = "") -> ModelConfig:
     return parse_stored(ModelConfig, saved_file(folder, prefix + CONFIG).read_bytes(), folder / (prefix + CONFIG))
 
 
-def former_head(folder: Path) -> ServedHead | None:
-    """The stored head, if it is one that an earlier release shipped."""
-    checksum = read_config(folder).checksums.get(HEAD)
-    if checksum not in old_heads.SHIPPED:
-        return None
-    return head_of(old_heads.completed(read_tensors(saved_file(folder, HEAD), checksum)))
-
-
 def read_head(path: Path, prefix: str = "") -> ServedHead:
     """The served head of a model or a recogniser. One that never had a head of its own gets today's default."""
-    config = read_config(folder := model_folder(path), prefix)
-    if config.format_version < 3:
-        return deepcopy(default_head())
-    weights = read_tensors(saved_file(folder, prefix + HEAD), config.checksums.get(HEAD))
+    folder = model_folder(path)
+    checksum = read_config(folder, prefix).checksums.get(HEAD)
+    weights = read_tensors(saved_file(folder, prefix + HEAD), checksum) if checksum else {}
     try:
-        return head_of(old_heads.upgraded(weights) if config.format_version == 3 else weights)
+        return head_of(migrate_head(weights))
     except RuntimeError:
         raise PcocError(f"{folder / HEAD} is not a head that this pcoc knows. Copy the whole folder again.") from None
 

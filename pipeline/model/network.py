@@ -10,14 +10,15 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from pipeline.data.framing import suitable_mode
 from pipeline.errors import PcocError
 from pipeline.heads.network import default_head
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Classes
+from pipeline.images.framing import suitable_mode
 from pipeline.model import backbones, hub
 from pipeline.model.compute import Compute
 from pipeline.model.deferred import Deferred
+from pipeline.model.migrations import migrate_config
 from pipeline.model.settings import EncoderSettings, FramingSettings, IntakeSettings
 from pipeline.model.taps import tapped
 from pipeline.schema import Framing, Intake, Settings, Stored
@@ -46,7 +47,7 @@ class Origin(Settings):
 class ModelConfig(Stored):
     """`config.json`."""
 
-    format_version: int = 4  # What 2 adds defaults to what 1 did. 3 adds the head and checksums, and 4 a larger head.
+    format_version: int = 5
     backbone: str
     architecture: dict[str, Any] | None = None
     framing: Framing
@@ -62,10 +63,13 @@ class ModelConfig(Stored):
     setting: Literal["lifelong", "incremental"] = "lifelong"
     base_classes: list[str] = []
     pseudo_count: float = 10.0
-    grouping: dict[str, float | None] = {}  # Format 2's values for `discover`, which are kept but not used.
     origin: Origin | None = None
     validation_scores: list[float] = []  # Quantiles of the novelty score on known classes in validation tasks.
     checksums: dict[str, str] = {}  # SHA-256 of the folder's other files.
+
+    @classmethod
+    def migrated(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return migrate_config(fields)
 
 
 class Model(nn.Module):
@@ -188,7 +192,7 @@ def create_model(settings: EncoderSettings, default_size: int = 84) -> Model:
         width = measured_width(Model(ModelConfig(backbone=name, framing=framing, width=1, dim=1), backbone))
     dim = settings.dim or (width if fields else min(width, MAX_DEFAULT_DIM))
     if dim > width:
-        raise PcocError(f"--dim {dim} is more than the {width} features that {name} gives.")
+        raise PcocError(f"dim {dim} is more than the {width} features that {name} gives.")
     config = ModelConfig(
         backbone=name,
         framing=framing,

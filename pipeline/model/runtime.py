@@ -14,9 +14,9 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.console import warn
+from pipeline.locations import digest, home, new_folder
 from pipeline.model.compute import Compute
 from pipeline.model.network import Model
-from pipeline.storage import digest, home, new_folder
 
 LEAST_COSINE = 0.999  # To torch's features in float32. A backbone that falls short stays with torch.
 KEPT = 8  # Converted backbones, the most recently used.

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from pipeline.schema import FramingMode, Intake, Settings
+from pipeline.schema import FILE_ONLY, FramingMode, Intake, Settings
 
 BUILT_IN = ("conv4", "resnet12", "resnet18")
 
@@ -41,13 +41,13 @@ class EncoderSettings(FramingSettings):
     """conv4 (the default), resnet12, resnet18, hf:NAME from the Hugging Face hub, or your own module:Class."""
     image_size: int | None = Field(default=None, ge=16, le=1024)
     """Side of the encoder's input in pixels. Default: a hub backbone's own, else the data's, up to 84."""
-    crop_fraction: float | None = Field(default=None, gt=0, le=1)
+    crop_fraction: Annotated[float | None, FILE_ONLY] = Field(default=None, gt=0, le=1)
     """Central share of the shorter side that is kept. Implies --framing crop. Default: a hub backbone's, else 1."""
-    dim: int | None = Field(default=None, ge=1, le=8192)
+    dim: Annotated[int | None, FILE_ONLY] = Field(default=None, ge=1, le=8192)
     """Embedding size. Default: the backbone's width, up to 512."""
-    normalize: bool | None = None
+    normalize: Annotated[bool | None, FILE_ONLY] = None
     """Put embeddings on a sphere. Default: yes."""
-    whiten: bool | None = None
+    whiten: Annotated[bool | None, FILE_ONLY] = None
     """Start the output layer by whitening within classes. Default: for a trained backbone, if it validates better."""
 
     @field_validator("backbone")
@@ -82,11 +82,20 @@ class HeadSettings(Settings):
         return self.model_dump(include=set(HeadSettings.model_fields), exclude_none=True)
 
 
-class ComputeSettings(Settings):
+class DeviceSettings(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """auto takes GPUs if there are any."""
+    """auto takes the GPUs that torch can use, if there are any."""
     precision: Literal["auto", "float32", "bf16"] = "auto"
-    """The backbone's arithmetic. auto is bf16 where the hardware has it, and float16 on older GPUs."""
+    """The backbone's arithmetic. auto is bf16 where the hardware has it, and float16 on older GPUs.
+    Outside training, that is only for a hub backbone."""
+
+
+class InferenceSettings(DeviceSettings):
+    cache: bool = True
+    """Keep files' embeddings under $PCOC_HOME/cache, so that they are not embedded again."""
+
+
+class ComputeSettings(DeviceSettings):
     channels_last: bool = True
     """Keep images in NHWC order, which convolutions prefer."""
     keep_freed_memory: bool = True
@@ -98,7 +107,7 @@ class ComputeSettings(Settings):
 class FinetuneSettings(Settings):
     finetune: bool = False
     """Adapt the last linear layer to the support images."""
-    finetune_steps: int = Field(default=10, ge=1, le=10_000)
+    finetune_steps: Annotated[int, FILE_ONLY] = Field(default=10, ge=1, le=10_000)
     """Gradient steps of fine-tuning."""
     finetune_lr: float = Field(default=0.0003, gt=0)
     """Fine-tuning's step size, relative to the size of the layer's weights."""

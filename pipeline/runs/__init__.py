@@ -1,1 +1,1 @@
-"""What jobs share: their inputs, their folders and their MLflow runs."""
+"""A job's folder, and its record in MLflow."""

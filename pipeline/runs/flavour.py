@@ -1,4 +1,7 @@
-"""What MLflow loads a logged model as: image files in base64 go in, and their embeddings come out."""
+"""What MLflow loads a logged model as: image files in base64 go in, and their embeddings come out.
+
+Every logged model names this module, so it must stay where it is.
+"""
 
 import base64
 from pathlib import Path
@@ -7,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline.data.images import UnreadableImage
+from pipeline.images.decoding import UnreadableImage
 from pipeline.model.compute import Compute
 from pipeline.model.embedder import Embedder
 from pipeline.model.files import load_model

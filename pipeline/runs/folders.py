@@ -13,15 +13,15 @@ import yaml
 from filelock import FileLock, Timeout
 
 from pipeline.console import say
-from pipeline.data.store import Store
 from pipeline.errors import PcocError
 from pipeline.guard import claim_folder, output_path
+from pipeline.locations import Location, digest, home
 from pipeline.model.network import Origin
 from pipeline.runs import tracking
-from pipeline.runs.inputs import storage_root, store_name, summary
-from pipeline.runs.settings import Job
+from pipeline.runs.settings import Job, storage_root
 from pipeline.schema import Stored, parse_stored
-from pipeline.storage import Location, digest, home
+from pipeline.store.store import Store
+from pipeline.store.summary import store_name, summary
 
 RECORD, CONFIG_FILE = "run.json", "config.yaml"
 _PLACES = {"out", "run_name", "storage"}

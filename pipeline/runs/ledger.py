@@ -3,9 +3,9 @@
 from typing import Any
 
 from pipeline.console import say, warn
+from pipeline.locations import Location
 from pipeline.runs import tracking
 from pipeline.schema import Stored, parse_stored
-from pipeline.storage import Location
 from pipeline.tuning.space import Judge, Trial
 
 

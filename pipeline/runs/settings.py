@@ -4,10 +4,14 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from pipeline.data.settings import CacheSettings, SourceSettings
 from pipeline.distributed.settings import WorkerSettings
+from pipeline.episodes.settings import SeedSettings
+from pipeline.evaluation.settings import ValidationImageSettings
+from pipeline.locations import Location, home
 from pipeline.model.settings import ComputeSettings, FramingSettings, ServedSettings
 from pipeline.schema import Command
+from pipeline.sources.settings import SourceSettings
+from pipeline.store.settings import CacheSettings
 from pipeline.training.settings import TrainingSettings
 
 _MODEL = "A model folder, or the id or name of an MLflow run."
@@ -36,15 +40,24 @@ class Training(SourceSettings, WorkerSettings, TrainingSettings, Job):
         return self
 
 
-class OnModel(SourceSettings, CacheSettings, ComputeSettings, ServedSettings, FramingSettings, Job):
+class OnModel(
+    SourceSettings,
+    ValidationImageSettings,
+    SeedSettings,
+    CacheSettings,
+    ComputeSettings,
+    ServedSettings,
+    FramingSettings,
+    Job,
+):
     model: str | None = Field(default=None, description=f"{_MODEL} Default: the newest finished one.")
     data: str | None = None
     """A store, or any source that ingest reads. Default: the model's own. evaluate also takes Parquet of embeddings."""
-    seed: int = Field(default=0, ge=0, lt=2**31)
-    """Fixes the tasks."""
     tasks: int | None = Field(default=None, ge=1, le=100_000)
     """Tasks a protocol. Default: 300; 600 for the five-way ones, and 100 for an inbox (40 in a search)."""
     taught_from: str | None = None
     """For an inbox: teach only images whose file or table has this in its name, and ask about the others."""
-    val_images: int = Field(default=100, ge=2)
-    """Most images of a validation class that are embedded."""
+
+
+def storage_root(storage: str | None) -> Location:
+    return Location.of(storage or home())

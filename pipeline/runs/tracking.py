@@ -23,7 +23,7 @@ from filelock import FileLock
 
 from pipeline.console import warn
 from pipeline.errors import PcocError
-from pipeline.storage import home
+from pipeline.locations import home
 
 # MLflow reads these as it loads. Its own retries would block for minutes; `_patiently` does that job.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -42,7 +42,7 @@ warnings.filterwarnings("ignore", module="mlflow")
 
 EXPERIMENT = "pcoc"
 _KIND, _CLASSICAL = "mlflow.experimentKind", "custom_model_development"  # Tells the UI that these are training runs.
-PATIENCE = 600  # Seconds that a finished job waits for a server to come back.
+_PATIENCE = 600  # Seconds that a finished job waits for a server to come back.
 T = TypeVar("T")
 _LOADER = """import pathlib, sys
 sys.path.append(str(pathlib.Path(__file__).with_name("pipeline.zip")))
@@ -88,7 +88,7 @@ def connect() -> tuple[Any, str]:
 
 
 def _patiently(call: Callable[[], T]) -> T:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + _PATIENCE
     while True:
         try:
             return call()
@@ -253,7 +253,7 @@ class Run:
             warn(f"Could not mark the run {status}, since MLflow at {where()} does not answer.")
 
 
-def find_model(name: str | None) -> str | None:
+def run_with_model(name: str | None) -> str | None:
     """The id of the run with this id or name that has a model; with no name, of the newest finished one."""
     client, experiment = connect()
     query = "tags.pcoc.model = 'yes'" + ("" if name else " and attributes.status = 'FINISHED'")
@@ -308,7 +308,7 @@ def save_served_model(recognizer: Path, out: Path, requirements: list[str]) -> N
     ]
     mlflow.pyfunc.save_model(
         str(out),
-        python_model=str(Path(__file__).with_name("served.py")),
+        python_model=str(Path(__file__).with_name("exported_model.py")),
         artifacts={"recognizer": str(recognizer)},
         code_paths=[str(Path(__file__).parents[1])],
         signature=mlflow.models.ModelSignature(Schema([ColSpec("string", "image")]), Schema(outputs)),

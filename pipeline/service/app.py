@@ -14,8 +14,8 @@ from pipeline.console import printable
 from pipeline.errors import PcocError
 from pipeline.service.action_routes import action_routes
 from pipeline.service.actions import Actions, Question
-from pipeline.service.api import api_routes
 from pipeline.service.page_routes import page_routes
+from pipeline.service.program_routes import program_routes
 from pipeline.service.review import Review
 from pipeline.service.safety import Safety
 
@@ -51,7 +51,7 @@ def create_app(review: Review, token: str | None = None) -> FastAPI:
     for kind in (PcocError, OSError, RequestValidationError):
         app.add_exception_handler(kind, _refused)
     actions = Actions(review)
-    for routes in (api_routes(review, actions), page_routes(review, actions), action_routes(review, actions)):
+    for routes in (program_routes(review), page_routes(review, actions), action_routes(review, actions)):
         app.include_router(routes, dependencies=[Depends(_no_unknown_query), Depends(review.catch_up)])
     for ending, media in {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}.items():
         mimetypes.add_type(media, ending)  # The registry of Windows may say otherwise.

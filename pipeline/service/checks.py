@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from pipeline.counting.answers import Choices, page_answers
 from pipeline.counting.draws import lot
 from pipeline.counting.estimates import FEWEST_CHECKS
-from pipeline.recognition.knowledge import Knowledge
+from pipeline.knowledge.state import Knowledge
 from pipeline.service.inbox import InboxFiles
 
 USUAL = 30  # Images, of the whole inbox.
@@ -38,18 +39,20 @@ class Checks:
         return found
 
 
-def accuracy(knowledge: Knowledge, drawn: list[str], suggested: Mapping[str, str | None]) -> dict[str, float] | None:
-    """Of the suggestions for unconfirmed images, with Wilson's 95% interval. "New" is right for a kind not taught.
+def accuracy(knowledge: Knowledge, choices: Choices, suggested: Mapping[str, str | None]) -> dict[str, float] | None:
+    """Of the suggestions for the drawn images, with Wilson's 95% interval. "New" is right for a kind not taught.
 
     Where an answer leaves that open, the lower bound counts the suggestion as wrong, and the upper one as right.
     """
-    said, numbers = knowledge.checked(), {label: k for k, label in enumerate(knowledge.labels)}
-    possible = {image: knowledge.choices.possible(*said[image]) for image in drawn if image in said}
+    said = page_answers(knowledge)
+    possible = {image: choices.possible(*said[image]) for image in suggested if image in said}
     if len(possible) < FEWEST_CHECKS:
         return None
     from pipeline.evaluation.intervals import share_with_interval  # scipy.stats is slow to import.
 
-    maybe = np.array([classes[numbers.get(suggested.get(image) or "", -1)] for image, classes in possible.items()])
+    maybe = np.array(
+        [classes[knowledge.numbers.get(suggested[image] or "", -1)] for image, classes in possible.items()]
+    )
     surely = maybe & np.array([classes.sum() == 1 for classes in possible.values()])
     least, most = share_with_interval(surely), share_with_interval(maybe)
     return {"right": least["count"], "checked": least["images"], "low": least["low"], "high": most["high"]}

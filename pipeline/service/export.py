@@ -5,17 +5,16 @@ from collections.abc import Iterator
 
 from fastapi import HTTPException
 
-from pipeline.data.listing import read_images
-from pipeline.data.sources.parts import Entry, box_text
-from pipeline.records import csv_line
+from pipeline.reports.records import csv_line
 from pipeline.service.review import Review, Snapshot
+from pipeline.sources.items import Entry, box_text, read_images
 
-PATIENCE = 20  # Seconds, for a scan or a judgement to end.
+_PATIENCE = 20  # Seconds, for a scan or a judgement to end.
 _COLUMNS = ["path", "label", "p_novel", "status", "group", "confirmed_by", "confirmed_at", "box"]
 
 
 def _whole(review: Review) -> Snapshot:
-    end, files = time.monotonic() + PATIENCE, review.files
+    end, files = time.monotonic() + _PATIENCE, review.files
     review.look_again()
     while True:
         review.hurry()

@@ -10,23 +10,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline.console import printable
-from pipeline.counting.samples import sample_of
-from pipeline.data.images import UnreadableImage, content_hash, thumbnail
-from pipeline.data.listing import Listed, find_images, read_images, root_of
-from pipeline.data.settings import FindingSettings
-from pipeline.data.sources.parts import Entry, is_image
 from pipeline.errors import PcocError
+from pipeline.images.decoding import UnreadableImage, content_hash, thumbnail
+from pipeline.knowledge.predictor import Predictor
+from pipeline.locations import replacing
 from pipeline.model.embedder import Embedded
-from pipeline.recognition.knowledge import Knowledge
-from pipeline.recognition.recognizer import Recognizer
-from pipeline.storage import replacing
+from pipeline.recognizer.api import Recognizer
+from pipeline.sources.dispatch import open_source
+from pipeline.sources.files import is_image
+from pipeline.sources.items import Entry, Item, read_images
+from pipeline.sources.listing import root_of
+from pipeline.sources.samples import sample_of
+from pipeline.sources.settings import FindingSettings
 
 DROPPED = "dropped"  # A folder inside the recogniser's.
 Stamp = tuple[int, int]  # A file's size and time.
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class InboxImage:
     entries: tuple[Entry, ...]  # Several if the inbox has copies.
     embedded: Embedded
 
@@ -35,8 +37,9 @@ class Item:
         return printable(self.entries[0].path.name)
 
 
-def _way(knowledge: Knowledge) -> object:
-    return knowledge.model, bool(knowledge.inspector)
+def _way(predictor: Predictor) -> object:
+    """Images that were embedded in one way are of no use in another."""
+    return predictor.knowledge.model, predictor.inspects
 
 
 def _stamp(path: Path) -> Stamp:
@@ -46,7 +49,7 @@ def _stamp(path: Path) -> Stamp:
         return 0, 0
 
 
-class Shelf:
+class WatchedSource:
     """One folder or list. `read` is only ever replaced whole."""
 
     def __init__(self, source: Path, settings: FindingSettings, follow_links: bool = False) -> None:
@@ -60,21 +63,22 @@ class Shelf:
 
     def scan(self, recognizer: Recognizer) -> Iterator[bool]:
         """Embeds what is new or altered. After each image it says whether `read` has changed."""
-        entries, knowledge = find_images([str(self.source)], self.settings, quietly=True), recognizer.knowledge
+        entries = open_source(str(self.source), self.settings, quietly=True).entries
+        predictor = recognizer.predictor()
         self.root = root_of(self.source, entries) if entries else self.root
-        stamps, way = {entry: _stamp(entry.path) for entry in entries}, _way(knowledge)
+        stamps, way = {entry: _stamp(entry.path) for entry in entries}, _way(predictor)
         kept = {entry: read for entry, read in self.read.items() if stamps.get(entry) == read[0] and way == self.way}
         if len(kept) == len(stamps) == len(self.read):
             return
         fresh, due = [entry for entry in stamps if entry not in kept], 2 * len(kept) + 200
         self.done, self.total = len(kept), len(stamps)
 
-        def images() -> Iterator[Listed]:
+        def images() -> Iterator[Item]:
             refusal = UnreadableImage("a link that leads out of the inbox")
             for entry, image in zip(fresh, read_images(fresh), strict=True):
                 yield image if not stamps[entry][0] or self.allows(entry.path) else replace(image, content=refusal)
 
-        for entry, (_, found) in zip(fresh, recognizer.look(images(), False, knowledge), strict=True):
+        for entry, (_, found) in zip(fresh, recognizer.look(images(), predictor), strict=True):
             kept[entry] = stamps[entry], str(found) if isinstance(found, UnreadableImage) else found
             self.done = min(len(kept), self.total - 1)
             if enough := len(kept) >= due:  # So that work can begin early.
@@ -88,23 +92,28 @@ class Shelf:
 class InboxFiles:
     """`items` and `unreadable` are only ever replaced whole."""
 
-    def __init__(self, recognizer: Recognizer, inbox: Shelf | None, dropped: Path, changed: Callable[[], None]) -> None:
-        self.recognizer, self.inbox, self.dropped = recognizer, inbox, Shelf(dropped, FindingSettings())
-        self.items: dict[str, Item] = {}  # By image id.
+    def __init__(
+        self, recognizer: Recognizer, inbox: WatchedSource | None, dropped: Path, changed: Callable[[], None]
+    ) -> None:
+        self.recognizer, self.inbox, self.dropped = recognizer, inbox, WatchedSource(dropped, FindingSettings())
+        self.items: dict[str, InboxImage] = {}  # By image id.
         self.unreadable: dict[Entry, str] = {}
         self.scanned, self.offline, self._ways = False, "", set[object]()
         self._changed, self._publishing = changed, threading.Lock()
 
     def publish(self) -> None:
         with self._publishing:
-            items, examples = dict[str, Item](), self.recognizer.knowledge.examples
-            ways = {shelf.way for shelf in (self.dropped, self.inbox) if shelf and shelf.read}
+            items, knowledge = dict[str, InboxImage](), self.recognizer.knowledge
+            ways = {watched.way for watched in (self.dropped, self.inbox) if watched and watched.read}
             read = self.dropped.read | (self.inbox.read if self.inbox else {})
             for entry, (_, found) in read.items():
                 if isinstance(found, Embedded):
-                    earlier = items.get(image := examples.id_of(found))
+                    image = knowledge.id_of(found)
+                    earlier = items.get(image)
                     items[image] = (
-                        Item((*earlier.entries, entry), earlier.embedded) if earlier else Item((entry,), found)
+                        InboxImage((*earlier.entries, entry), earlier.embedded)
+                        if earlier
+                        else InboxImage((entry,), found)
                     )
             self.items, self.unreadable = (
                 items,
@@ -113,9 +122,9 @@ class InboxFiles:
             self._ways = ways
         self._changed()
 
-    def scan_shelf(self, shelf: Shelf, stop: threading.Event | None = None) -> None:
-        with shelf.lock:
-            for changed in shelf.scan(self.recognizer) if shelf.source.exists() else ():
+    def scan_source(self, watched: WatchedSource, stop: threading.Event | None = None) -> None:
+        with watched.lock:
+            for changed in watched.scan(self.recognizer) if watched.source.exists() else ():
                 if stop and stop.is_set():
                     return
                 if changed:
@@ -126,9 +135,9 @@ class InboxFiles:
         done, total = (self.inbox.done, self.inbox.total) if self.inbox else (0, 0)
         return {"done": done, "total": total} if not self.scanned or done < total else None
 
-    def suits(self, knowledge: Knowledge) -> bool:
-        """Whether the items were embedded as this state needs them."""
-        return not self.items or self._ways == {_way(knowledge)}
+    def suits(self, predictor: Predictor) -> bool:
+        """Whether the items were embedded as it needs them."""
+        return not self.items or self._ways == {_way(predictor)}
 
     def is_offline(self) -> str:
         """Why the inbox cannot be read, if it cannot. An empty folder may be a mount with no disk."""
@@ -142,22 +151,22 @@ class InboxFiles:
         return self.offline
 
     def scan(self, stop: threading.Event) -> None:
-        self.scan_shelf(self.dropped, stop)
+        self.scan_source(self.dropped, stop)
         if self.inbox and not self.is_offline():
-            self.scan_shelf(self.inbox, stop)
+            self.scan_source(self.inbox, stop)
         self.scanned = True
 
-    def sample(self, item: Item) -> str | None:
+    def sample(self, item: InboxImage) -> str | None:
         """None for an image that was only dropped on the page."""
         entry = item.entries[-1]
         inside = self.inbox and entry in self.inbox.read
         return entry.facts.sample or sample_of(str(entry.path), self.inbox.root) if self.inbox and inside else None
 
-    def listed(self, image: str) -> Listed | None:
+    def item(self, image: str) -> Item | None:
         """The image as it was embedded, if a file still has it. It is never found by a path that a client gave."""
         item = self.items.get(image)
         for entry in item.entries if item else ():
-            if item and any(shelf and shelf.allows(entry.path) for shelf in (self.inbox, self.dropped)):
+            if item and any(watched and watched.allows(entry.path) for watched in (self.inbox, self.dropped)):
                 found = next(read_images([entry]))
                 if (
                     not isinstance(found.content, UnreadableImage)
@@ -188,4 +197,4 @@ class InboxFiles:
         for folder in {self.items[image].entries[0].path.parent for image in ids if self.is_dropped(image)}:
             if folder.parent == self.dropped.source:
                 shutil.rmtree(folder)
-        self.scan_shelf(self.dropped)
+        self.scan_source(self.dropped)

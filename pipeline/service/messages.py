@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from fastapi import UploadFile
 from pydantic import AfterValidator, BaseModel, Field, StringConstraints
 
-from pipeline.recognition.catalogue import MAX_NAME
 from pipeline.service.safety import MAX_IMAGES
+from pipeline.sources.names import MAX_NAME
 
 MAX_IDS = 100_000
 Name = Annotated[
@@ -17,6 +17,7 @@ Name = Annotated[
 ]
 Id = Annotated[str, StringConstraints(pattern="^[0-9a-f]{32}$")]
 Window = Annotated[str, StringConstraints(max_length=100)]
+Person = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200)] | None
 Ids = Annotated[list[Id], Field(min_length=1, max_length=MAX_IDS)]
 
 
@@ -30,30 +31,38 @@ class Upload(Request):
 
 class LabelledUpload(Upload):
     label: Name
+    by: Person = None
+    exact_names: bool = False
 
 
 class Chosen(Request):
     ids: Ids
 
 
-class Labelled(Chosen):
+class Relabelling(Chosen):
     label: Name
+    exact_names: bool = False
 
 
 class Action(Request):
     window: Window = ""
     """Whose history of undo it joins."""
-    by: Annotated[str, StringConstraints(strip_whitespace=True, max_length=200)] | None = None
+    by: Person = None
     seen: dict[str, Any] | None = None
     """Any record of what was shown, such as the card and the revision. Undo gives it back."""
 
 
-class OnImages(Action, Chosen):
+class Undoing(Action):
+    number: int | None = None
+    """Of a change in the history. Default: this window's last."""
+
+
+class ImagesAction(Action, Chosen):
     was: dict[Id, str] = {}
     """The class ids of those images that were seen as confirmed. Any other that is confirmed now is stale."""
 
 
-class Naming(Action):
+class NamingAction(Action):
     label: Name
     class_id: str | None = None
     """The class that was seen under that name, if there was one."""
@@ -61,12 +70,12 @@ class Naming(Action):
     """Take Wren for a class of its own, although there is wren."""
 
 
-class Decision(OnImages, Naming):
+class Decision(ImagesAction, NamingAction):
     dropped: list[Id] = Field(default=[], max_length=MAX_IDS)
     """Shown beside them, and not of that class."""
 
 
-class ClassRenaming(Naming):
+class ClassRenaming(NamingAction):
     of: str
     old: str
     """That class's id, and its name as it was seen."""
@@ -116,9 +125,10 @@ class Refused(BaseModel):
     error: str
 
 
-class Lesson(BaseModel):
+class LessonAnswer(BaseModel):
     taught: int
     images: list[Accepted | Refused]
+    notes: list[str]
 
 
 class Class(BaseModel):
@@ -126,7 +136,7 @@ class Class(BaseModel):
     images: int
 
 
-class Taught(BaseModel):
+class TaughtImage(BaseModel):
     id: str
     label: str
     name: str

@@ -2,47 +2,59 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from pipeline.console import warn
-from pipeline.data.framing import frame
-from pipeline.data.images import decode
-from pipeline.data.settings import FindingSettings
+from pipeline.counting.answers import Choices, settled_answers
 from pipeline.errors import PcocError
-from pipeline.model.embedder import pixel_hash, stacked
-from pipeline.recognition.knowledge import Knowledge, Mark
-from pipeline.recognition.recognizer import Recognizer
-from pipeline.recognition.shift import Shift
-from pipeline.service import queue
+from pipeline.knowledge.predictor import Predictor
+from pipeline.knowledge.state import Knowledge
+from pipeline.model.embedder import stacked
+from pipeline.recognizer.api import Recognizer
+from pipeline.recognizer.storage.history import Author
+from pipeline.service.cards import Card, make_cards
 from pipeline.service.checks import Checks
-from pipeline.service.inbox import DROPPED, InboxFiles, Item, Shelf
+from pipeline.service.inbox import DROPPED, InboxFiles, InboxImage, WatchedSource
 from pipeline.service.suggestions import AT_ONCE, QUICK, Suggestion, Suggestions
+from pipeline.sources.settings import FindingSettings
 
 RESCAN_SECONDS = 30
+SHIFT_SAMPLE = 100_000  # Of more images than this, only some are looked at for a shift.
 IDLE_SECONDS = 5  # Since the last action, before slow work begins.
 
 
 class Snapshot:
     """One consistent view of a review."""
 
-    def __init__(self, knowledge: Knowledge, items: dict[str, Item], found: dict[str, Suggestion]) -> None:
-        self.knowledge, self.items, self.found = knowledge, items, found
+    def __init__(self, predictor: Predictor, items: dict[str, InboxImage], found: dict[str, Suggestion]) -> None:
+        self.predictor = predictor
+        self.knowledge = predictor.knowledge
+        self.items = items
+        self.found = found
+
+    @cached_property
+    def choices(self) -> Choices:
+        return Choices.of(self.knowledge)
+
+    @cached_property
+    def settled_answers(self) -> dict[str, str]:
+        return settled_answers(self.knowledge, self.choices)
 
     @cached_property
     def open(self) -> list[str]:
         return [image for image in self.items if image not in self.knowledge.examples.by_id]
 
     @cached_property
-    def cards(self) -> list[queue.Card]:
-        return queue.cards(self.knowledge, self.open, self.found)
+    def cards(self) -> list[Card]:
+        return make_cards(self.knowledge, self.open, self.found)
 
     @cached_property
-    def card_of(self) -> dict[str, queue.Card]:
+    def card_of(self) -> dict[str, Card]:
         return {image: card for card in self.cards for image in card.ids}
 
     def suggested(self, image: str) -> str | None:
@@ -52,14 +64,14 @@ class Snapshot:
 
 class Review:
     def __init__(
-        self, recognizer: Recognizer, folder: Path, inbox: Path | Shelf | None, draw: int | None = None
+        self, recognizer: Recognizer, folder: Path, inbox: Path | WatchedSource | None, draw: int | None = None
     ) -> None:
-        shelf = Shelf(inbox, FindingSettings()) if isinstance(inbox, Path) else inbox
+        watched = WatchedSource(inbox, FindingSettings()) if isinstance(inbox, Path) else inbox
         self.recognizer, self.suggestions, self.revision = recognizer, Suggestions(), 0
-        self.files = InboxFiles(recognizer, shelf, folder / DROPPED, self._inbox_changed)
+        self.files = InboxFiles(recognizer, watched, folder / DROPPED, self._inbox_changed)
         self.checks, self.problems = Checks(self.files, draw), dict[str, str]()
         self.shift: str | None = None  # A warning of samples that are unlike the taught images.
-        self._touched, self._acted_at, self._snapshot = set[str](), 0.0, Snapshot(recognizer.knowledge, {}, {})
+        self._touched, self._acted_at, self._snapshot = set[str](), 0.0, Snapshot(recognizer.predictor(), {}, {})
         self._calibrated_on, self._busy = recognizer.knowledge.examples, set[str]()
         self._lock, self._calibrating, self._stop = threading.Lock(), threading.Lock(), threading.Event()
         work = {"scan": self._scan, "quick": self._judge_near, "thorough": self._judge_all}
@@ -103,27 +115,12 @@ class Review:
         return self._due[name].is_set() or name in self._busy
 
     def _scan(self) -> None:
-        before = self.files.items
         self.files.scan(self._stop)
-        if self.files.items is not before and self.recognizer.knowledge.old_framing:
-            self._move_old_marks()
-
-    def _move_old_marks(self) -> None:
-        """A review of format 1 knew an image by its framed pixels."""
-        knowledge, items, moved = self.recognizer.knowledge, self.files.items, dict[str, Mark]()
-        old, framing = knowledge.marks.keys() - items.keys(), knowledge.old_framing
-        for image, item in items.items() if old and framing else ():
-            name = item.embedded.hash
-            if framing and framing != knowledge.model.config.framing and (listed := self.files.listed(image)):
-                name = pixel_hash(frame(decode(listed.content), framing))  # type: ignore[arg-type]
-            moved |= {name: Mark(), image: knowledge.marks[name]} if name in old else {}
-        if moved:
-            self.recognizer.update(lambda now: now.with_marks(moved), save=True)
 
     def _judgeable(self) -> tuple[int, Snapshot] | None:
         """None while the inbox has still to be embedded again, as after a switch."""
         revision, now = self.revision, self.now()
-        if not self.files.suits(now.knowledge):
+        if not self.files.suits(now.predictor):
             if not self.is_due("scan"):
                 self.look_again()
             return None
@@ -148,7 +145,7 @@ class Review:
                         [*self.suggestions.nearest(now.items, features, set(now.open), QUICK), *ids[: QUICK // 4]]
                     )
                 )
-        self.suggestions.judge(now.knowledge, now.items, ids, revision, thorough=False)
+        self.suggestions.judge(now.predictor, now.items, ids, revision, thorough=False)
 
     def _wait_until_idle(self) -> bool:
         while time.monotonic() < self._acted_at + IDLE_SECONDS or self.is_due("quick"):
@@ -170,7 +167,7 @@ class Review:
             revision, now = found
             some = set(ids[part * len(ids) // parts : (part + 1) * len(ids) // parts])
             self.suggestions.judge(
-                now.knowledge, now.items, [i for i in now.open if i in some], revision, thorough=True
+                now.predictor, now.items, [i for i in now.open if i in some], revision, thorough=True
             )
         self._look_for_shift()
 
@@ -178,14 +175,17 @@ class Review:
         """Among the images that are still open, so that the warning goes once enough have been taught."""
         if found := self._judgeable():
             now = found[1]
-            items = [now.items[image] for image in now.open]
-            samples = [self.files.sample(item) or DROPPED for item in items]
-            shift = Shift(now.knowledge)
-            self.shift = shift.judge(samples, stacked([item.embedded for item in items])).warning if items else None
+            items = [now.items[image] for image in now.open[:: 1 + len(now.open) // SHIFT_SAMPLE]]
+            shift = now.predictor.shift()
+            if items and shift.applies:
+                classifier = now.knowledge.classifier
+                verdicts = classifier.classify_all(stacked([item.embedded for item in items]))
+                shift.add([self.files.sample(item) or DROPPED for item in items], classifier.judged_alone(verdicts))
+            self.shift = shift.warning
 
     def now(self) -> Snapshot:
-        parts, last = (self.recognizer.knowledge, self.files.items, self.suggestions.found), self._snapshot
-        if any(a is not b for a, b in zip(parts, (last.knowledge, last.items, last.found), strict=True)):
+        parts, last = (self.recognizer.predictor(), self.files.items, self.suggestions.found), self._snapshot
+        if any(a is not b for a, b in zip(parts, (last.predictor, last.items, last.found), strict=True)):
             last = self._snapshot = Snapshot(*parts)
         return last
 
@@ -194,6 +194,13 @@ class Review:
             self.revision += 1
         self._due["quick"].set()
         self._due["thorough"].set()
+
+    @contextmanager
+    def changing(self, author: Author, ids: Collection[str] = ()) -> Iterator[Knowledge]:
+        """The recogniser's changes inside are saved as one. It yields the state that they start from."""
+        with self.recognizer.saving(author):
+            yield self.recognizer.knowledge
+        self.changed(ids)
 
     def changed(self, ids: Collection[str] = ()) -> None:
         """Call it after each change to the recogniser, with the images that it concerned."""
@@ -223,10 +230,9 @@ class Review:
             self.problems["folder"] = str(error)
 
     def calibrate(self) -> None:
-        """The slow part is done aside, so that other changes and predictions go on meanwhile."""
         with self._calibrating:
-            knowledge = self.recognizer.knowledge
-            if knowledge.examples is not self._calibrated_on:
-                calibration = knowledge.calibrated().calibration
-                self.recognizer.update(lambda now: replace(now, calibration=calibration), True, knowledge.model)
-                self._calibrated_on = knowledge.examples
+            examples = self.recognizer.knowledge.examples
+            if examples is not self._calibrated_on:
+                self.recognizer.calibrate()
+                self.recognizer.save()
+                self._calibrated_on = examples

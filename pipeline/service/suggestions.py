@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.recognition import answers
-from pipeline.recognition.knowledge import Knowledge
-from pipeline.service.inbox import Item
+from pipeline.knowledge.predictor import Predictor
+from pipeline.service.inbox import InboxImage
 
 QUICK = 2000  # The images that are judged again after an action. It takes about a second.
 AT_ONCE = 20_000  # The most that are judged together, which bounds the memory.
@@ -49,10 +48,11 @@ class Suggestions:
         return numbers
 
     def judge(
-        self, knowledge: Knowledge, items: Mapping[str, Item], ids: Sequence[str], revision: int, thorough: bool
+        self, predictor: Predictor, items: Mapping[str, InboxImage], ids: Sequence[str], revision: int, thorough: bool
     ) -> None:
         """Only a `thorough` judgement keeps the promise on false alarms. It leaves newer suggestions alone."""
-        found = answers.discover(knowledge, [items[image].embedded for image in ids], promised=thorough)
+        knowledge = predictor.knowledge
+        found = predictor.discover([items[image].embedded for image in ids], promised=thorough)
         groups, fresh = [*found.groups, *found.lookalikes], {}
         with self._lock:
             numbers = self._numbers([[ids[i] for i in group.members] for group in groups])
@@ -71,7 +71,7 @@ class Suggestions:
                     )
             self.found = {image: one for image, one in (self.found | fresh).items() if image in items}
 
-    def nearest(self, items: dict[str, Item], to: np.ndarray, among: Collection[str], count: int) -> list[str]:
+    def nearest(self, items: dict[str, InboxImage], to: np.ndarray, among: Collection[str], count: int) -> list[str]:
         """The images that are most like any of these features."""
         owner, vectors = self._vectors
         if owner is not items:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -9,31 +10,39 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from pipeline.errors import PcocError
-from pipeline.evaluation.standing import Standing
-from pipeline.model import old_heads
+from pipeline.evaluation.scorecard import Scorecard
+from pipeline.locations import Location
+from pipeline.model.migrations import migrate_head
 from pipeline.schema import Stored, parse_stored
-from pipeline.storage import Location
 
 CHECKPOINT = "checkpoint.safetensors"
 Tensors = dict[str, Tensor]
 History = list[tuple[int, dict[str, float]]]  # Steps and their metrics.
 
 
-class Best(Standing):
+class Best(Scorecard):
     step: int
     validation_scores: list[float]
 
 
 class Progress(Stored):
-    # Format 1 has no served head and no `start`, and validated the paper's head. Format 2 has a smaller head.
     format_version: int = 3
     step: int = 0
     cursor: int = 0  # The next episode's index.
     output_gain: float = 1.0
     scaler: dict[str, float | int] = {}
     best: Best
-    start: Standing | None = None
+    start: Scorecard
     history: History = []  # Every logged metric, for a tracker that missed some.
+
+    @classmethod
+    def migrated(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Version 1 scored the paper's head. That cannot be compared with today's score, so the next one wins."""
+        if fields["format_version"] > 1:
+            return fields
+        first = {name.removeprefix("val_"): value for name, value in fields["history"][0][1].items()}
+        best = {**fields["best"], "metrics": {**fields["best"]["metrics"], "score": 0}}
+        return {**fields, "best": best, "start": {"metrics": first}}
 
 
 @dataclass(frozen=True)
@@ -69,8 +78,5 @@ class Checkpoint:
         for key, value in tensors.items():
             section, _, name = key.partition(":")
             sections[section][name] = value
-        if progress.format_version == 2:
-            progress = progress.model_copy(update={"format_version": 3})
-            sections["learner"] = old_heads.upgraded(sections["learner"], "model.served.")
-            sections["best"] = old_heads.upgraded(sections["best"], "served.")
-        return cls(progress, sections["learner"], sections["optimizer"], sections["best"])
+        learner = migrate_head(sections["learner"], "model.served.")
+        return cls(progress, learner, sections["optimizer"], migrate_head(sections["best"], "served."))

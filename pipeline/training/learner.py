@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from pipeline.data.warp import warp
+from pipeline.episodes.warp import warp
 from pipeline.model.compute import Compute
 from pipeline.model.network import Model
 from pipeline.training.objectives import Arrays, Objective

@@ -4,16 +4,15 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import replace
 
 import torch
 import torch.distributed as dist
 
-from pipeline.data.episodes import Episode
+from pipeline.episodes.tasks import Episode
 from pipeline.errors import PcocError
-from pipeline.evaluation.folds import HeldOutImages
-from pipeline.evaluation.standing import Standing
-from pipeline.evaluation.validation import HeldOut, Validation, embed, known_score_quantiles
+from pipeline.evaluation.compare.cross_validation import HeldOutImages
+from pipeline.evaluation.scorecard import Scorecard
+from pipeline.evaluation.validation.tasks import HeldOut, embed, known_score_quantiles
 from pipeline.model.compute import Compute
 from pipeline.model.files import snapshot
 from pipeline.training.checkpoint import Best, Checkpoint, History, Progress, Tensors
@@ -36,9 +35,9 @@ def _validate(learner: Learner, plan: Plan, step: int, first: bool = False) -> t
     """Refits the head and validates. Returns the metrics and the weights."""
     model, compute, start, validation = learner.model, learner.compute, plan.start, plan.validation
     if isinstance(validation, HeldOut):
-        return Best(step=step, validation_scores=[], **vars(validation.standing(model.served))), snapshot(model)
+        return Best(step=step, validation_scores=[], **dict(validation.scorecard(model.served))), snapshot(model)
     if isinstance(validation, HeldOutImages):
-        return Best(step=step, validation_scores=[], **vars(validation.standing(model, compute))), snapshot(model)
+        return Best(step=step, validation_scores=[], **dict(validation.scorecard(model, compute))), snapshot(model)
     assert start
     if first and start.batch_norm:
         measure_batch_norm(model, start.sample, compute)
@@ -49,15 +48,15 @@ def _validate(learner: Learner, plan: Plan, step: int, first: bool = False) -> t
         start_from_data(model, start, validation, features, compute)
     candidates = [model] if first else [model, *variants(model, start, compute)]
     verdicts = [(one, *judged(one, start, validation, features)) for one in candidates]
-    model, head, batches, standing = max(verdicts, key=lambda verdict: verdict[3].metrics["score"])
+    model, head, batches, scorecard = max(verdicts, key=lambda verdict: verdict[3].metrics["score"])
     if validation.served:
-        standing = validation.of_served(model.served, embed(model, features))
-    best = Best(step=step, validation_scores=known_score_quantiles(head, batches), **vars(standing))
+        scorecard = validation.of_served(model.served, embed(model, features))
+    best = Best(step=step, validation_scores=known_score_quantiles(head, batches), **dict(scorecard))
     return best, snapshot(model) | {f"head.{name}": value for name, value in snapshot(head).items()}
 
 
-def _logged(standing: Best) -> dict[str, float]:
-    return {f"val_{name}": value for name, value in standing.metrics.items()}
+def _logged(scorecard: Best) -> dict[str, float]:
+    return {f"val_{name}": value for name, value in scorecard.metrics.items()}
 
 
 def _first_checkpoint(learner: Learner, plan: Plan) -> Checkpoint:
@@ -66,7 +65,7 @@ def _first_checkpoint(learner: Learner, plan: Plan) -> Checkpoint:
     weight = learner.model.output.weight
     progress = Progress(
         best=best,
-        start=Standing(metrics=best.metrics, classes=best.classes),
+        start=Scorecard(metrics=best.metrics, classes=best.classes),
         output_gain=(weight.square().mean() * weight.shape[1]).sqrt().item(),
         history=[(0, {**_logged(best), **learner.objective.head(learner.model).values()})],
     )
@@ -117,9 +116,6 @@ def train(plan: Plan, compute: Compute, report: Report, stream: Stream = local_s
     rank, workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     settings, per_step = plan.settings, plan.settings.tasks_per_step or workers
     saved = _checkpoint(plan, compute, rank, workers)
-    if saved and saved.progress.format_version == 1 and isinstance(plan.validation, Validation):
-        # Its best score so far is the paper's head's, and later ones must compare with it.
-        plan = replace(plan, validation=replace(plan.validation, served=False))
     step, cursor = (saved.progress.step, saved.progress.cursor) if saved else (0, 0)
     left = math.ceil((settings.tasks - cursor) / per_step) if settings.steps is None else settings.steps - step
     indices = range(cursor + rank, cursor + left * per_step, workers)
@@ -180,10 +176,10 @@ class _Worker:
         """Validates and checkpoints when they are due, and gives all the metrics of this step."""
         model, best = self.learner.model, self.progress.best
         if validating:
-            standing, weights = _validate(self.learner, self.plan, step)
-            metrics = metrics | _logged(standing)
-            if standing.metrics["score"] >= best.metrics["score"]:
-                best, self.best_weights = standing, weights
+            scorecard, weights = _validate(self.learner, self.plan, step)
+            metrics = metrics | _logged(scorecard)
+            if scorecard.metrics["score"] >= best.metrics["score"]:
+                best, self.best_weights = scorecard, weights
         metrics = metrics | self.learner.objective.head(model).values()
         history, scaler = [*self.progress.history, (step, metrics)], self.stepper.scaler.state_dict()
         now = {"step": step, "cursor": cursor, "best": best, "history": history, "scaler": scaler}

@@ -6,14 +6,14 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from pipeline.data.episodes import Episode
-from pipeline.data.task_shape import TaskShape
-from pipeline.evaluation.folds import HeldOutImages
-from pipeline.evaluation.validation import HeldOut, Labelled, Validation
+from pipeline.episodes.task_shape import TaskShape
+from pipeline.episodes.tasks import Episode
+from pipeline.evaluation.compare.cross_validation import HeldOutImages
+from pipeline.evaluation.validation.tasks import HeldOut, Labelled, Validation
+from pipeline.locations import Location
 from pipeline.model.blocks import freeze_before
 from pipeline.model.network import Model, ModelConfig, blank_model
 from pipeline.model.settings import ComputeSettings
-from pipeline.storage import Location
 from pipeline.training.objectives import Objective
 from pipeline.training.settings import LoopSettings
 

@@ -1,30 +1,30 @@
 """Turns a job's settings into plans for pre-training and for meta-training."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pipeline.console import say
-from pipeline.data.augment import TURNS
-from pipeline.data.domains import Domain, Domains
-from pipeline.data.episodes import Batches, Episodes, Streams, Tasks
-from pipeline.data.inboxes import MAX_IMAGES, Inboxes
-from pipeline.data.settings import Augmentation
-from pipeline.data.store import ClassRows
-from pipeline.data.task_shape import Fit, TaskShape, fit_task
+from pipeline.episodes.augment import TURNS
+from pipeline.episodes.domains import Domain, Domains
+from pipeline.episodes.inboxes import MAX_IMAGES, Inboxes
+from pipeline.episodes.settings import Augmentation
+from pipeline.episodes.task_shape import Fit, TaskShape, fit_task
+from pipeline.episodes.tasks import Batches, Episodes, Streams, Tasks
 from pipeline.evaluation.features import FeatureFile
-from pipeline.evaluation.validation import HeldOut, Labelled, Validation
+from pipeline.evaluation.validation.tasks import HeldOut, Labelled, Validation
+from pipeline.locations import Location
 from pipeline.model.files import snapshot
 from pipeline.model.network import Model
-from pipeline.storage import Location
+from pipeline.store.store import ClassRows
 from pipeline.training.checkpoint import Tensors
+from pipeline.training.inbox_loss import InboxLoss
 from pipeline.training.objectives import ClosedSet, Discriminant, Incremental, Lifelong, Objective, Own
 from pipeline.training.plan import Plan, Start
-from pipeline.training.served import Served
 from pipeline.training.settings import MetaTrainingSettings, PretrainingSettings
 from pipeline.training.setup import Setup
 
 FROZEN_LR = 3e-4
-Embed = Callable[[str, ClassRows], FeatureFile]  # A split's classes, embedded by the frozen backbone.
+Embed = Callable[[Sequence[tuple[str, ClassRows]]], FeatureFile]  # Embeds splits' classes by the frozen backbone.
 ByDomain = dict[str, dict[str, Labelled]]  # And then by backbone.
 
 
@@ -101,7 +101,7 @@ def _task(config: MetaTrainingSettings, images: Labelled, fit: Fit, frozen: bool
     if config.objective == "served":
         shape = fit.shape  # An inbox that the backbone embeds is no larger than the largest task of this shape.
         budget = MAX_IMAGES if frozen else shape.n_way * shape.max_shot + (shape.n_way + shape.n_novel) * shape.n_query
-        return Inboxes(images.classes, images.read, *drawing, budget), Served(config.head_values())
+        return Inboxes(images.classes, images.read, *drawing, budget), InboxLoss(config.head_values())
     tasks = Tasks(images.classes.select(fit.usable), images.read, *drawing, fit.shape)
     if config.objective == "lpcoc":
         return tasks, Lifelong(fit.shape.n_way, config.adaptation_weight)
@@ -127,7 +127,7 @@ def domains_plan(
         config=model.config,
         weights=_without_backbone(model),
         frozen=True,
-        objective=Served(config.head_values(), project=False),
+        objective=InboxLoss(config.head_values(), project=False),
         episodes=Domains(tuple(domains), config.seed),
         start=None,
         validation=HeldOut({name: list(views.values()) for name, views in held_out.items()}, config.val_tasks),
@@ -145,7 +145,9 @@ def meta_training_plan(
     model, frozen, incremental = setup.model, is_frozen(config, setup), config.setting == "incremental"
 
     def labelled(split: str, classes: ClassRows) -> Labelled:
-        return Labelled(classes.compact(), embed(split, classes)) if frozen else Labelled(classes, setup.pixels(split))
+        return (
+            Labelled(classes.compact(), embed([(split, classes)])) if frozen else Labelled(classes, setup.pixels(split))
+        )
 
     images, held_out = labelled("train", _training_classes(config, setup)), None
     if incremental and setup.hold_out:

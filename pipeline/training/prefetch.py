@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from pipeline.data.episodes import Episode
+from pipeline.episodes.tasks import Episode
 from pipeline.training.objectives import Arrays
 
 AHEAD = 2

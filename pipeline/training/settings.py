@@ -4,54 +4,65 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from pipeline.data.settings import AugmentSettings, CacheSettings, TaskSettings
+from pipeline.episodes.settings import AugmentSettings, DomainSettings, SeedSettings, TaskSettings
+from pipeline.evaluation.settings import ValidationImageSettings
 from pipeline.model.settings import ComputeSettings, EncoderSettings, HeadSettings, ServedSettings
-from pipeline.schema import Settings, known_or_own
+from pipeline.schema import FILE_ONLY, Settings, known_or_own
+from pipeline.store.settings import CacheSettings
 
 DOMAIN_IMAGES = 3000
 
 
-class LoopSettings(Settings):
+class BudgetSettings(SeedSettings):
     tasks: int = Field(default=1000, ge=1)
     """The budget, in episodes (for pre-training, in batches)."""
     steps: int | None = Field(default=None, ge=0)
     """The budget in optimiser steps. Overrides --tasks."""
     tasks_per_step: int | None = Field(default=None, ge=1)
     """Episodes a step, over all workers. Default: one a worker."""
-    seed: int = Field(default=0, ge=0, lt=2**31)
-    """Fixes the starting weights and every episode."""
+    validate_every: int | None = Field(default=None, ge=1)
+    """Steps between validations. Default: a tenth of the run, and at least 20."""
+    log_every: Annotated[int, FILE_ONLY] = Field(default=10, ge=1)
+    """Steps between logged metrics."""
+    checkpoint_seconds: float = Field(default=60, ge=0)
+    """Least time between checkpoints. Every validation makes one too."""
+    weight_decay: Annotated[float, FILE_ONLY] = Field(default=0.05, ge=0)
+    """AdamW's decay of the backbone's weights, and of the served head's."""
+
+
+class BackboneSettings(Settings):
     lr: float | None = Field(default=None, gt=0)
     """The peak learning rate. Default: 0.003 from scratch, and 0.0003 with --init or a frozen backbone.
     For a hub backbone 0.00001, or if it has BatchNorm 0.0001, and 0.001 in pre-training."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     """muon trains the backbone's convolutions by Muon, without decay. A network from scratch learns sooner by it."""
-    head_lr: float = Field(default=0.03, ge=0)
-    """Peak learning rate of the head's values. Base classes' means get a tenth of it."""
-    served_lr: float = Field(default=0.0003, ge=0)
-    """Peak learning rate of the served head's correction."""
-    weight_decay: float = Field(default=0.05, ge=0)
-    """AdamW's decay of the backbone's weights, and of the served head's."""
     train_blocks: int | None = Field(default=None, ge=1)
     """Train only this many of the backbone's last blocks. A ResNet-18 has 8, and a small ViT 12. Default: all."""
     chunk_size: int | None = Field(default=None, ge=4)
     """Embed an episode this many images at a time and replay them for the gradient.
     Bounds memory. Default: none; for a hub backbone, what fits."""
-    validate_every: int | None = Field(default=None, ge=1)
-    """Steps between validations. Default: a tenth of the run, and at least 20."""
+
+
+class HeadTrainingSettings(Settings):
+    head_lr: Annotated[float, FILE_ONLY] = Field(default=0.03, ge=0)
+    """Peak learning rate of the head's values. Base classes' means get a tenth of it."""
+    served_lr: float = Field(default=0.0003, ge=0)
+    """Peak learning rate of the served head's correction."""
+    val_tasks: Annotated[int, FILE_ONLY] = Field(default=200, ge=1, le=100_000)
+    """Tasks a validation. Five of them count as one inbox."""
+
+
+class ValidationSettings(ValidationImageSettings):
     validate_on: Literal["served", "plain"] = "served"
     """Choose checkpoints by what predict and discover answer, or by the paper's head. I-PCOC always takes that."""
     validation_head: bool = True
     """Save the model with its head's learnable values refitted on validation classes, not as they trained."""
-    val_tasks: int = Field(default=200, ge=1, le=100_000)
-    """Tasks a validation. Five of them count as one inbox."""
-    val_images: int = Field(default=100, ge=2)
-    """Most images of a class that validation embeds."""
-    fit_images: int = Field(default=2000, ge=1)
+    fit_images: Annotated[int, FILE_ONLY] = Field(default=2000, ge=1)
     """About how many training images the output layer and the variances are measured on."""
-    log_every: int = Field(default=10, ge=1)
-    """Steps between logged metrics."""
-    checkpoint_seconds: float = Field(default=60, ge=0)
-    """Least time between checkpoints. Every validation makes one too."""
+
+
+class LoopSettings(ValidationSettings, HeadTrainingSettings, BackboneSettings, BudgetSettings):
+    """All that the training loop reads."""
 
 
 class ObjectiveSettings(Settings):
@@ -61,11 +72,11 @@ class ObjectiveSettings(Settings):
     objective: Annotated[str, known_or_own("lpcoc", "served", "pcoc", "protonet")] = "lpcoc"
     """lpcoc is the paper's loss, and served that of predict's and discover's answers, which trains their head too.
     Or the appendix's closed-set models pcoc and protonet, or your own loss as module:Class."""
-    adaptation_weight: float = Field(default=0.1, ge=0)
+    adaptation_weight: Annotated[float, FILE_ONLY] = Field(default=0.1, ge=0)
     """Weight of the adaptation loss."""
-    stream_length: int = Field(default=500, ge=2, le=100_000)
+    stream_length: Annotated[int, FILE_ONLY] = Field(default=500, ge=2, le=100_000)
     """Images an I-PCOC episode."""
-    pseudo_count: float = Field(default=10, ge=1)
+    pseudo_count: Annotated[float, FILE_ONLY] = Field(default=10, ge=1)
     """How many examples a base class's mean counts as."""
 
 
@@ -82,32 +93,38 @@ class TrainingSettings(CacheSettings, ComputeSettings, AugmentSettings, ServedSe
 
 class PretrainingSettings(TrainingSettings):
     batch_size: int = Field(default=64, ge=2)
-    """Images a batch of pre-training."""
+    """Images a batch, in pre-training or for a recogniser."""
 
 
-class MetaTrainingSettings(PretrainingSettings, HeadSettings, TaskSettings, ObjectiveSettings):
+class StudentSettings(Settings):
+    unlabelled: str | None = None
+    """A folder of images with no labels to learn from too."""
+    distil_weight: float = Field(default=5, ge=0)
+    """The weight of seeing images as its own model does."""
+    guess_weight: float = Field(default=1, ge=0)
+    """With --unlabelled, the weight of the labels that discover is sure of."""
+
+
+class DomainTrainingSettings(DomainSettings):
+    val_domains: list[str] = []
+    """The sources that validate it. Default: the last fifth of --domains."""
+    backbones: list[str] = Field(default=["hf:facebook/dinov2-small", "hf:timm/resnet18.a1_in1k"], min_length=1)
+    """The hub backbones or models that embed each source. The first is saved with the head."""
+    domain_images: int = Field(default=DOMAIN_IMAGES, ge=30, le=1_000_000)
+    """The most images of a source that are embedded."""
+
+
+class MetaTrainingSettings(
+    PretrainingSettings, HeadSettings, TaskSettings, ObjectiveSettings, StudentSettings, DomainTrainingSettings
+):
     pretrain_tasks: int = Field(default=0, ge=0)
     """Pre-train the backbone on this many batches first, in the same run."""
-    pretrain_lr: float | None = Field(default=None, gt=0)
+    pretrain_lr: Annotated[float | None, FILE_ONLY] = Field(default=None, gt=0)
     """The peak learning rate of that pre-training. Default: as for `pcoc pretrain`."""
     frozen: bool | None = None
     """Embed the store once, and train only what follows. Default: for hub backbones, without --train-blocks."""
     frozen_images: int | None = Field(default=None, ge=2)
     """With a frozen backbone, the most images of a training class that are embedded. Default: all."""
-    unlabelled: str | None = None
-    """With a recogniser as --data, a folder of images with no labels to learn from too."""
-    distil_weight: float = Field(default=5, ge=0)
-    """With a recogniser as --data, the weight of seeing images as its own model does."""
-    guess_weight: float = Field(default=1, ge=0)
-    """With --unlabelled, the weight of the labels that discover is sure of."""
-    domains: list[str] = []
-    """Train only the served head, across these sources, in place of --data. See --preset domains."""
-    val_domains: list[str] = []
-    """The sources that validate it. Default: the last fifth of --domains."""
-    backbones: list[str] = Field(default=["hf:facebook/dinov2-small", "hf:timm/resnet18.a1_in1k"], min_length=1)
-    """With --domains, the hub backbones or models that embed each source. The first is saved with the head."""
-    domain_images: int = Field(default=DOMAIN_IMAGES, ge=30, le=1_000_000)
-    """With --domains, the most images of a source that are embedded."""
 
     @model_validator(mode="after")
     def _objective(self) -> Self:

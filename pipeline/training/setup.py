@@ -6,15 +6,15 @@ import numpy as np
 import torch
 
 from pipeline.console import say, warn
-from pipeline.data.images import SCALED_DOWN
-from pipeline.data.pixels import Pixels, sample_pictures
-from pipeline.data.store import ClassRows, Store
-from pipeline.data.task_shape import TaskShape
+from pipeline.episodes.task_shape import TaskShape
 from pipeline.errors import PcocError
 from pipeline.evaluation.protocols import PROTOCOLS, fitted
-from pipeline.evaluation.validation import Labelled
+from pipeline.evaluation.validation.tasks import Labelled
+from pipeline.images.decoding import SCALED_DOWN
 from pipeline.model.files import with_head
 from pipeline.model.network import Model, create_model
+from pipeline.store.pixels import Pixels, sample_pictures
+from pipeline.store.store import ClassRows, Store
 from pipeline.training.replay import batch_norms
 from pipeline.training.settings import TrainingSettings
 

@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.data.pixels import Pixels
 from pipeline.evaluation.protocols import Batch, Protocol
-from pipeline.evaluation.standing import Standing
-from pipeline.evaluation.validation import Labelled, Validation, embed, make_tasks
+from pipeline.evaluation.scorecard import Scorecard
+from pipeline.evaluation.validation.tasks import Labelled, Validation, embed, make_tasks
 from pipeline.heads.fitting import fit_head, variances
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import class_means
@@ -18,6 +17,7 @@ from pipeline.model.compute import Compute
 from pipeline.model.files import snapshot
 from pipeline.model.network import Model
 from pipeline.model.output import fit_output, pull_back
+from pipeline.store.pixels import Pixels
 from pipeline.training.plan import Start
 from pipeline.training.replay import batch_norms
 
@@ -33,8 +33,8 @@ def refit(head: PosteriorHead, batch: Batch, start: Start, on_sphere: bool, coun
 
 def judged(
     model: Model, start: Start, validation: Validation, features: Tensor
-) -> tuple[PosteriorHead, Iterable[Batch], Standing]:
-    """Refits a copy of the head and validates it. Returns that head, the validation tasks and its standing.
+) -> tuple[PosteriorHead, Iterable[Batch], Scorecard]:
+    """Refits a copy of the head and validates it. Returns that head, the validation tasks and its scorecard.
 
     The refit is needed because a head that has learned on the training classes is overconfident on new ones.
     """

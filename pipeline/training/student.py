@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, cross_entropy, normalize
 
+from pipeline.knowledge.examples import Example
+from pipeline.knowledge.predictor import Predictor
+from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import Embedded
 from pipeline.model.network import Model
-from pipeline.recognition import answers
-from pipeline.recognition.examples import Example
-from pipeline.recognition.knowledge import Knowledge
 from pipeline.training.objectives import Arrays, Objective
 
 HELD_OUT = 0.2  # Of each class's confirmed images.
@@ -64,7 +64,7 @@ def lessons(
     inbox = [Embedded(str(row), features[row]) for row in unlabelled]
     knowledge = Knowledge(teacher).taught(taught)
     numbers, labels = {name: k for k, name in enumerate(knowledge.labels)}, np.full(len(features), -1)
-    found = answers.discover(knowledge, inbox)
+    found = Predictor(knowledge).discover(inbox)
     labels[confirmed] = [numbers[example.label] for example in examples]
     labels[unlabelled] = [
         numbers[one.label] if one.label is not None and one.p_nearest >= SURE else -1 for one in found

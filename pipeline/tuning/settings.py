@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from pipeline.schema import Settings
+from pipeline.episodes.settings import DomainSettings
+from pipeline.schema import FILE_ONLY
 
 MetricName = Literal[
     "nll",
@@ -31,7 +32,7 @@ def _as_range(value: Any) -> Any:
 Range = Annotated[tuple[float, float], BeforeValidator(_as_range)]
 
 
-class SearchSettings(Settings):
+class SearchSettings(DomainSettings):
     """A head value is pinned by a number, as in --alpha 0.5, and given a range as in --alpha 0.1:0.9."""
 
     trials: int | None = Field(default=None, ge=1, le=10_000)
@@ -47,9 +48,7 @@ class SearchSettings(Settings):
     protocol: ProtocolName = "inbox_varied"
     """The two inboxes search the served head, by the mean of predict's and discover's answers. The others search the
     paper's head, and the default is varied with --mode retrain or for an I-PCOC model."""
-    domains: list[str] = []
-    """Search the served head on all of these sources, in place of the validation classes of --data."""
-    max_accuracy_loss: float = Field(default=0.005, ge=0, le=1)
+    max_accuracy_loss: Annotated[float, FILE_ONLY] = Field(default=0.005, ge=0, le=1)
     """How much known_accuracy a winner may cost."""
     steps: int = Field(default=60, ge=1)
     """With --mode retrain, the most steps a trial."""
@@ -65,8 +64,6 @@ class SearchSettings(Settings):
     """A value or LOW:HIGH. Default: as for Σε; for the paper's head, from 0.5 to four times the embedding size."""
     count_exponent: Range | None = None
     """A value or LOW:HIGH, within [0, 1]. Default: 0:1."""
-    reach: Range | None = None
-    """Accepted for older scripts. It has no effect."""
 
     @model_validator(mode="before")
     @classmethod
@@ -85,7 +82,7 @@ class SearchSettings(Settings):
             raise ValueError(
                 f"{'domains' if self.domains else 'objective grouped'} needs protocol inbox or inbox_varied"
             )
-        for name in (*HEAD_VALUES, "reach"):
+        for name in HEAD_VALUES:
             if (ends := getattr(self, name)) is not None:
                 holds, rule = valid.get(name, (lambda low, high: low > 0, "positive"))
                 if ends[0] > ends[1] or not holds(*ends):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from pipeline.evaluation.metrics import LOWER_IS_BETTER
 from pipeline.heads.fitting import LINEAR, Values, bounds
+from pipeline.locations import Location
 from pipeline.schema import Settings
-from pipeline.storage import Location
 from pipeline.tuning.settings import SearchSettings
 
 PAPER_VALUES = ("alpha", "beta", "noise_var")

@@ -3,19 +3,19 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from pipeline.data.settings import AugmentSettings, TaskSettings
+from pipeline.episodes.settings import AugmentSettings, TaskSettings
 from pipeline.evaluation.metrics import METRICS
 from pipeline.evaluation.protocols import Batch
-from pipeline.evaluation.validation import head_metrics
-from pipeline.heads.fitting import fit_head
+from pipeline.evaluation.validation.tasks import head_metrics
+from pipeline.heads.fitting import Values, fit_head
 from pipeline.heads.posterior import PosteriorHead
+from pipeline.locations import Location
 from pipeline.model.compute import Compute
-from pipeline.storage import Location
 from pipeline.training.checkpoint import History
 from pipeline.training.loop import train
 from pipeline.training.plan import Plan
 from pipeline.training.settings import ObjectiveSettings
-from pipeline.tuning.space import Report, Space, Values
+from pipeline.tuning.space import Report, Space
 
 # Retraining takes these from the run that made the model.
 INHERITED = {*AugmentSettings.model_fields, *TaskSettings.model_fields, *ObjectiveSettings.model_fields}

@@ -15,7 +15,7 @@ from samples import (
 )
 from watching import all_gone, assert_as_undisturbed, family, saved, titled, under_way
 
-from pipeline.storage import Location
+from pipeline.locations import Location
 
 
 def test_a_data_task_and_then_a_training_worker_are_killed(job, undisturbed, tmp_path):

@@ -16,7 +16,7 @@ from samples import (
 )
 from watching import EVERY, STEPS, saved, under_way
 
-from pipeline.storage import Location
+from pipeline.locations import Location
 from pipeline.training.checkpoint import CHECKPOINT, Checkpoint
 
 

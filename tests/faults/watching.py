@@ -14,8 +14,8 @@ from samples import (
     wait_for,
 )
 
+from pipeline.locations import Location
 from pipeline.runs.folders import RECORD, Record
-from pipeline.storage import Location
 from pipeline.training.checkpoint import CHECKPOINT, Checkpoint
 
 STEPS = 80

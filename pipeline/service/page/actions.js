@@ -81,9 +81,9 @@ export function rename() {
   send({ route: "rename", hides: [], then, body: { of, old, label, class_id: into, seen: record() } });
 }
 
-function restore(seen, without = []) {
+function restore(seen) {
   if (!seen?.view) return;
-  const view = { ...seen.view, at: performance.now(), done: [...seen.view.done, ...without], selected: seen.view.selected.filter((id) => !without.includes(id)) };
+  const view = { ...seen.view, at: performance.now() };
   Object.assign(state, { tab: seen.tab, text: seen.text, view });
 }
 
@@ -92,8 +92,8 @@ export function undo() {
   const question = state.questions.findLast((one) => one.hides);
   if (question && !state.waiting.length) return restore(question.body.seen), answer(question);
   const then = (found) => {
-    restore(found.seen, found.overtaken);
-    toast(`Undid ${found.undone}.`);
+    restore(found.seen);
+    toast(`Undone: ${found.undone}.`);
   };
   send({ route: "undo", then });
 }
@@ -101,7 +101,7 @@ export function undo() {
 export function redo() {
   const then = (found) => {
     Object.assign(state, { view: null, text: "" });
-    toast(`Redid ${found.undone}.`);
+    toast(`Redone: ${found.undone}.`);
   };
   send({ route: "redo", then });
 }

@@ -59,8 +59,8 @@ async function work() {
       if (answer?.note) state.questions.push({ text: answer.note, choices: [] });
       action.then?.(answer);
     } catch (error) {
-      const choices = action.hides ? (error.choices ?? [{ text: "Try again", fields: {} }]) : [];
-      state.questions.push({ ...action, text: choices.length ? `Not saved yet. ${error.message}` : error.message, choices });
+      const choices = error.choices ?? (action.hides ? [{ text: "Try again", fields: {} }] : []);
+      state.questions.push({ ...action, text: action.hides ? `Not saved yet. ${error.message}` : error.message, choices });
     }
   }
   changed();

@@ -1,0 +1,1 @@
+"""Bulk predictions: Parquet files with a row an image."""

@@ -1,0 +1,123 @@
+"""Reads what bulk prediction wrote, so that counting and discovery need not embed the images again."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import torch
+from torch import Tensor
+
+from pipeline.bulk.layout import BULK_SCHEMA, DONE, ENCODER, WITHOUT_IMAGES
+from pipeline.console import warn
+from pipeline.errors import PcocError
+from pipeline.knowledge.predictor import Predictor
+from pipeline.knowledge.results import JudgedAlone, Sorting
+from pipeline.knowledge.state import Knowledge
+from pipeline.knowledge.transductive import sort
+from pipeline.locations import Location
+from pipeline.model.embedder import signature
+from pipeline.sources.samples import sample_names
+
+_AT_ONCE = 2**15  # Rows.
+
+
+def _in_schema(table: pa.Table) -> pa.Table:
+    """A file may lack columns, and has then only its best class, or its `top` ones."""
+    names, columns = table.column_names, dict(zip(table.column_names, table.columns, strict=True))
+    if table["row"].null_count < len(table):
+        row = pc.binary_join_element_wise(table["path"], table["row"].cast(pa.string()), ", row ")
+        columns["path"] = pc.coalesce(row, table["path"])
+    if "likeliest" not in names:
+        best = [table[name].combine_chunks() for name in ("nearest", "p_nearest")]
+        single = pa.ListArray.from_arrays(
+            np.arange(len(table) + 1), pa.StructArray.from_arrays(best, ["label", "probability"])
+        )
+        columns["likeliest"] = table["top"] if "top" in names else single
+    return pa.table([columns.get(f.name, pa.nulls(len(table), f.type)).cast(f.type) for f in BULK_SCHEMA], BULK_SCHEMA)
+
+
+def _files(source: Location) -> list[Location]:
+    return [source] if source.exists() else [source / n for n in sorted(source.names()) if n.startswith("part-")]
+
+
+def _batches(source: Location) -> Iterator[list[pa.Table]]:
+    """Files that are alike, some at a time."""
+    if not (source.exists() or (source / DONE).exists()):
+        raise PcocError(f"The bulk prediction in {source} is not finished. Run its command again.")
+    waiting: list[pa.Table] = []
+    for file in _files(source):
+        try:
+            with file.open() as opened:
+                parquet = pq.ParquetFile(opened)
+                if not {"path", "row", "p_novel", "nearest", "p_nearest", "error"} <= {*parquet.schema_arrow.names}:
+                    raise PcocError(f"{file} is not a result of `pcoc predict-bulk`. Run that on it first.")
+                table = parquet.read(use_threads=False)
+        except (pa.ArrowException, OSError) as error:
+            raise PcocError(f"{file} is not readable Parquet: {error}") from None
+        if waiting and (sum(map(len, waiting)) >= _AT_ONCE or not table.schema.equals(waiting[0].schema, True)):
+            yield waiting
+            waiting = []
+        waiting.append(table)
+    yield from filter(None, [waiting])
+
+
+def read_bulk(source: Location, knowledge: Knowledge) -> Iterator[tuple[pa.Table, Tensor | None]]:
+    """Rows in `BULK_SCHEMA`, and the features of the readable ones, if they are known to be from this model."""
+    own = signature(knowledge.model, None).encode()
+    for tables in _batches(source):
+        table, features = pa.concat_tables(tables), None
+        if "embedding" in table.column_names and (table.schema.metadata or {}).get(ENCODER) == own:
+            values = np.concatenate([chunk.flatten().to_numpy() for chunk in table["embedding"].chunks])
+            features = torch.from_numpy(values).view(-1, knowledge.model.config.width)
+        yield _in_schema(table.select([n for n in table.column_names if n != "embedding"]).combine_chunks()), features
+
+
+def samples_without_images(source: Location) -> dict[str, int]:
+    """As `samples.without_images` found them in the predicted folder."""
+    with _files(source)[-1].open() as file:
+        return json.loads((pq.read_schema(file).metadata or {}).get(WITHOUT_IMAGES, "{}"))
+
+
+def stored_verdicts(table: pa.Table) -> JudgedAlone:
+    """Of readable rows."""
+    return JudgedAlone(table["label"].is_null().to_numpy(), table["unusual"].to_numpy())
+
+
+def class_numbers(knowledge: Knowledge, column: pa.ChunkedArray, labels: dict[str, str]) -> np.ndarray:
+    """Of the `labels` of a column's values: -1 where there is none, and K for one that is no class."""
+    numbers = knowledge.numbers
+    places = pc.index_in(column, pa.array(list(labels), pa.string())).fill_null(-1).to_numpy()
+    return np.array([*(numbers.get(label, len(numbers)) for label in labels.values()), -1])[places]
+
+
+def taught_as(knowledge: Knowledge, ids: pa.ChunkedArray) -> np.ndarray:
+    return class_numbers(knowledge, ids, {i: e.label for e in knowledge.examples for i in (e.id, e.content or e.id)})
+
+
+def discover_stored(predictor: Predictor, source: Location, coarseness: float) -> Sorting:
+    knowledge = predictor.knowledge
+    if predictor.inspects:
+        raise PcocError("An inspection needs patches, which bulk prediction does not keep. Pass the images.")
+    tables, pieces, unreadable = [], [], 0
+    for table, features in read_bulk(source, knowledge):
+        if features is None:
+            raise PcocError(
+                f"{source} has no embeddings that are marked as this recogniser's model's. "
+                "Run `pcoc predict-bulk --embeddings` with this recogniser first."
+            )
+        tables.append(table.filter(table["error"].is_null()).select(["path", "box", "id", "sample"]))
+        pieces.append(features)
+        unreadable += len(table) - len(features)
+    if not sum(map(len, pieces)):
+        raise PcocError(f"None of the images of {source} could be read.")
+    if unreadable:
+        warn(f"Left out {unreadable:,} files that could not be read. The column `error` in {source} says why.")
+    images, features = pa.concat_tables(tables), torch.cat(pieces)
+    pieces.clear()
+    found = sort(knowledge, features, coarseness, taught=torch.from_numpy(taught_as(knowledge, images["id"])))
+    predictor.shift().add(sample_names(images["path"], images["sample"]), found.alone).warn()
+    return replace(found, images=images.drop_columns("sample"))

@@ -1,0 +1,1 @@
+"""Each command parses, calls the recogniser, and prints. `table` lists them all."""

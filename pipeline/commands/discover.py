@@ -1,0 +1,63 @@
+"""Judges an inbox's images together, and proposes new classes."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from pipeline.bulk.layout import is_bulk
+from pipeline.commands.judging import Judging
+from pipeline.commands.settings import Discover
+from pipeline.console import warn
+from pipeline.errors import PcocError
+from pipeline.knowledge.results import Discovery, Sorting
+from pipeline.knowledge.settings import RateSettings
+from pipeline.locations import Location
+from pipeline.reports.rows import ResultRow, print_rows, summarise_groups
+from pipeline.reports.sorted_folders import sort_into
+from pipeline.sources.listing import Listing, list_images
+
+
+def _from_images(config: Discover, judging: Judging) -> tuple[Iterable[ResultRow], Discovery]:
+    distinct = {(row.path, row.box): (row, image) for row, image in judging.images(quick=False)}.values()
+    found = judging.predictor.discover([image for _, image in distinct], config.coarseness)
+    rows = [judging.answered(row, one) for (row, _), one in zip(distinct, found, strict=True)]
+    print_rows(rows, config.format)
+    summarise_groups(found, lambda i: rows[i].path, len(rows), sum(one.label is None for one in found), config.format)
+    judging.warn_of_shift(rows, found.alone)
+    return rows, found
+
+
+def _from_embeddings(config: Discover, judging: Judging) -> tuple[Iterable[ResultRow], Sorting]:
+    """A row is made only when it is needed."""
+    if config.format == "ecotaxa":
+        raise PcocError("Bulk predictions lack EcoTaxa's object ids. For --format ecotaxa, pass the export itself.")
+    found = judging.recognizer.discover_bulk(config.paths[0], config.coarseness, **config.given(RateSettings))
+    images = found.images
+    boxed = images["box"].null_count < len(images)
+
+    def rows() -> Iterator[ResultRow]:
+        named = (row for batch in images.select(["path", "box"]).to_batches(1024) for row in batch.to_pylist())
+        for row, one in zip(named, found, strict=True):
+            box = row["box"] and tuple(map(int, row["box"].split()))
+            yield ResultRow(row["path"], judging.predictor.in_taxonomy(one), top=config.top, box=box, boxed=boxed)
+
+    if config.format != "table":
+        print_rows(rows(), config.format)
+    summarise_groups(found, lambda i: images["path"][i].as_py(), len(images), (found.label < 0).sum(), config.format)
+    if config.format == "table":
+        warn("`--format csv` prints a row for each image.")
+    return (replace(row, found=replace(row.found, probabilities=dict(row.found.top(1)))) for row in rows()), found
+
+
+def run(config: Discover) -> None:
+    bulk = len(config.paths) == 1 and is_bulk(Location.of(config.paths[0]))
+    judging = Judging(config, Listing([]) if bulk else list_images(config.paths, config))
+    target = judging.new_folder(config.sort_into, "--sort-into")
+    answered, found = _from_embeddings(config, judging) if bulk else _from_images(config, judging)
+    rows = list(answered) if target or judging.report or not bulk else []
+    judging.finish(rows, found)
+    if target:
+        if lacking := next((row.path for row in rows if not os.path.isfile(row.path)), None):
+            raise PcocError(f"--sort-into needs the images as files on this machine, and {lacking} is none.")
+        sort_into(target, rows, config.copy_files)
+        warn(f"Sorted into {target}. Rename the groups' folders, move what is wrong, and pass it to `pcoc teach`.")

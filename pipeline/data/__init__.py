@@ -1,1 +1,0 @@
-"""Source readers, the Parquet store and episodes. Only `warp` imports torch."""

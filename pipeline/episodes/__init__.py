@@ -1,0 +1,1 @@
+"""Training episodes, and their augmentation."""

@@ -1,0 +1,1 @@
+"""`pcoc evaluate`: every method on the same tasks."""

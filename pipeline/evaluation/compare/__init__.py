@@ -1,0 +1,1 @@
+"""`pcoc compare`: cross-validation on a recogniser's own images."""

@@ -1,0 +1,1 @@
+"""Scores a model while it trains, or while its head is tuned."""

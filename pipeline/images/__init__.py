@@ -1,0 +1,1 @@
+"""Decoding and framing of image files, and the copies that a recogniser keeps."""

@@ -1,0 +1,285 @@
+"""The one path from an image file to the picture that a viewer shows."""
+
+import hashlib
+import io
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pillow_heif
+from PIL import ExifTags, Image, ImageCms, ImageFile
+
+from pipeline.errors import PcocError
+from pipeline.images.depth import deep_colour, is_deep_colour, to_eight_bits
+from pipeline.schema import Intake
+
+MAX_PIXELS = 250_000_000  # Above the 200 megapixels of the largest phone cameras.
+DECODER = 2  # Raised whenever the same file comes to decode to other pixels, which retires cached features.
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF", "AVIF", "PPM", "JPEG2000")
+LOSSY = ("JPEG", "MPO", "HEIF", "AVIF")
+SCALED_DOWN = "Scaled down to --max-side"
+FIRST_FRAME = "Only the first of several frames is used"
+_T = Image.Transpose
+_TURNS = dict(
+    enumerate(
+        [
+            _T.FLIP_LEFT_RIGHT,
+            _T.ROTATE_180,
+            _T.FLIP_TOP_BOTTOM,
+            _T.TRANSPOSE,
+            _T.ROTATE_270,
+            _T.TRANSVERSE,
+            _T.ROTATE_90,
+        ],
+        2,
+    )
+)
+_SRGB = ImageCms.createProfile("sRGB")
+
+pillow_heif.register_heif_opener()
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+
+class UnreadableImage(PcocError):
+    """Its message is the reason alone; the caller knows the file's name."""
+
+
+Box = tuple[int, int, int, int]  # Left, top, right and bottom, in pixels of the upright picture.
+
+
+class Whole:
+    """An image file that its boxes share, and that is decoded once for all of them."""
+
+    def __init__(self, file: bytes) -> None:
+        self.file, self._lock, self._picture = file, threading.Lock(), list[Image.Image]()
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return Whole, (self.file,)
+
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        return header(self.file).size
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.file).digest()
+
+    def picture(self) -> Image.Image:
+        with self._lock:
+            self._picture = self._picture or [decode(self.file)]
+        return self._picture[0]
+
+
+@dataclass(frozen=True)
+class Cut:
+    whole: Whole
+    box: Box
+
+
+class Copy(bytes):
+    """A recogniser's copy of an image, which has been trimmed already."""
+
+
+Content = bytes | Image.Image | Cut
+
+
+def content_digest(source: Content) -> bytes | None:
+    """Of a file, and its box if it has one. A picture in memory has no file."""
+    if isinstance(source, Cut):
+        return hashlib.sha256(source.whole.digest + repr(tuple(source.box)).encode()).digest()
+    return hashlib.sha256(source).digest() if isinstance(source, bytes) else None
+
+
+def content_hash(source: Content) -> str | None:
+    return digest.hex()[:32] if (digest := content_digest(source)) else None
+
+
+def cut_out(image: Image.Image, box: Box) -> Image.Image:
+    left, top, right, bottom = box
+    if not (0 <= left < right <= image.width and 0 <= top < bottom <= image.height):
+        raise UnreadableImage(f"the box {box} is empty or not inside its {image.width} x {image.height} pixels")
+    return image.crop(box)
+
+
+def _channels(content: bytes, pages: tuple[int, ...]) -> Image.Image:
+    """One page is grey, and two or three are red, green and blue."""
+    with open_image(content) as file:
+        if max(pages) > (count := getattr(file, "n_frames", 1)):
+            raise UnreadableImage(f"--channels asks for page {max(pages)}, and it has {count}")
+        planes = []
+        for page in pages:
+            file.seek(page - 1)
+            planes.append(decode(file).convert("L"))
+    return Image.merge("RGB", planes * 3 if len(planes) == 1 else [*planes, Image.new("L", planes[0].size)][:3])
+
+
+def taken_in(source: Content, intake: Intake) -> Image.Image:
+    """A box has been chosen already, and a copy has been taken in, so nothing is removed from those."""
+    if isinstance(source, Cut | Copy):
+        return decode(source)
+    try:
+        image = _channels(source, intake.channels) if intake.channels and isinstance(source, bytes) else decode(source)
+    except (OSError, ValueError, EOFError) as error:
+        raise UnreadableImage(
+            error if isinstance(error, UnreadableImage) else f"damaged or unequal pages ({error})"
+        ) from None
+    if intake.left + intake.right >= image.width or intake.top + intake.bottom >= image.height:
+        raise UnreadableImage(f"--trim leaves nothing of its {image.width} x {image.height} pixels")
+    return image.crop((intake.left, intake.top, image.width - intake.right, image.height - intake.bottom))
+
+
+class Header(NamedTuple):
+    size: tuple[int, int]  # Upright.
+    frames: int
+    transparent: bool
+
+
+def header(content: bytes) -> Header:
+    """What a file tells without being decoded."""
+    with open_image(content) as image:
+        try:
+            turned = image.format != "TIFF" and "exif" in image.info and _turn(image) in list(_TURNS.values())[3:]
+            return Header(image.size[::-1] if turned else image.size, _frames(image), image.has_transparency_data)
+        except Exception as error:
+            raise UnreadableImage(f"damaged image ({error})") from None
+
+
+def _frames(image: Image.Image) -> int:
+    return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)  # A phone's second frame is a preview.
+
+
+def describe_start(start: bytes) -> str | None:
+    """Names the usual results of a failed download, from a file's first bytes."""
+    start = start[:200].lstrip()
+    if not start:
+        return "it is empty. Download it again."
+    if start.startswith(b"<"):
+        return "it is an HTML page, probably the error page of a failed download. Download it again."
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer. Run `git lfs pull`."
+    return None
+
+
+def open_image(content: bytes) -> ImageFile.ImageFile:
+    too_large = f"more than the limit of {MAX_PIXELS // 10**6} megapixels"
+    try:
+        image = Image.open(io.BytesIO(content), formats=FORMATS)
+    except Image.DecompressionBombError:
+        raise UnreadableImage(too_large) from None
+    except Exception:  # Decoders raise many kinds.
+        if content.startswith((b"II*\0", b"MM\0*")):
+            raise UnreadableImage("a TIFF that is damaged, or has floating-point colour or many channels") from None
+        raise UnreadableImage((describe_start(content) or "not an image in a known format").rstrip(".")) from None
+    if image.width * image.height > MAX_PIXELS:
+        raise UnreadableImage(too_large)
+    return image
+
+
+def decode(source: Content | Path, at_least: int | None = None) -> Image.Image:
+    """An upright sRGB picture of 8 bits, with transparency shown on white. `info` has the file's format and frames.
+
+    A large JPEG is decoded faster at a smaller size if both sides need only be `at_least` so long.
+    """
+    try:
+        if isinstance(source, Image.Image):
+            return _as_shown(source, source)
+        if isinstance(source, Cut):
+            return cut_out(source.whole.picture(), source.box)
+        content = source if isinstance(source, bytes) else source.read_bytes()
+        try:
+            return _decode_file(content, at_least)
+        except OSError:
+            if not content.startswith(b"\xff\xd8"):
+                raise
+            # A JPEG that lacks only its end marker gives the same picture whatever follows it.
+            first, second = (_decode_file(content + filler * 64 + b"\xff\xd9", at_least) for filler in (b"\0", b"\xa5"))
+            if first.tobytes() != second.tobytes():
+                raise
+            return first
+    except UnreadableImage:
+        raise
+    except Exception as error:
+        raise UnreadableImage(getattr(error, "strerror", None) or f"damaged image ({error})") from None
+
+
+def _decode_file(content: bytes, at_least: int | None) -> Image.Image:
+    with open_image(content) as image:
+        if at_least:
+            image.draft(None, (at_least, at_least))
+        shown = _as_shown(deep_colour(image, content) if is_deep_colour(image) else image, image)
+        frames = _frames(image)
+    shown.info = {"format": image.format, "frames": frames}
+    return shown
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """Only this one tag is read, so that no other can spoil the picture."""
+    try:
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:
+        return None
+
+
+def _on_a_ground(image: Image.Image) -> Image.Image:
+    """White, unless nothing would show on that."""
+    shown = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    darkest, (faintest, strongest) = np.min(shown.getextrema()), image.getchannel("A").getextrema()
+    if darkest < 240 or faintest == strongest:
+        return shown
+    return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image).convert("RGB")
+
+
+def _as_shown(image: Image.Image, tagged: Image.Image) -> Image.Image:
+    if not (image.width and image.height):
+        raise UnreadableImage(f"it has no pixels ({image.width} x {image.height})")
+    image.load()  # Pillow turns a TIFF as it loads, and then drops its tag.
+    turn, profile = _turn(tagged), tagged.info.get("icc_profile")
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(to_eight_bits(np.asarray(image)))
+    if image.has_transparency_data:
+        image = _on_a_ground(image.convert("RGBA"))
+    if profile and image.mode in ("RGB", "CMYK"):
+        with suppress(ImageCms.PyCMSError):  # Viewers also ignore a broken profile.
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), _SRGB, outputMode="RGB") or image
+    shown = image.convert("RGB")
+    shown.info = {}
+    return shown if turn is None else shown.transpose(turn)
+
+
+def thumbnail(source: Content | Path, side: int) -> bytes:
+    """A JPEG of the whole picture, at most `side` pixels long."""
+    image, file = decode(source, side), io.BytesIO()
+    image.thumbnail((side, side))
+    image.save(file, "JPEG", quality=80)
+    return file.getvalue()
+
+
+def encode(image: Image.Image, lossy: bool = False) -> bytes:
+    file = io.BytesIO()
+    if lossy:
+        image.save(file, "JPEG", quality=95, subsampling=0)
+    else:
+        image.save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def for_store(content: bytes, max_side: int, bgr: bool) -> tuple[bytes, int, list[str]]:
+    """Checks an image. Returns the bytes to store, their picture's shorter side, and what was lost of it.
+
+    A large image is scaled to `max_side`, unless that would leave its shorter side under half of that.
+    """
+    image = decode(content, 2 * max_side)
+    info, scale = image.info, max(max_side / max(image.size), max_side / 2 / min(image.size))
+    if bgr:
+        image = Image.merge("RGB", image.split()[::-1])
+    if large := scale < 1:
+        image = image.resize((round(scale * image.width), round(scale * image.height)), Image.Resampling.LANCZOS)
+    lost = [SCALED_DOWN] if large else []
+    if info["frames"] > 1:
+        lost.append(FIRST_FRAME)
+    return encode(image, large and info["format"] in LOSSY) if large or bgr else content, min(image.size), lost

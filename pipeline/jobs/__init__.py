@@ -1,0 +1,1 @@
+"""The commands that run on Ray: training, tuning, evaluation, comparison and bulk prediction."""

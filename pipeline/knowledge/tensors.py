@@ -1,0 +1,115 @@
+"""A recogniser's examples as the tensors that a head takes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pipeline.heads.calibration import Scored, folds
+from pipeline.heads.constants import FALSE_ALARMS, SAMPLE
+from pipeline.heads.cues import Alone
+from pipeline.heads.metric import Unlabelled
+from pipeline.heads.posterior import PosteriorHead
+from pipeline.heads.statistics import Classes, class_means
+from pipeline.heads.support import Support, totals
+from pipeline.heads.thresholds import needed
+from pipeline.knowledge.examples import Examples
+from pipeline.model.network import ID_START, Model
+
+
+@dataclass(frozen=True)
+class TaughtTensors:
+    model: Model
+    output: nn.Linear
+    labels: tuple[str, ...]
+    base: dict[str, int]  # These come first in `labels`.
+    examples: Examples
+    unlabelled: Unlabelled | None
+    groups: bool
+
+    @torch.no_grad()
+    def tensors(self, examples: Examples) -> tuple[Tensor, Tensor]:
+        """Their embeddings, and their classes, of which -1 is none that is known."""
+        numbers = {label: k for k, label in enumerate(self.labels)}
+        z = self.model.project(examples.features(self.model.config.width), self.output)
+        return z, torch.tensor([numbers.get(example.label, -1) for example in examples], dtype=torch.long)
+
+    def sample(self, a_class: int) -> tuple[Examples, Support]:
+        """Up to so many examples of each class, whatever the order in which they were taught. Base classes follow."""
+        seen, chosen = Counter[str](), []
+        for example in self.examples.shuffled():
+            seen[example.label] += 1
+            if seen[example.label] <= a_class:
+                chosen.append(example)
+        # Folds follow this order. It depends on the features alone, so `evaluate`, which has no hashes, gets the same.
+        examples = Examples.of(sorted(chosen, key=lambda e: np.abs(e.features).sum()))
+        numbers: dict[object, int] = {}
+        bursts = [(e.class_id or e.label, e.group, None) if self.groups and e.group else e.key for e in examples]
+        groups = torch.tensor([numbers.setdefault(burst, len(numbers)) for burst in bursts], dtype=torch.long)
+        support = Support.of(*self.tensors(examples), groups, self.unlabelled)
+        unseen = torch.tensor([e.id[:ID_START] not in self.trained_on for e in examples], dtype=torch.bool)
+        enough = self.trained_on and unseen.sum() >= needed(FALSE_ALARMS)
+        return examples, replace(support, unseen=unseen if enough else None).with_means(*self._base())
+
+    @cached_property
+    def trained_on(self) -> set[str]:
+        """The starts of the ids of the images whose labels the model was trained on."""
+        return set(self.model.config.origin.labelled if self.model.config.origin else ())
+
+    def _base(self) -> tuple[Tensor, Tensor, Tensor]:
+        means = self.model.base_means.detach()[list(self.base.values())]
+        return means, torch.arange(len(means)), means.new_full([len(means)], self.model.config.pseudo_count)
+
+    @cached_property
+    def sampled(self) -> tuple[Examples, Support]:
+        """The examples that are kept apart."""
+        return self.sample(max(SAMPLE[0], SAMPLE[1] // max(len(self.labels), 1)))
+
+    @cached_property
+    def support(self) -> Support:
+        """All examples. Beyond a sample, those of a class count by their mean alone."""
+        sampled, support = self.sampled
+        if len(sampled) == len(self.examples):
+            return support
+        z, labels = self.tensors(self.examples.remove(sampled.by_key))
+        classes, place, counts = labels.unique(return_inverse=True, return_counts=True)
+        return support.with_means(class_means(z, place), classes, counts)
+
+    def scores(self, support: Support, z: Tensor) -> tuple[Tensor, Tensor]:
+        """Of embeddings, by some of the taught rows: the known classes' log probabilities, and the novelty score."""
+        if self.base:
+            classes = Classes(support.counts.double(), support.sums(support.z).double())
+            return paper_scores(self.model.head, classes, z)
+        found = self.model.served.each(Alone.of(support), z)
+        return found.known, found.score
+
+    @torch.no_grad()
+    def scored(self, unseen: Examples) -> Scored:
+        z, labels = self.tensors(unseen)
+        return labels, *self.scores(self.support, z)
+
+    def left_out(self) -> Iterator[Scored]:
+        support = self.support
+        for kept, out in folds(support):
+            yield support.labels[out], *self.scores(support[kept], support.z[out])
+
+    @torch.no_grad()
+    def class_statistics(self) -> Classes:
+        """Eq. 5, of every example and base class."""
+        z, labels = self.tensors(self.examples)
+        means, numbers, counts = self._base()
+        labels = torch.cat([labels, numbers])
+        weights = torch.cat([z.new_ones(len(z)), counts]).double()
+        weighted = weights[:, None] * torch.cat([z, means]).double()
+        return Classes(totals(weights, labels, len(self.labels)), totals(weighted, labels, len(self.labels)))
+
+
+def paper_scores(head: PosteriorHead, classes: Classes, z: Tensor) -> tuple[Tensor, Tensor]:
+    """As `TaughtTensors.scores`, by Eq. 7 to 9 alone."""
+    known, novel = head.log_likelihood(classes.frozen(z.double()))
+    known = known + head.log_prior(classes.counts[None])[0].log_softmax(-1)
+    return known.log_softmax(-1), novel[:, 0] - known.logsumexp(-1)

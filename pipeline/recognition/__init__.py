@@ -1,1 +1,0 @@
-"""The recogniser: teaching, calibration, reports and export."""

@@ -1,1 +1,0 @@
-"""A recogniser or its answers in forms that other programs read."""

@@ -1,0 +1,1 @@
+"""The recogniser that users hold. `api` is the way in, and `index` the part of it that needs no model."""

@@ -1,0 +1,1 @@
+"""A recogniser's folder. docs/formats.md describes it."""

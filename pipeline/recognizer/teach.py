@@ -1,0 +1,123 @@
+"""The one way in which labelled images enter a recogniser, whoever brings them."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from pipeline.console import some
+from pipeline.errors import PcocError
+from pipeline.images.decoding import UnreadableImage
+from pipeline.knowledge.examples import Example, Examples
+from pipeline.knowledge.state import Knowledge
+from pipeline.model.embedder import Embedded
+from pipeline.model.network import Model
+from pipeline.recognizer.storage.history import time_now
+from pipeline.recognizer.storage.pictures import Unsaved
+from pipeline.recognizer.working_copy import WorkingCopy
+from pipeline.sources.items import Item
+from pipeline.sources.names import class_names, notes_on_names
+
+Role = Literal["examples", "separate"]
+EmbeddedItems = Iterable[tuple[Item, Embedded]]
+
+
+class Move(NamedTuple):
+    example: Example
+    left: str  # The class that it was in.
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What teaching did."""
+
+    ids: list[str]
+    """Of the images, in their order."""
+    learned: int
+    """How many were not known under their label already."""
+    new_classes: list[str]
+    moved: list[Move]
+    notes: list[str]
+    """On names and images that deserve a look."""
+
+
+def check_embedded_by(model: Model, images: Iterable[Embedded]) -> None:
+    if any(image.model is not model for image in images):
+        raise PcocError("The recogniser has just been switched to another model. Try again.")
+
+
+def _example(item: Item, found: Embedded, knowledge: Knowledge, by: str | None) -> Example:
+    facts = item.facts
+    return Example(
+        label=item.label,
+        id=knowledge.id_of(found),
+        features=found.features,
+        group=item.group,
+        source=facts.source or (os.path.abspath(item.name) if os.path.isfile(item.name) else item.name or None),
+        box=item.box,
+        sample=facts.sample,
+        date=facts.date,
+        confirmed_by=facts.confirmed_by or by,
+        confirmed_at=facts.confirmed_at or time_now(),
+        content=found.content,
+        pixels=found.hash,
+    )
+
+
+def _notes(names: dict[str, str], examples: list[Example], after: Examples) -> Iterator[str]:
+    yield from notes_on_names(names)
+    held = [after.by_id[image] for image in dict.fromkeys(example.id for example in examples)]
+    if twice := [" and ".join(f"{e.name} ({e.label})" for e in own) for own in held if len(own) > 1]:
+        yield f"The same image is in more than one class: {some(twice)}."
+
+
+def _report(examples: list[Example], names: dict[str, str], before: Knowledge, after: Knowledge, role: Role) -> Lesson:
+    earlier: Examples = getattr(before, role)
+    now: Examples = getattr(after, role)
+    ids = [example.id for example in examples]
+    moved = [
+        Move(now.by_id[image][-1], old.label)
+        for image in dict.fromkeys(ids)
+        for old in earlier.by_id.get(image, ())
+        if old.label not in (example.label for example in now.by_id[image])
+    ]
+    keys = {example.key for example in examples}
+    learned = sum(label not in (old.label for old in earlier.by_id.get(image, ())) for label, image in keys)
+    new_classes = [label for label in after.labels if label not in before.numbers]
+    return Lesson(ids, learned, new_classes, moved, list(_notes(names, examples, now)))
+
+
+def teach(
+    working_copy: WorkingCopy,
+    images: EmbeddedItems,
+    by: str | None = None,
+    good: Sequence[str] | None = None,
+    exact_names: bool = False,
+    role: Role = "examples",
+) -> Lesson:
+    """All of the images are learned, or none. The slow part comes first, and holds up no other change."""
+    knowledge = working_copy.knowledge
+    embedded = []
+    examples = []
+    pictures: Unsaved = {}
+    for item, found in images:
+        assert not isinstance(item.content, UnreadableImage)
+        embedded.append(found)
+        examples.append(_example(item, found, knowledge, by))
+        pictures |= working_copy.pictures.make(examples[-1], item.content, knowledge, bool(good) or knowledge.inspects)
+
+    with working_copy.lock:
+        before = working_copy.knowledge
+        check_embedded_by(before.model, embedded)
+        names = class_names((example.label for example in examples), before.labels, exact_names)
+        examples = [replace(e, label=names[e.label], id=before.id_of(e.embedded)) for e in examples]
+        if role == "separate":
+            after = before.with_separate(examples)
+        else:
+            after = before.taught(examples).marked((e.id for e in examples), skipped=False, rejected=frozenset())
+        if good is not None:
+            after = after.with_roles("good", list(class_names(good, after.labels).values()))
+        working_copy.pictures.unsaved.update(pictures)
+        working_copy.change(lambda _: after)
+        working_copy.teachers.update(filter(None, [by]))
+    return _report(examples, names, before, after, role)

@@ -1,0 +1,79 @@
+"""Counts as one self-contained page, with each class over time."""
+
+import base64
+import io
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+
+from pipeline.console import printable
+from pipeline.counting.samples import Survey
+from pipeline.counting.table import Count, Counts
+from pipeline.images.decoding import UnreadableImage, cut_out, decode, thumbnail
+from pipeline.reports.pages import write_html
+
+CHARTS, SAMPLES = 200, 500  # The most that the page shows.
+
+
+def _chart(rows: list[Count]) -> bytes:
+    """Concentrations where all samples have a volume, and by date where all have one."""
+    dense, dated = all(row.volume for row in rows), all(row.date for row in rows)
+    names = ("concentration", "concentration_low", "concentration_high") if dense else ("estimate", "low", "high")
+    y, low, high = np.array([[getattr(row, name) for name in names] for row in rows], float).T
+    x = np.array([date.fromisoformat(row.date or "") for row in rows] if dated else range(len(rows)))
+    figure, seen = Figure((5.2, 2.3)), np.array([row.status == "seen" for row in rows])
+    axes = figure.add_axes((0.13, 0.25, 0.85, 0.71), ylabel="a unit of volume" if dense else "images")
+    axes.vlines(x, low, high, "#2b5fd0", alpha=0.35, linewidth=np.clip(60 / len(rows), 1, 4))
+    axes.plot(x, y, "-o" if dated else "o", color="#2b5fd0", markerfacecolor="white", linewidth=1, markersize=5)
+    axes.plot(x[seen], y[seen], "o", color="#2b5fd0", markersize=5, clip_on=False)
+    axes.set_ylim(bottom=0)
+    axes.spines[["top", "right"]].set_visible(False)
+    if dated:
+        axes.xaxis.set(
+            major_locator=(ticks := AutoDateLocator(minticks=3, maxticks=7)),
+            major_formatter=ConciseDateFormatter(ticks),
+        )
+    else:
+        step = -(-len(rows) // 6)
+        axes.set_xticks(x[::step], [printable(row.sample)[-14:] for row in rows[::step]], parse_math=False, size=8)
+    figure.savefig(file := io.BytesIO(), format="png", dpi=130)
+    return file.getvalue()
+
+
+def _picture(name: str, survey: Survey) -> bytes:
+    """Nothing for an image that is not at hand."""
+    path, _, box = name.removesuffix("]").rpartition(" [") if survey.boxed else (name, "", "")
+    with suppress(UnreadableImage):
+        picture = decode(Path(path or name))
+        return thumbnail(cut_out(picture, tuple(map(int, box.split()))) if path and box else picture, 120)  # type: ignore[arg-type]
+    return b""
+
+
+def write_report(counts: Counts, survey: Survey, title: str, file: Path) -> None:
+    classes = defaultdict[tuple[str, str], list[Count]](list)
+    for row in counts:
+        classes[row.label, row.kind].append(row)
+    detected = [rows for rows in classes.values() if any(row.detected for row in rows)]
+    filters: dict[str, Callable[..., object]] = {
+        "chart": _chart,
+        "picture": lambda name: _picture(name, survey),
+        "base64": lambda content: base64.b64encode(content).decode(),
+        "whole": lambda value: "" if value is None else f"{value:,.0f}",
+    }
+    write_html(
+        file,
+        "counts.html",
+        filters,
+        title=f"Counts of {title}",
+        counts=counts,
+        classes=sorted(detected, key=lambda rows: (rows[0].kind == "junk", -sum(row.estimate or 0 for row in rows))),
+        absent=[rows[0].label for rows in classes.values() if not any(row.detected for row in rows)],
+        charts=CHARTS,
+        samples=SAMPLES,
+    )

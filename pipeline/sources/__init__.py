@@ -1,0 +1,1 @@
+"""Readers of whatever users name. `dispatch.open_source` chooses among them."""

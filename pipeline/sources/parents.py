@@ -1,0 +1,30 @@
+"""Reads the classes' parents from a list, or from the names of nested folders."""
+
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+from pathlib import Path
+
+from pipeline.errors import PcocError
+from pipeline.sources.names import class_name
+from pipeline.sources.tables import Sheet
+
+_COLUMNS = {"class": ("class", "label", "child", "taxon", "name", "classname"), "parent": ("parent", "parentname")}
+
+
+def listed_parents(file: Path) -> dict[str, str | None]:
+    parents: dict[str, str | None] = {}
+    for where, cells in Sheet.of(file, _COLUMNS, "`class,parent`. Add one.").rows(_COLUMNS):
+        name, parent = class_name(cells["class"]), class_name(cells["parent"]) or None
+        if parent and not name:
+            raise PcocError(f"{where}: a parent without a class.")
+        if name and parents.setdefault(name, parent) != parent:
+            raise PcocError(f"{where}: {name!r} has two parents, {parents[name]!r} and {parent!r}.")
+    if not parents:
+        raise PcocError(f"{file} has no rows.")
+    return parents
+
+
+def nested_parents(labels: Iterable[str]) -> dict[str, str | None]:
+    """Of classes that are named after nested folders, as `copepod/calanoid` is."""
+    chains = (accumulate(label.split("/"), "{}/{}".format) for label in labels)
+    return {name: parent for chain in chains for parent, name in pairwise(chain) if parent}

@@ -1,1 +1,0 @@
-"""One module a command, each with a `run()`. Their settings are in `settings`, which loads quickly."""

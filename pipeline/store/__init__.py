@@ -1,0 +1,1 @@
+"""The Parquet store that jobs read, and ingest, which makes one."""

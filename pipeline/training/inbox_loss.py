@@ -1,0 +1,94 @@
+"""The loss of the served head: what `predict` and `discover` would answer, against the truth."""
+
+from collections.abc import Collection
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits as bce
+from torch.nn.functional import normalize, softplus
+
+from pipeline.heads.cues import Alone, Graph
+from pipeline.heads.grouping import Tree
+from pipeline.heads.neighbours import twins
+from pipeline.heads.network import Scores, ServedHead
+from pipeline.heads.posterior import PosteriorHead
+from pipeline.heads.statistics import class_means
+from pipeline.heads.support import Support
+from pipeline.model.network import Model
+from pipeline.training.objectives import Arrays, Objective
+
+ORDER_WEIGHT = 3  # Without it, the loss is mostly about the level of the scores, which calibration sets anyway.
+FIRST_TERM_WEIGHT = 0.2  # Keeps Eq. 5 to 9 a good model by themselves, so that α, β and Σε keep their meaning.
+
+
+def _loss(scores: Scores, prior_log_odds: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy of the known classes, and three losses on novelty.
+
+    With the prior, it makes p_novel a probability. With known and new images weighed alike, it makes the score a Bayes
+    factor, and the one new image of an inbox worth finding. Between pairs, it orders them, which is all that a
+    calibrated threshold needs.
+    """
+    new, score = labels >= scores.known.shape[1], scores.score
+    own = scores.known.gather(1, labels.masked_fill(new, 0)[:, None])[:, 0]
+    loss = -(own * ~new).sum() / ((~new).sum() + 4) + bce(score + prior_log_odds, new.to(score))
+    if not (fewer := int(min(new.sum(), (~new).sum()))):
+        return loss
+    balanced = (softplus(-score[new]).mean() + softplus(score[~new]).mean()) / 2
+    return loss + fewer / (fewer + 1) * (balanced + ORDER_WEIGHT * softplus(score[~new] - score[new, None]).mean())
+
+
+def _lopsidedness(labels: Tensor, classes: int) -> Tensor:
+    """From 0 to 1, as the largest known class goes from a third of the inbox to a half."""
+    largest = labels.bincount(minlength=classes)[:classes].max() / len(labels)
+    return (6 * largest - 2).clamp(0, 1)
+
+
+def served_losses(head: ServedHead, z: Tensor, episode: Arrays) -> Arrays:
+    labels, taught, query = episode["labels"], episode["support"], episode["query"]
+    support = Support.of(z[taught], labels[taught])
+    if len(episode["unlabelled"]) > 1:
+        support = support.with_unlabelled(z[episode["unlabelled"]])
+    place = twins(z[query], support.twin_limit(z[query]))
+    inbox = class_means(z[query], place)
+    labels = labels.new_zeros(len(inbox)).scatter_reduce(0, place, labels[query], "amax")
+    alone, graph, rows = Alone.of(support), Graph.of(support, inbox), torch.arange(len(taught) + len(inbox)).to(labels)
+    first, prior = head.first_term(alone, inbox), head.prior_log_odds(support.counts)
+    each = head.alone(alone, inbox, first)
+    together = head.together(alone, each, graph, rows[: len(taught)], rows[len(taught) :], len(inbox), caution=0)
+    odds = head.inbox_log_odds(together.score, support.counts)
+    losses = {"predict_loss": _loss(each, prior, labels), "discover_loss": _loss(together, odds, labels)}
+    losses["lopsided_loss"] = bce(together.lopsided, _lopsidedness(labels, support.classes))
+    p_novel, new = (together.score + odds).detach().sigmoid(), together.score.detach() > 0
+    if len(taught) % 8 == 0:  # Some inboxes are grouped whole, as they are when nothing has been taught.
+        new, p_novel, support = torch.ones_like(new), torch.ones_like(p_novel), support[taught[:0]]
+    # Every worker must give every weight a gradient, also when there is nothing to group.
+    losses["grouping_loss"] = 0 * nn.utils.parameters_to_vector(head.merges.parameters()).sum()
+    if new.sum() > 1:
+        tree = Tree.of(graph, support, rows[len(taught) :][new], p_novel[new])
+        stakes = tree.counts[0] / (tree.counts[0].sum() + 20)
+        losses["grouping_loss"] = bce(tree.log_odds(head), tree.agreement(labels[new]), stakes, reduction="sum")
+    # A small inbox gives a noisy gradient, and so counts for less.
+    total = sum(losses.values(), FIRST_TERM_WEIGHT * _loss(first, prior, labels)) * len(inbox) / (len(inbox) + 30)
+    return {"loss": total, **losses}
+
+
+class InboxLoss(Objective):
+    """Without `project`, the features may come from any backbone, and only the head trains."""
+
+    max_gradient_norm = 2.0  # Episodes differ widely, and an odd one must not count for many.
+
+    def __init__(self, given: Collection[str], project: bool = True) -> None:
+        """`given` names the head's values that the user chose. Of those, Σε and the temperature stay fixed."""
+        super().__init__()
+        self.fixed = {f"posterior.log_{name}" for name in ("noise_var", "temperature") if name in given}
+        self.project = project
+
+    def trains(self, model: Model) -> list[nn.Parameter]:
+        own = [weight for name, weight in model.served.named_parameters() if name not in self.fixed]
+        return [*own, *(model.output.parameters() if self.project else ())]
+
+    def head(self, model: Model) -> PosteriorHead:
+        return model.served.posterior
+
+    def forward(self, model: Model, features: Tensor, episode: Arrays) -> Arrays:
+        return served_losses(model.served, model.project(features) if self.project else normalize(features), episode)
