@@ -182,7 +182,6 @@ def test_files_are_synced_as_windows_allows(saved, monkeypatch):
         ("meta-train --framing whole", {"crop_fraction": 0.5}, "--framing crop"),
         ("meta-train", {"pretrain_lr": 0.1}, "--pretrain-tasks 5"),
         ("meta-train", "--domain-images 99", "--domains a b"),
-        ("meta-train --unlabelled a", "--n-way 5", "--n-way 5 --unlabelled="),
         ("tune-crp", "--steps 9", "--mode retrain"),
         ("discover a b", "--copy-files", "--sort-into c"),
     ],

@@ -206,7 +206,7 @@ class ServedHead(nn.Module):
 
     def each(self, alone: Alone, z: Tensor) -> Scores:
         """The same in pieces, for any number of rows."""
-        parts = [vars(self.alone(alone, part)).values() for part in z.split(alone.views[0].rows_at_once())]
+        parts = [self.alone(alone, part) for part in z.split(alone.views[0].rows_at_once())]
         return Scores(*map(torch.cat, zip(*parts, strict=True)))
 
     def together(

@@ -101,7 +101,8 @@ def _show(records: list[dict[str, Any]]) -> None:
     def cells(record: dict[str, Any], metric: str) -> list[str]:
         value, gain, high = (record.get(metric + end) for end in ("", "_gain", "_high"))
         gained = "" if gain is None else f"{gain:+.3f}" + ("" if high is None else f" ±{high - gain:.3f}")
-        return ["" if value is None else f"{value:.3f}", *[gained] * (metric != "false_alarms")]
+        shown = "" if value is None else f"{value:.3f}"
+        return [shown] if metric == "false_alarms" else [shown, gained]
 
     rates = ["" if record["images_per_second"] is None else f"{record['images_per_second']:.1f}" for record in records]
     header = ["model", "accuracy", "gain", "AUROC", "gain", "new found", "gain", "false alarms", "images/s"]

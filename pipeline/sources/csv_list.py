@@ -64,8 +64,9 @@ def why_not_a_list(file: Path, settings: ReadingSettings) -> str | None:
 
 def _rows(sheet: Sheet, settings: FindingSettings, labelled: bool) -> list[tuple[str, dict[str, str]]]:
     ours = _PREDICTED in sheet.header
-    columns = {**_needed(settings, True), **SAMPLE_COLUMNS, **_OTHERS, "box": ["box"] * (ours or not labelled)}
-    rows = list(sheet.rows(columns | {"status": ["objectannotationstatus", *["status"] * ours]}))
+    box = ["box"] if ours or not labelled else []
+    status = ["objectannotationstatus", "status"] if ours else ["objectannotationstatus"]
+    rows = list(sheet.rows({**_needed(settings, True), **SAMPLE_COLUMNS, **_OTHERS, "box": box, "status": status}))
     for where, cells in rows:
         if not cells["image"]:
             raise PcocError(f"{where}: a label without a file name.")
@@ -90,8 +91,9 @@ def list_entries(file: Path, settings: FindingSettings, labelled: bool, strict: 
         _rows(sheet, settings, labelled),
         user_path(settings.images).absolute() if settings.images else file.parent,
     )
-    as_typed = [Path.cwd()] * (_PREDICTED in sheet.header and not settings.images)
-    folders = [*as_typed, top, top / "images", top / file.stem]
+    folders = [top, top / "images", top / file.stem]
+    if _PREDICTED in sheet.header and not settings.images:  # Our own lists have the paths as they were typed.
+        folders.insert(0, Path.cwd())
     joined = [f"{cells['folder']}/{cells['image']}" if cells["folder"] else cells["image"] for _, cells in rows]
     find = Finder(file, folders, joined, bool(settings.images))
     in_folders = [name for (_, cells), name in zip(rows, joined, strict=True) if cells["folder"]]

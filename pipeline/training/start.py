@@ -26,7 +26,11 @@ FIT_TASKS = 12
 
 def refit(head: PosteriorHead, batch: Batch, start: Start, on_sphere: bool, counts_too: bool = False) -> None:
     """Fits the learnable values that the user did not give, and with `counts_too` the count exponent."""
-    free = {"strength", "prior_var", "temperature", *["noise_var"] * on_sphere, *["count_exponent"] * counts_too}
+    free = {"strength", "prior_var", "temperature"}
+    if on_sphere:
+        free.add("noise_var")
+    if counts_too:
+        free.add("count_exponent")
     fixed = {"strength" if name == "beta" else name for name in start.given}
     fit_head(head, batch.evidence, batch.targets, free - fixed)
 
