@@ -39,7 +39,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("out", type=Path, help="The same command resumes what is in this folder.")
-    options, rows = parser.parse_args(), []
+    options = parser.parse_args()
+    rows = []
     for number, (name, flags) in enumerate(VARIANTS.items()):
         runs = np.array([scores(options.data, options.out / f"{number}-{n}", f"{flags} --seed {n}") for n in range(3)])
         rows.append([name, *(f"{column.mean():.3f} ({column.std(ddof=1):.3f})" for column in runs.T)])

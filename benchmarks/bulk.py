@@ -45,7 +45,8 @@ def speed(scratch: Path, images: int) -> None:
 
 def memory(scratch: Path) -> None:
     photos = write_photos(scratch / "small", 1000, (16, 16))
-    saved, peaks = _saved(cheap_recognizer(), photos, scratch / "cheap"), []
+    saved = _saved(cheap_recognizer(), photos, scratch / "cheap")
+    peaks = []
     for images in (20_000, 200_000):
         source = scratch / f"source-{images}"
         for part in range(images // len(photos)):

@@ -37,7 +37,8 @@ def served(recognizer: Path, *flags: object) -> Iterator[Client]:
     command = [sys.executable, "-m", "pipeline", "serve", recognizer, "--port", port, *flags]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as process:
         try:
-            client, health = Client(f"http://127.0.0.1:{port}"), None
+            client = Client(f"http://127.0.0.1:{port}")
+            health = None
             while not health and process.poll() is None:
                 with suppress(requests.ConnectionError):
                     health = client.call("/health")

@@ -22,10 +22,12 @@ def _timed(*arguments: object, **environment: str) -> float:
 
 
 def compare(scratch: Path, images: int) -> None:
-    recognizer, photos = Recognizer.load(DINO, framing="crop"), write_photos(scratch / "photos", images + 60)
+    recognizer = Recognizer.load(DINO, framing="crop")
+    photos = write_photos(scratch / "photos", images + 60)
     recognizer.teach(photos[:50], [f"class {i % 10}" for i in range(50)])
     recognizer.calibrate()
-    recognizer.save(saved := scratch / "recognizer")
+    saved = scratch / "recognizer"
+    recognizer.save(saved)
     pcoc = partial(_timed, "-m", "pipeline")
     rounds = [
         {
@@ -42,7 +44,8 @@ def compare(scratch: Path, images: int) -> None:
     table(["", "seconds", "times import torch"], rows)
     for photo in photos[:60]:
         photo.unlink()
-    api, command = _timed("-c", _API, saved, scratch / "photos"), pcoc("predict", saved, scratch / "photos")
+    api = _timed("-c", _API, saved, scratch / "photos")
+    command = pcoc("predict", saved, scratch / "photos")
     say(f"{images:,} files: the API {api:.0f} s, `pcoc predict` {command:.0f} s, {api / command:.2f} of its speed.")
 
 

@@ -20,20 +20,24 @@ from pipeline.knowledge.predictor import Predictor
 from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import Embedded, stacked
 
-TAUGHT, UNTAUGHT, SHOTS, SIZE, CHECKS = 10, 2, 10, 600, 60
-RARE, COMMON = 0.02, 0.1
+TAUGHT = 10
+UNTAUGHT = 2
+SHOTS = 10
+SIZE = 600
+CHECKS = 60
+RARE = 0.02
+COMMON = 0.1
 EVENNESS = 0.5  # Of the Dirichlet distribution of a sample's shares.
 
 
 def _sample(knowledge: Knowledge, pools: list[np.ndarray], rng: np.random.Generator) -> dict[str, np.ndarray]:
     """`pools` has the probabilities of each class's spare images."""
     kinds = rng.choice(len(pools), SIZE, p=rng.dirichlet([EVENNESS] * len(pools)))
-    p, truth = np.stack([pools[k][rng.integers(len(pools[k]))] for k in kinds]), kinds.clip(max=TAUGHT)
-    names, found, checked = (
-        pa.array([""] * SIZE),
-        {"truth": np.bincount(truth, minlength=TAUGHT + 1)},
-        np.arange(SIZE) < CHECKS,
-    )
+    p = np.stack([pools[k][rng.integers(len(pools[k]))] for k in kinds])
+    truth = kinds.clip(max=TAUGHT)
+    names = pa.array([""] * SIZE)
+    found = {"truth": np.bincount(truth, minlength=TAUGHT + 1)}
+    checked = np.arange(SIZE) < CHECKS
     for name, listed in {"no checks": checked & False, "pcoc count": checked}.items():
         fixed = (
             [*knowledge.labels, "new"],
@@ -76,7 +80,8 @@ def main() -> None:
     parser.add_argument("--model", default=DINO)
     parser.add_argument("--samples", type=int, default=400)
     parser.add_argument("--head", help="A model folder whose served head is used.")
-    options, rng = parser.parse_args(), np.random.default_rng(0)
+    options = parser.parse_args()
+    rng = np.random.default_rng(0)
     blank, classes = embedded(options.source, None, options.model, options.head)
     samples = [sample for _ in range(options.samples // 20) for sample in _task(blank, classes, rng)]
     found = {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}
@@ -85,7 +90,8 @@ def main() -> None:
     table(
         ["estimate", "miscounted"], [[name, f"{errors[name]:.1%}"] for name in sorted(errors, key=errors.__getitem__)]
     )
-    rare, common = truth < RARE * SIZE, truth > COMMON * SIZE
+    rare = truth < RARE * SIZE
+    common = truth > COMMON * SIZE
     worst = min(held[kinds == kind].mean() for kind in np.unique(kinds))
     say(f"Intervals held the truth: {held.mean():.1%}, for classes under 2% {held[rare].mean():.1%}.")
     say(f"For the kind on which they did worst: {worst:.1%}.")

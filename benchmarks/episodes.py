@@ -32,7 +32,8 @@ def measure(store: str, cores: int, cache_gib: float, count: int) -> dict[str, f
     episodes = ray_stream(cores, Tasks(opened.classes("train"), pixels, 0, "photos", False, TaskShape()), range(60_000))
     for _ in range(count // 3):
         next(episodes)
-    began, used = time.perf_counter(), _cpu_seconds()
+    began = time.perf_counter()
+    used = _cpu_seconds()
     for _ in range(count):
         next(episodes)
     return {"rate": count / (time.perf_counter() - began), "cost": (_cpu_seconds() - used) / count}

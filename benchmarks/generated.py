@@ -13,7 +13,8 @@ from pipeline.model.embedder import Embedded
 from pipeline.model.network import create_model
 from pipeline.model.settings import EncoderSettings, InferenceSettings
 
-DINO, WIDTH = "hf:facebook/dinov2-small", 384
+DINO = "hf:facebook/dinov2-small"
+WIDTH = 384
 CLASSES = 100
 
 
@@ -37,10 +38,12 @@ def long_tail(count: int) -> np.ndarray:
 
 def vectors(labels: np.ndarray, seed: int) -> np.ndarray:
     """Classes that each spread along a few directions of their own, as real ones do."""
-    shapes, rng = np.random.default_rng(0), np.random.default_rng(seed)
+    shapes = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     rows = 0.5 * rng.standard_normal((len(labels), WIDTH), np.float32)
     for k in range(CLASSES):
-        mean, axes = shapes.normal(size=WIDTH), 0.3 * shapes.normal(size=(12, WIDTH))
+        mean = shapes.normal(size=WIDTH)
+        axes = 0.3 * shapes.normal(size=(12, WIDTH))
         rows[labels == k] += mean + rng.normal(size=((labels == k).sum(), 12)) @ axes
     return rows
 
@@ -51,7 +54,8 @@ def features(labels: np.ndarray, seed: int) -> list[Embedded]:
 
 def tiles(labels: Iterable[int], seed: int) -> list[Image.Image]:
     """A pattern of 16 px for each class, under noise."""
-    patterns, rng = np.random.default_rng(0).uniform(60, 200, (CLASSES, 16, 16, 3)), np.random.default_rng(seed)
+    patterns = np.random.default_rng(0).uniform(60, 200, (CLASSES, 16, 16, 3))
+    rng = np.random.default_rng(seed)
     return [
         Image.fromarray((patterns[k] + rng.normal(0, 40, (16, 16, 3))).clip(0, 255).astype("uint8")) for k in labels
     ]
@@ -59,7 +63,8 @@ def tiles(labels: Iterable[int], seed: int) -> list[Image.Image]:
 
 def write_photos(folder: Path, count: int, size: tuple[int, int] = (500, 375)) -> list[Path]:
     """Distinct JPEG files with grain, so that they are about as large as a camera's."""
-    rng, (width, height) = np.random.default_rng(0), size
+    rng = np.random.default_rng(0)
+    width, height = size
     grain = rng.integers(24, size=(height, width, 1), dtype=np.uint8)
     folder.mkdir(parents=True)
     for i in range(count):

@@ -56,7 +56,8 @@ def main() -> None:
     with scratch_home() as scratch:
         for name, (arguments, limit) in checks("cuda" if cards else "cpu", scratch).items():
             say(f"Running {name}")
-            began, (result, output) = time.monotonic(), _run(arguments, limit)
+            began = time.monotonic()
+            result, output = _run(arguments, limit)
             rows[name] = f"{result}, {time.monotonic() - began:.0f} s"
             outputs.append("\n".join([f"# {name}", *output.splitlines()[-18 if result == "passed" else -40 :]]))
     say("\n".join(["", "| check | result |", "|---|---|", *(f"| {name} | {text} |" for name, text in rows.items())]))

@@ -34,7 +34,8 @@ def scratch_home() -> Iterator[Path]:
 
 def write_source(folder: Path, images: int, classes: int) -> None:
     """Hugging Face Parquet of distinct 84 px JPEG files, with the labels in random order."""
-    rng, pool = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    pool = []
     for _ in range(500):
         file = io.BytesIO()
         Image.fromarray(rng.integers(256, size=(10, 10, 3), dtype=np.uint8)).resize((84, 84)).save(file, "JPEG")
@@ -63,7 +64,8 @@ def answer(measure: Callable[..., dict[str, float]]) -> None:
 
 def rate(steps: Iterator[int], warm_up: int) -> float:
     """The median images a second of steps that each yield their number of images."""
-    rates, began = [], time.perf_counter()
+    rates = []
+    began = time.perf_counter()
     for images in steps:
         rates.append(images / (time.perf_counter() - began))
         began = time.perf_counter()

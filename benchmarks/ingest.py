@@ -17,7 +17,8 @@ def measure(images: int) -> tuple[float, float]:
     """Seconds, and the most memory that any one process held of its own, in GiB."""
     with tempfile.TemporaryDirectory() as scratch:
         write_source(Path(scratch, "source"), images, 608)
-        began, peak = time.perf_counter(), 0
+        began = time.perf_counter()
+        peak = 0
         job = psutil.Popen([sys.executable, "jobs/ingest.py", f"{scratch}/source", f"{scratch}/store"])
         while job.poll() is None:
             with suppress(psutil.Error):

@@ -108,14 +108,17 @@ def main() -> None:
     parser.add_argument("file")
     parser.add_argument("--model", default=DINO)
     parser.add_argument("--draws", type=int, default=5)
-    options, seen = parser.parse_args(), dict[bytes, Tensor]()
+    options = parser.parse_args()
+    seen: dict[bytes, Tensor] = {}
 
     def once(embedder: Embedder, picture: Image.Image) -> Tensor:
-        if (key := hashlib.sha256(picture.tobytes()).digest()) not in seen:
+        key = hashlib.sha256(picture.tobytes()).digest()
+        if key not in seen:
             seen[key] = patches(embedder, picture)
         return seen[key]
 
-    (taught, scored), recognizer = halves(options.file), Recognizer.load(options.model, cache=True)
+    taught, scored = halves(options.file)
+    recognizer = Recognizer.load(options.model, cache=True)
     with patch("pipeline.inspection.examining.patches", once):
         draws = [_draw(recognizer.knowledge, taught, scored, seed) for seed in range(options.draws)]
     figures = {name: [draw[name] for draw, _ in draws] for name in sorted(draws[0][0])}

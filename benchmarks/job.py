@@ -41,7 +41,8 @@ def through_the_job(data: Path | str, flags: str, steps: int, warm_up: int = 0, 
     name = f"bench-{time.time_ns()}"
     command = [sys.executable, "-m", "pipeline", "meta-train", "--data", str(data), "--run-name", name]
     command += f"--steps 100000 {config(log_every=every)} --checkpoint-seconds 0 {flags}".split()
-    began, file = time.perf_counter(), Location.of(home() / "runs" / name / CHECKPOINT)
+    began = time.perf_counter()
+    file = Location.of(home() / "runs" / name / CHECKPOINT)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout

@@ -18,7 +18,9 @@ def embedded(
     source: str, a_class: int | None = None, model: str = DINO, head: str | None = None
 ) -> tuple[Knowledge, Classes]:
     """A recogniser that knows nothing yet, and the first images of each class."""
-    recognizer, seen, images = Recognizer.load(model, cache=True, head=head), Counter[str](), []
+    recognizer = Recognizer.load(model, cache=True, head=head)
+    seen = Counter[str]()
+    images = []
     for image in list_labelled(source, ReadingSettings(), Naming(1)):
         seen[image.label] += 1
         if a_class is None or seen[image.label] <= a_class:

@@ -51,7 +51,8 @@ def _write_bulk(saved: Path, out: Path, labels: np.ndarray, embeddings: bool) ->
             *(["--embeddings"] if embeddings else []),
         ]
     )
-    piece, z = pq.read_table(out / part_name(0)), vectors(labels, 2) if embeddings else None
+    piece = pq.read_table(out / part_name(0))
+    z = vectors(labels, 2) if embeddings else None
     for number, start in enumerate(range(0, len(labels), PIECE)):
         rows = range(len(labels))[start : start + PIECE]
         forms = {"path": "/survey/{1}/{0}.jpg", "id": "{0:032x}", "sample": "{1}"}
@@ -83,9 +84,12 @@ def bulk(scratch: Path, name: str, sizes: list[int]) -> None:
     else:  # `count` reads the answers about the real piece, so that needs classes that it resembles.
         recognizer.teach(tiles(TAUGHT, 1), list(map(str, TAUGHT)))
         recognizer.calibrate()
-    recognizer.save(saved := scratch / "recognizer")
+    saved = scratch / "recognizer"
+    recognizer.save(saved)
     for size in sizes:
-        _write_bulk(saved, out := scratch / str(size), labels := long_tail(size), name == "discover")
+        out = scratch / str(size)
+        labels = long_tail(size)
+        _write_bulk(saved, out, labels, name == "discover")
         say(f"{name} on {size:,} rows: {_command(name, saved, out, scratch / 'result.csv')}.")
         if name == "discover":
             group = pyarrow.csv.read_csv(scratch / "result.csv")["group"].fill_null(0).to_numpy()
@@ -96,7 +100,8 @@ def bulk(scratch: Path, name: str, sizes: list[int]) -> None:
 def recall() -> None:
     z = torch.from_numpy(vectors(long_tail(PART), 2))
     z = torch.nn.functional.normalize(z - z.mean(0))
-    exact, found = (z[::50] @ z.T).topk(NEIGHBOURS + 1).indices[:, 1:], nearest(z, NEIGHBOURS)[1][::50]
+    exact = (z[::50] @ z.T).topk(NEIGHBOURS + 1).indices[:, 1:]
+    found = nearest(z, NEIGHBOURS)[1][::50]
     share = (found[..., None] == exact[:, None]).any(2).float().mean()
     say(f"Among {PART:,} images, the index finds {share:.1%} of the nearest neighbours.")
 

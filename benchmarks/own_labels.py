@@ -29,9 +29,11 @@ def _pcoc(*arguments: object) -> None:
 
 
 def _lay_out(options: argparse.Namespace, work: Path) -> None:
-    listed, rng = list(list_labelled(options.source, ReadingSettings(), Naming(1))), np.random.default_rng(0)
+    listed = list(list_labelled(options.source, ReadingSettings(), Naming(1)))
+    rng = np.random.default_rng(0)
     large = sorted(label for label, size in Counter(i.label for i in listed).items() if size >= 1.5 * options.shots)
-    wanted, others = Counter(dict.fromkeys(rng.choice(large, options.classes, replace=False), options.shots)), 0
+    wanted = Counter(dict.fromkeys(rng.choice(large, options.classes, replace=False), options.shots))
+    others = 0
     for number in rng.permutation(len(listed)):
         image = listed[number]
         if wanted[image.label] > 0:
@@ -45,11 +47,15 @@ def _lay_out(options: argparse.Namespace, work: Path) -> None:
 
 
 def _scores(folder: Path, work: Path) -> list[str]:
-    files, recognizer = sorted((work / "scored").glob("*/*")), Recognizer.load(folder, cache=True)
-    truth, found = np.array([file.parent.name for file in files]), recognizer.predict(files)
-    known, right = np.isin(truth, recognizer.labels), truth == [one.nearest for one in found]
+    files = sorted((work / "scored").glob("*/*"))
+    recognizer = Recognizer.load(folder, cache=True)
+    truth = np.array([file.parent.name for file in files])
+    found = recognizer.predict(files)
+    known = np.isin(truth, recognizer.labels)
+    right = truth == [one.nearest for one in found]
     by_class = np.mean([right[truth == label].mean() for label in set(truth[known])])
-    (uncached := Recognizer.load(folder)).predict(files[:8])
+    uncached = Recognizer.load(folder)
+    uncached.predict(files[:8])
     began = time.perf_counter()
     rate = len(uncached.predict(files[:TIMED])) / (time.perf_counter() - began)
     auroc = roc_auc_score(~known, [one.p_novel for one in found])
@@ -64,12 +70,15 @@ def main() -> None:
     parser.add_argument("--shots", type=int, default=20)
     parser.add_argument("--unlabelled", type=int, default=5000)
     options, others = parser.parse_known_args()
-    work, taught, unlabelled = options.work, options.work / "taught", ("--unlabelled", options.work / "unlabelled")
+    work = options.work
+    taught = options.work / "taught"
+    unlabelled = ("--unlabelled", options.work / "unlabelled")
     _lay_out(options, work)
     _pcoc("teach", DINO, taught, *unlabelled, "--out", work / "frozen")
     rows = [["frozen DINOv2-small", *_scores(work / "frozen", work), ""]]
     for name, flags in {"with unlabelled images": unlabelled, "on the labels alone": ()}.items():
-        began, run = time.monotonic(), work / name.replace(" ", "-")
+        began = time.monotonic()
+        run = work / name.replace(" ", "-")
         _pcoc("meta-train", "--data", work / "frozen", *flags, *others, "--out", run)
         minutes = f"{(time.monotonic() - began) / 60:.1f}"
         _pcoc("teach", run / "model", taught, *unlabelled, "--out", run / "recognizer")

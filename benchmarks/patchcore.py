@@ -23,8 +23,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file")
     parser.add_argument("--draws", type=int, default=5)
-    options, peer, figures = parser.parse_args(), Patchcore(), []
-    (taught, scored), model = halves(options.file), peer.model
+    options = parser.parse_args()
+    peer = Patchcore()
+    figures = []
+    taught, scored = halves(options.file)
+    model = peer.model
 
     def batches(rows: list[Row]) -> list[torch.Tensor]:
         pixels = [torch.from_numpy(np.array(decode(row["image"]))).permute(2, 0, 1) / 255 for row in rows]
@@ -38,7 +41,8 @@ def main() -> None:
         model.eval()
         began = time.perf_counter()
         found = [model(batch) for batch in batches(scored)]
-        rate, maps = len(scored) / (time.perf_counter() - began), torch.cat([one.anomaly_map for one in found])[:, 0]
+        rate = len(scored) / (time.perf_counter() - began)
+        maps = torch.cat([one.anomaly_map for one in found])[:, 0]
         auroc = roc_auc_score([row["label"] != "good" for row in scored], torch.cat([one.pred_score for one in found]))
         peaks = [on_the_defect(heat.numpy(), row) for heat, row in zip(maps, scored, strict=True) if row["mask"]]
         figures.append((auroc, np.mean(peaks), rate))

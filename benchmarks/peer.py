@@ -25,7 +25,8 @@ class Photos(Dataset[Any]):
 
     def __init__(self, store: Store) -> None:
         classes = store.classes("train")
-        self.files, self.labels = dict(store.read("train", classes.rows())), classes.labels().tolist()
+        self.files = dict(store.read("train", classes.rows()))
+        self.labels = classes.labels().tolist()
         self.transform = transforms.Compose(
             [
                 transforms.RandomResizedCrop(84, (0.45, 1)),

@@ -33,7 +33,8 @@ RATIOS = [
 
 def peer(device: str, dtype: torch.dtype) -> Callable[[list[Path]], list[int]]:
     name = DINO.removeprefix("hf:")
-    processor, model = AutoImageProcessor.from_pretrained(name), AutoModel.from_pretrained(name, dtype=dtype).to(device)
+    processor = AutoImageProcessor.from_pretrained(name)
+    model = AutoModel.from_pretrained(name, dtype=dtype).to(device)
     means = normalize(torch.randn(10, WIDTH, device=device, dtype=dtype))
 
     @torch.inference_mode()
@@ -55,15 +56,19 @@ def _directions(recognizer: Recognizer, files: list[Path]) -> torch.Tensor:
 
 def compare(scratch: Path, device: str, rounds: int) -> None:
     photos = write_photos(scratch / "photos", 2048 if device == "cuda" else 128)
-    large, taught = write_photos(scratch / "large", 8, (6000, 4000)), write_photos(scratch / "taught", 50, (400, 300))
+    large = write_photos(scratch / "large", 8, (6000, 4000))
+    taught = write_photos(scratch / "taught", 50, (400, 300))
     teacher = Recognizer.load(DINO, framing="crop", device=device)
     teacher.teach(taught, [f"class {i % 10}" for i in range(50)])
     teacher.calibrate()
     teacher.save(scratch / "recognizer")
-    load, stock = partial(Recognizer.load, scratch / "recognizer", device=device), peer(device, torch.float32)
-    ours, cached = load(), load(cache=True)
+    load = partial(Recognizer.load, scratch / "recognizer", device=device)
+    stock = peer(device, torch.float32)
+    ours = load()
+    cached = load(cache=True)
     with patch.dict(os.environ, PCOC_OPENVINO="0"):
-        by_torch, exact = load(), load(precision="float32")
+        by_torch = load()
+        exact = load(precision="float32")
     cached.predict(photos)
     cached.calibrate(false_alarms=0.1)
     runs: dict[str, tuple[Callable[[list[Path]], object], list[Path]]] = {

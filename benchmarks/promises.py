@@ -13,7 +13,8 @@ from pipeline.knowledge.examples import Example
 from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import stacked
 
-WAYS, LARGE = 12, 300
+WAYS = 12
+LARGE = 300
 LESSONS = {"3 a class": (3, False), "10 a class": (10, False), "lopsided, and 10 of each other": (10, True)}
 
 
@@ -38,7 +39,8 @@ def main() -> None:
     parser.add_argument("sources", nargs="+", help="Labelled images.")
     parser.add_argument("--draws", type=int, default=100)
     parser.add_argument("--head", help="A model folder whose served head is used.")
-    options, rows = parser.parse_args(), []
+    options = parser.parse_args()
+    rows = []
     for source in options.sources:
         blank, classes = embedded(source, head=options.head)
         for lesson, shape in LESSONS.items():

@@ -26,8 +26,10 @@ from pipeline.sources.items import Item
 from pipeline.sources.listing import list_labelled
 from pipeline.sources.settings import ReadingSettings
 
-PRECISION, SHARES = 0.95, (0.25, 0.5, 0.75, 0.9, 1)
-TAUGHT_CLASSES, SHOTS = 10, 5
+PRECISION = 0.95
+SHARES = (0.25, 0.5, 0.75, 0.9, 1)
+TAUGHT_CLASSES = 10
+SHOTS = 5
 
 
 def _clicks(toggled: list[bool]) -> int:
@@ -73,11 +75,13 @@ class Reviewer:
 def on_the_page(reviewer: Reviewer, client: Client) -> None:
     """Sends what the page's script would. After a few picks the page stays on its card."""
     while cards := client.settled()["cards"]:
-        ids, whole = cards[0]["ids"], False
+        ids = cards[0]["ids"]
+        whole = False
         dropping = selected = cards[0]["kind"] != "alone"
         while ids and not whole:
             label, chosen = reviewer.decide(ids, selected)
-            ids, selected = [image for image in ids if image not in chosen], False
+            ids = [image for image in ids if image not in chosen]
+            selected = False
             whole = dropping and len(chosen) >= max(2, len(ids))
             client.call("/review/label", json={"ids": chosen, "label": label, "dropped": ids if whole else []})
 
@@ -88,10 +92,12 @@ def from_the_list(reviewer: Reviewer, predictions: dict[str, Prediction]) -> Non
         piles[found.label].append(image)
     for label, pile in sorted(piles.items(), key=lambda item: item[0] is None):
         for start in range(0, len(pile), PAGE):
-            ids, selected = pile[start : start + PAGE], label is not None
+            ids = pile[start : start + PAGE]
+            selected = label is not None
             while ids:
                 chosen = reviewer.decide(ids, selected)[1]
-                ids, selected = [image for image in ids if image not in chosen], False
+                ids = [image for image in ids if image not in chosen]
+                selected = False
 
 
 def _draw(source: str, count: int, seed: int) -> tuple[list[Item], list[Item]]:
@@ -119,12 +125,15 @@ def main() -> None:
     truth = {
         name: image.label for name, (image, _) in embedded.items() if name not in recognizer.knowledge.examples.by_id
     }
-    page, plain = Reviewer(truth), Reviewer(truth)
+    page = Reviewer(truth)
+    plain = Reviewer(truth)
     predictions = recognizer.predictor().predict([embedded[name][1] for name in truth])
     from_the_list(plain, dict(zip(truth, predictions, strict=True)))
     with tempfile.TemporaryDirectory() as scratch:
-        recognizer.save(saved := Path(scratch, "recognizer"))
-        (folder := Path(scratch, "inbox")).mkdir()
+        saved = Path(scratch, "recognizer")
+        recognizer.save(saved)
+        folder = Path(scratch, "inbox")
+        folder.mkdir()
         for name in truth:
             (folder / f"{name}.jpg").write_bytes(embedded[name][0].content)  # type: ignore[arg-type]
         with served(saved, "--inbox", folder) as client:

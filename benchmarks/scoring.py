@@ -42,7 +42,8 @@ def five_way(z: torch.Tensor) -> None:
         found = Outcomes.join([head_outcomes(head, batch) for batch in sample_tasks(closed, CLASSES, 0).batches(z)])
         return measure(found, ["known_accuracy"])["known_accuracy"]
 
-    slow, fast = seconds(theirs, 5), seconds(ours, 5)
+    slow = seconds(theirs, 5)
+    fast = seconds(ours, 5)
     say(
         f"600 five-way tasks: easyfsl {slow:.3f} s (accuracy {theirs():.3f}), "
         f"ours {fast:.3f} s ({ours():.3f}): {slow / fast:.1f}x"
@@ -50,23 +51,27 @@ def five_way(z: torch.Tensor) -> None:
 
 
 def trial(z: torch.Tensor) -> None:
-    tasks, head = sample_tasks(PROTOCOLS["open_set"], CLASSES, 0), PosteriorHead(**VALUES)
-    batch, found = tasks.whole(z), []
+    tasks = sample_tasks(PROTOCOLS["open_set"], CLASSES, 0)
+    head = PosteriorHead(**VALUES)
+    batch = tasks.whole(z)
+    found = []
 
     @torch.no_grad()
     def loop() -> None:
         """Algorithm 1 as it is written: condition on each support point, then predict each query."""
         alpha, beta, noise_var, prior_var = VALUES.values()
         for i in range(len(tasks)):
-            n, q, precision = torch.zeros(11), torch.zeros(11, z.shape[1]), torch.full((11,), 1 / prior_var)
+            n = torch.zeros(11)
+            q = torch.zeros(11, z.shape[1])
+            precision = torch.full((11,), 1 / prior_var)
             for row, k in zip(tasks.support[i].tolist(), tasks.support_labels[i].tolist(), strict=True):
                 if k >= 0:
-                    n[k], q[k], precision[k] = n[k] + 1, q[k] + z[row] / noise_var, precision[k] + 1 / noise_var
+                    n[k] = n[k] + 1
+                    q[k] = q[k] + z[row] / noise_var
+                    precision[k] = precision[k] + 1 / noise_var
             for row, k in zip(tasks.query[i].tolist(), tasks.labels[i].tolist(), strict=True):
-                prior, variance = (
-                    torch.cat([n[:10] - alpha, torch.tensor([beta + 10 * alpha])]),
-                    1 / precision + noise_var,
-                )
+                prior = torch.cat([n[:10] - alpha, torch.tensor([beta + 10 * alpha])])
+                variance = 1 / precision + noise_var
                 distance = (z[row] - q / precision[:, None]).square().sum(1)
                 joint = prior.log() - distance / (2 * variance) - z.shape[1] / 2 * variance.log()
                 found.append(-joint.log_softmax(0)[min(k, 10)].item())
@@ -74,7 +79,8 @@ def trial(z: torch.Tensor) -> None:
     def rescore() -> dict[str, float]:
         return measure(head_outcomes(head, batch), WATCHED)
 
-    slow, fast = seconds(loop, 1), seconds(rescore, 21)
+    slow = seconds(loop, 1)
+    fast = seconds(rescore, 21)
     say(
         f"A trial on 300 tasks: loop {slow:.2f} s (NLL {np.mean(found):.4f}), "
         f"ours {1000 * fast:.1f} ms ({rescore()['nll']:.4f}): {slow / fast:.0f}x"

@@ -25,7 +25,8 @@ from benchmarks.harness import seconds
 from pipeline import Recognizer
 from pipeline.console import say, table
 
-IMAGES, ACTIONS = 20_000, 20
+IMAGES = 20_000
+ACTIONS = 20
 _WATCH_FRAMES = """
 window.gaps = [];
 const frame = (before) => requestAnimationFrame((now) => { if (before) gaps.push(now - before); frame(now); });
@@ -66,7 +67,8 @@ def in_the_browser(client: Client) -> None:
         page.evaluate(_WATCH_FRAMES)
         times = []
         for number in range(ACTIONS):
-            first, began = page.locator(".pick").first.get_attribute("value"), time.perf_counter()
+            first = page.locator(".pick").first.get_attribute("value")
+            began = time.perf_counter()
             page.fill("#name", f"typed {number}")
             page.keyboard.press("Enter")
             page.wait_for_selector(f'.pick[value="{first}"]', state="detached")
@@ -77,7 +79,8 @@ def in_the_browser(client: Client) -> None:
 
 def _work(client: Client, number: int) -> tuple[int, set[str]]:
     """Predicts and teaches for a minute. Returns the number of calls, and the ids that were acknowledged."""
-    end, taught = time.monotonic() + 60, set()
+    end = time.monotonic() + 60
+    taught = set()
     for turn in itertools.count():
         if time.monotonic() > end:
             break
@@ -98,10 +101,8 @@ def start(client: Client, began: float) -> None:
         return time.monotonic() - began
 
     memory = [0]
-    first, whole = (
-        wait(lambda state: state["cards"]),
-        wait(lambda state: not (state["embedding"] or state["refreshing"])),
-    )
+    first = wait(lambda state: state["cards"])
+    whole = wait(lambda state: not (state["embedding"] or state["refreshing"]))
     say(f"The first card came after {first:.0f} s, and all was read after {whole:.0f} s.")
     say(f"That took {max(memory) / 2**30:.1f} GiB.")
 
@@ -110,14 +111,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--first-card", type=int)
     size = parser.parse_args().first_card
-    recognizer, labels = cheap_recognizer(), np.repeat(np.arange(0, 100, 2), 5)
+    recognizer = cheap_recognizer()
+    labels = np.repeat(np.arange(0, 100, 2), 5)
     recognizer.teach(tiles(labels, 1), list(map(str, labels)))
     recognizer.calibrate()
     with tempfile.TemporaryDirectory() as scratch:
-        (inbox := Path(scratch, "inbox")).mkdir()
+        inbox = Path(scratch, "inbox")
+        inbox.mkdir()
         for i, image in enumerate(tiles(long_tail(size or IMAGES), 2)):
             image.save(inbox / f"{i}.png")
-        recognizer.save(shared := Path(scratch, "shared"))
+        shared = Path(scratch, "shared")
+        recognizer.save(shared)
         began = time.monotonic()
         with served(shutil.copytree(shared, Path(scratch, "review")), "--inbox", inbox) as client:
             if size:

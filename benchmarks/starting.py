@@ -14,7 +14,8 @@ from pipeline.model.embedder import stacked
 
 def draws(source: str, a_class: int, ways: int, shots: int, count: int) -> Iterator[list[float]]:
     """False alarms, new images found and AUROC. All images that are not taught are asked about."""
-    (blank, classes), rng = embedded(source, a_class), np.random.default_rng(0)
+    blank, classes = embedded(source, a_class)
+    rng = np.random.default_rng(0)
     names = list(classes)
     for draw in range(count):
         known = [names[draw % len(names)]] if ways == 1 else rng.choice(names, ways, replace=False).tolist()
@@ -26,7 +27,8 @@ def draws(source: str, a_class: int, ways: int, shots: int, count: int) -> Itera
         used = {example.id for example in taught}
         asked = [(image, name not in known) for name in names for image in classes[name] if image.hash not in used]
         verdicts = blank.taught(taught).calibrated().classifier.classify(stacked([image for image, _ in asked]))
-        new, flagged = np.array([new for _, new in asked]), verdicts.new.numpy()
+        new = np.array([new for _, new in asked])
+        flagged = verdicts.new.numpy()
         yield [flagged[~new].mean(), flagged[new].mean(), roc_auc_score(new, verdicts.score)]
 
 
@@ -34,7 +36,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--one-shot", nargs="*", default=[], help="Sources to teach one image of 6 classes from.")
     parser.add_argument("--one-class", nargs="*", default=[], help="Sources to teach 30 images of one class from.")
-    options, rows = parser.parse_args(), []
+    options = parser.parse_args()
+    rows = []
     cases = [(source, 30, 6, 1) for source in options.one_shot] + [(source, 80, 1, 30) for source in options.one_class]
     for source, a_class, ways, shots in cases:
         found = np.array(list(draws(source, a_class, ways, shots, 120)))

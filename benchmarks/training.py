@@ -66,7 +66,8 @@ def _gpu_runs(store: Path, loaders: int, ways: int) -> dict[str, Callable[[], di
 
 
 def _best_loaders(store: Path, device: str, ways: int) -> int:
-    cores, steps = len(os.sched_getaffinity(0)), 60 if device == "cuda" else 4
+    cores = len(os.sched_getaffinity(0))
+    steps = 60 if device == "cuda" else 4
     probe = partial(in_process, "peer", KEEP_FREED_MEMORY, store=str(store), steps=steps, warm_up=steps // 2)
     rates = {count: probe(loaders=count, device=device, ways=ways)["rate"] for count in sorted({0, cores // 2, cores})}
     say("easyfsl's images/s by DataLoader workers: " + "; ".join(f"{k}: {v:.0f}" for k, v in rates.items()))

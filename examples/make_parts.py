@@ -14,13 +14,16 @@ DEFECTS = ("scratch", "pit", "stain")
 
 def part(seed: int, defect: str = "good", size: tuple[int, int] = (320, 320)) -> tuple[Image.Image, tuple[int, int]]:
     """A plate, and the centre of its defect."""
-    rng, (width, height) = np.random.default_rng(seed), size
+    rng = np.random.default_rng(seed)
+    width, height = size
     brushed = 150 + rng.normal(0, 5) + rng.normal(0, 4, (height, 1, 1)) + rng.normal(0, 3, (height, width, 1))
     image = Image.fromarray((brushed * [0.95, 1, 1.05]).clip(0, 255).astype(np.uint8))
-    draw, (dx, dy) = ImageDraw.Draw(image, "RGBA"), rng.integers(-4, 5, 2)
+    draw = ImageDraw.Draw(image, "RGBA")
+    dx, dy = rng.integers(-4, 5, 2)
     for x, y in ((x + dx, y + dy) for x in (45, width - 45) for y in (45, height - 45)):
         draw.circle((x, y), 16, (45, 45, 50), (205, 205, 210), 3)
-    x, y = int(rng.integers(90, width - 90)), int(rng.integers(20, height - 20))
+    x = int(rng.integers(90, width - 90))
+    y = int(rng.integers(20, height - 20))
     if defect == "scratch":
         dx, dy = rng.integers(8, 16, 2) * [1, rng.choice([-1, 1])]
         draw.line((x - dx, y - dy, x + dx, y + dy), (245, 245, 250), 2)

@@ -25,7 +25,8 @@ class Loss(nn.Module):
     def forward(
         self, support: Tensor, support_labels: Tensor, query: Tensor, query_labels: Tensor
     ) -> dict[str, Tensor]:
-        log_p, new = log_probabilities(support, support_labels, query), query_labels < 0
+        log_p = log_probabilities(support, support_labels, query)
+        new = query_labels < 0
         nll = nn.functional.nll_loss(log_p, query_labels, ignore_index=-1)
         entropy = (-(log_p.exp() * log_p).sum(1) * new).sum() / new.sum().clamp(min=1)
         return {"loss": nll - ENTROPY_WEIGHT * entropy, "nll": nll, "novel_entropy": entropy}

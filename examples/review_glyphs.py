@@ -12,7 +12,9 @@ from pipeline.model.files import load_model
 from pipeline.sources.folders import folder_name
 from pipeline.store.store import Store
 
-TAUGHT_CLASSES, NEW_CLASSES, SHOTS = 10, 6, 4
+TAUGHT_CLASSES = 10
+NEW_CLASSES = 6
+SHOTS = 4
 
 
 def write_images(model: Path, taught: Path, inbox: Path) -> None:

@@ -45,12 +45,14 @@ def progress(items: Iterable[T], total: int, verb: str, size: Callable[[T], int]
     """Yields the items, with a count and an ETA on standard error once they have taken a few seconds."""
     live = sys.stderr.isatty()
     began = time.monotonic()
-    due, shown = began + (2 if live else 15), False
+    due = began + (2 if live else 15)
+    shown = False
     done = 0
     for item in items:
         yield item
         done += size(item)
-        if (now := time.monotonic()) >= due and 1 < done < total:
+        now = time.monotonic()
+        if now >= due and 1 < done < total:
             left = timedelta(seconds=round((now - began) / done * (total - done)))
             print(
                 f"{verb} {done:,} of {total:,}, ETA {left}",
@@ -58,6 +60,7 @@ def progress(items: Iterable[T], total: int, verb: str, size: Callable[[T], int]
                 file=sys.stderr,
                 flush=True,
             )
-            due, shown = now + (0.5 if live else 15), True
+            due = now + (0.5 if live else 15)
+            shown = True
     if live and shown:
         print(end="\x1b[K", file=sys.stderr, flush=True)

@@ -60,7 +60,8 @@ class Parser(argparse.ArgumentParser):
 
 def _suggestion(word: str, known: list[str]) -> str:
     """Only a name that is spelled nearly the same, that starts with this one, or that means the same."""
-    names, asked = {_key(name).strip("_"): name for name in known}, _key(word).strip("_")
+    names = {_key(name).strip("_"): name for name in known}
+    asked = _key(word).strip("_")
     longer = [name for name in names if len(asked) > 2 and name.startswith(f"{asked}_")]
     close = [
         *_SYNONYMS.get(asked, "").split(),
@@ -191,7 +192,8 @@ def validate(settings: type[S], values: dict[str, Any]) -> S:
     except ValidationError as error:
         problems = []
         for found in error.errors():
-            name, message = str(next(iter(found["loc"]), "")), found["msg"].removeprefix("Value error, ")
+            name = str(next(iter(found["loc"]), ""))
+            message = found["msg"].removeprefix("Value error, ")
             if found["type"] == "extra_forbidden":
                 problems.append(f"There is no setting {name!r}{_suggestion(name, list(settings.model_fields))}.")
             elif found["type"] == "missing":

@@ -15,6 +15,8 @@ import pytest
 from samples import encoded, free_port, pcoc, picture, server, write_classes
 
 from pipeline import PcocError, Recognizer
+from pipeline.model.embedder import stacked
+from pipeline.sources.items import Item
 
 NAMES = {name: 100 + k for k, name in enumerate(["10", "2", "café", "<b>x<\u2215b>", "=1+1", "unknown"])}
 LABELS = [*NAMES, "<b>x</b>"]  # No folder can have the last as its name.
@@ -140,3 +142,17 @@ def test_the_served_mlflow_model_agrees_with_the_recogniser(folder, tmp_path):
             expected = Recognizer.load(folder / "r").predict(QUERIES[:count])
             assert [row["label"] for row in found] == [one.label for one in expected]
             assert [row["p_novel"] for row in found] == pytest.approx([one.p_novel for one in expected], abs=1e-5)
+
+
+def test_calibrate_on_validation_answers_by_the_papers_head_until_it_is_unset(trained, saved, capsys):
+    before = Recognizer.load(saved).predict(QUERIES)
+    pcoc("teach", saved, "--calibrate-on", "validation")
+    assert "Calibrated on the model's validation tasks" in capsys.readouterr().out
+    recognizer = Recognizer.load(saved)
+    model = recognizer.knowledge.model
+    support, labels = recognizer.knowledge.as_tensors.tensors(recognizer.knowledge.examples)
+    query = model.project(stacked([found for _, found in recognizer.embed(Item("", image) for image in QUERIES)]))
+    expected = model.head.log_proba(support, labels, query).exp()[:, -1]
+    np.testing.assert_allclose([found.p_novel for found in recognizer.predict(QUERIES)], expected, atol=1e-4)
+    pcoc("teach", saved, "--calibrate-on", "taught")
+    assert Recognizer.load(saved).predict(QUERIES) == before

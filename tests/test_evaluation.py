@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from hmeasure import h_score
-from samples import keys, pcoc, picture
+from samples import keys, pcoc, picture, write_classes
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from pipeline import PosteriorHead
@@ -140,3 +140,31 @@ def test_evaluate_writes_every_protocol_method_and_picture(trained, tmp_path, ca
     assert differences["open_set"]["lpcoc - ncm_cosine"]["auroc"]["mean"] == pytest.approx(own - baseline)
     assert {file.stem for file in tmp_path.glob("*.png")} == {"roc", "reliability", "accuracy_by_examples", "mistakes"}
     assert "Tasks shrink to fit the test split" in capsys.readouterr().out
+
+
+def test_taught_from_teaches_only_those_images_and_asks_about_the_others(trained, tmp_path):
+    """The later images of each class are of the next kind, so a method that was taught the earlier ones is wrong."""
+    for day, step in (("earlier", 0), ("later", 1)):
+        classes = {f"{k}/{day}": 700 + (k + step) % 6 for k in range(6)}
+        write_classes(tmp_path / "photos", classes, 8, start=10 * step, noise=10)
+    accuracy = []
+    for flags in ([], ["--taught-from", "earlier"]):
+        out = tmp_path / str(len(flags))
+        data = ("--data", tmp_path / "photos", "--class-depth", 1, "--val-share", 0, "--test-share", 0, "--no-ray")
+        pcoc(
+            "evaluate",
+            "--model",
+            trained,
+            *data,
+            "--out",
+            out,
+            "--protocols",
+            "inbox",
+            "--tasks",
+            4,
+            "--methods",
+            "recognizer",
+            *flags,
+        )
+        accuracy.append(json.loads((out / "metrics.json").read_text())["inbox"]["recognizer"]["known_accuracy"]["mean"])
+    assert accuracy[1] < 0.15 < 0.3 < accuracy[0]

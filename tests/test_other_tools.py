@@ -170,3 +170,19 @@ def test_odd_file_names_and_respelled_classes_come_back_through_our_own_csv(save
     (tmp_path / "edited.csv").write_text(capsys.readouterr().out.replace(",007,", ",7,"))
     pcoc("teach", saved, tmp_path / "edited.csv")
     assert sizes(saved) == {"007": 8, "b": 6, "c": 6, "d": 6} and "Read '7' as '007'" in capsys.readouterr().err
+
+
+def test_min_confidence_chooses_boxes_and_is_warned_of_on_a_folder(saved, scenes, tmp_path, capsys):
+    for least, boxes in ((0.85, 4), (0.001, 12)):
+        rows = printed(capsys, "predict", saved, scenes / "detector.json", "--format", "csv", "--min-confidence", least)
+        assert len(rows) == boxes and "no effect" not in printed.said
+    for command, *flags in (
+        ["predict"],
+        ["discover"],
+        ["count"],
+        ["predict-bulk", "--no-ray", "--out", tmp_path / "bulk"],
+    ):
+        printed(capsys, command, saved, tmp_path / "photos", "--min-confidence", 0.5, *flags)
+        assert "Warning: --min-confidence has no effect" in printed.said
+    printed(capsys, "predict", saved, scenes / "cam0", scenes / "detector.json", "--min-confidence", 0.5)
+    assert "no effect" not in printed.said

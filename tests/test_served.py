@@ -169,3 +169,10 @@ def test_too_few_domains_and_one_named_twice_are_refused(job, tmp_path):
         pcoc(*job[:-2], "--no-ray", "--out", tmp_path)
     with pytest.raises(PcocError, match="Name each domain once"):
         pcoc(*job, job[-1], "--no-ray", "--out", tmp_path)
+
+
+def test_val_domains_names_the_domains_that_validate(job, tmp_path):
+    *command, moths, tiles, seeds = job
+    pcoc(*command, tiles, seeds, "--val-domains", moths, "--no-ray", "--out", tmp_path, "--steps", 1)
+    logged = {key for (key,) in query("select key from metrics where run_uuid = ?", run_id(tmp_path))}
+    assert {key.partition("/")[0] for key in logged if "/" in key} == {"val_moths", "best_val_moths"}

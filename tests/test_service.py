@@ -3,6 +3,8 @@
 import csv
 import http.client
 import io
+import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +18,7 @@ from samples import (
     listening,
     pcoc,
     picture,
+    server,
     serving,
     settled,
     wait_for,
@@ -187,3 +190,12 @@ def test_what_was_acknowledged_survives_a_kill(trained, tmp_path):
 def test_the_service_imports_neither_ray_nor_mlflow():
     script = "import sys, pipeline.commands.serve; assert not {'ray', 'mlflow'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.processes
+def test_serve_follows_links_with_the_flag(saved, inbox, tmp_path):
+    shutil.copytree(inbox, tmp_path / "links", copy_function=os.symlink)
+    port = free_port()
+    command = ["serve", saved, "--inbox", tmp_path / "links", "--follow-links", "--port", port]
+    with server([sys.executable, "-m", "pipeline", *command], port):
+        assert settled(f"http://127.0.0.1:{port}")["counts"]["left"] == 48

@@ -264,3 +264,11 @@ def test_conv4_trains_on_crops_much_smaller_than_its_input(train, tmp_path, augm
     flags = ("--image-size", 48, keys(train_size=32), "--augment", augment, "--val-images", 4)
     assert status(train(tmp_path, *SHORT, "--steps", 1, "--max-shot", 2, "--n-query", 2, *flags)) == "FINISHED"
     assert {(True, 32), (False, 48)} <= sizes
+
+
+def test_turn_classes_makes_a_class_of_each_turn_and_mirror_image(train, tmp_path):
+    sizes = []
+    for flags in ([], ["--turn-classes"]):
+        out = train(tmp_path / str(len(flags)), "--steps", 1, *flags, job="pretrain")
+        sizes.append({len(value) for name, value in checkpoint(out).learner.items() if name == "objective.means"})
+    assert sizes == [{26}, {8 * 26}]

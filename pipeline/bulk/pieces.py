@@ -50,7 +50,8 @@ def _column_and_rows(file: Location, given: str | None) -> tuple[str, int]:
     try:
         with file.open() as opened:
             parquet = pq.ParquetFile(opened)
-            schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
+            schema = parquet.schema_arrow
+            rows = parquet.metadata.num_rows
     except (pa.ArrowException, OSError) as error:
         raise PcocError(f"{file} is not readable Parquet: {error}") from None
     return image_column(file.uri, schema, given), rows
@@ -67,7 +68,9 @@ class Pieces:
     @classmethod
     def _listed(cls, source: Path, settings: FindingSettings) -> "Pieces":
         """An image's boxes stay in one piece."""
-        entries, sink, state = find_files(str(source), settings), pa.BufferOutputStream(), hashlib.sha256()
+        entries = find_files(str(source), settings)
+        sink = pa.BufferOutputStream()
+        state = hashlib.sha256()
         with pq.ParquetWriter(sink, _PLAN, compression="zstd", write_statistics=False) as plan:
             waiting = []
             for entry, following in zip_longest(entries, entries[1:]):
@@ -91,7 +94,11 @@ class Pieces:
         if source.local and is_list(Path(source.path)):
             return cls._listed(Path(source.path), settings)
         settings.warn_idle("on a source of images or Parquet", "images", "min_confidence")
-        sink, state, images, others, waiting = pa.BufferOutputStream(), hashlib.sha256(), 0, 0, []
+        sink = pa.BufferOutputStream()
+        state = hashlib.sha256()
+        images = 0
+        others = 0
+        waiting = []
         problems: list[str] = []
         with pq.ParquetWriter(sink, _PLAN, compression="zstd", write_statistics=False) as plan:
             for file, stamp in _files(source):
@@ -146,7 +153,8 @@ def _cells(file: Location, column: str, start: int) -> Iterator[pa.Scalar]:
     with file.open() as opened:
         parquet = pq.ParquetFile(opened, buffer_size=2**20, pre_buffer=False)
         for group in range(parquet.num_row_groups):
-            if start < (size := parquet.metadata.row_group(group).num_rows):
+            size = parquet.metadata.row_group(group).num_rows
+            if start < size:
                 batches = parquet.iter_batches(PIECE, [group], [column], use_threads=False)
                 yield from islice((cell for batch in batches for cell in batch.column(0)), start, None)
             start = max(start - size, 0)
@@ -179,11 +187,14 @@ class Reader:
                 yield from self._rows(file, row["column"], range(row["start"], row["stop"]))
 
     def _rows(self, file: Location, column: str, rows: range) -> Iterator[tuple[Item, int]]:
-        place, self._place = self._place, None
+        place = self._place
+        self._place = None
         if place and place[0].uri == file.uri and 0 <= rows.start - place[1] <= 64 * PIECE:
-            cells, passed = place[2], rows.start - place[1]
+            cells = place[2]
+            passed = rows.start - place[1]
         else:
-            cells, passed = _cells(file, column, rows.start), 0
+            cells = _cells(file, column, rows.start)
+            passed = 0
         for row, cell in zip(rows, (cell.as_py() for cell in islice(cells, passed, passed + len(rows))), strict=True):
             content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
             if content is None and path:

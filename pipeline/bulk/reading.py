@@ -27,7 +27,8 @@ _AT_ONCE = 2**15  # Rows.
 
 def _in_schema(table: pa.Table) -> pa.Table:
     """A file may lack columns, and has then only its best class, or its `top` ones."""
-    names, columns = table.column_names, dict(zip(table.column_names, table.columns, strict=True))
+    names = table.column_names
+    columns = dict(zip(table.column_names, table.columns, strict=True))
     if table["row"].null_count < len(table):
         row = pc.binary_join_element_wise(table["path"], table["row"].cast(pa.string()), ", row ")
         columns["path"] = pc.coalesce(row, table["path"])
@@ -69,7 +70,8 @@ def read_bulk(source: Location, knowledge: Knowledge) -> Iterator[tuple[pa.Table
     """Rows in `BULK_SCHEMA`, and the features of the readable ones, if they are known to be from this model."""
     own = signature(knowledge.model, None).encode()
     for tables in _batches(source):
-        table, features = pa.concat_tables(tables), None
+        table = pa.concat_tables(tables)
+        features = None
         if "embedding" in table.column_names and (table.schema.metadata or {}).get(ENCODER) == own:
             values = np.concatenate([chunk.flatten().to_numpy() for chunk in table["embedding"].chunks])
             features = torch.from_numpy(values).view(-1, knowledge.model.config.width)
@@ -102,7 +104,9 @@ def discover_stored(predictor: Predictor, source: Location, coarseness: float) -
     knowledge = predictor.knowledge
     if predictor.inspects:
         raise PcocError("An inspection needs patches, which bulk prediction does not keep. Pass the images.")
-    tables, pieces, unreadable = [], [], 0
+    tables = []
+    pieces = []
+    unreadable = 0
     for table, features in read_bulk(source, knowledge):
         if features is None:
             raise PcocError(
@@ -116,7 +120,8 @@ def discover_stored(predictor: Predictor, source: Location, coarseness: float) -
         raise PcocError(f"None of the images of {source} could be read.")
     if unreadable:
         warn(f"Left out {unreadable:,} files that could not be read. The column `error` in {source} says why.")
-    images, features = pa.concat_tables(tables), torch.cat(pieces)
+    images = pa.concat_tables(tables)
+    features = torch.cat(pieces)
     pieces.clear()
     found = sort(knowledge, features, coarseness, taught=torch.from_numpy(taught_as(knowledge, images["id"])))
     predictor.shift().add(sample_names(images["path"], images["sample"]), found.alone).warn()

@@ -35,7 +35,8 @@ def _allow_open_files() -> None:
 
 
 def run(config: Serve) -> None:
-    token, folder = os.environ.get("PCOC_TOKEN") or None, output_path(config.recognizer, "RECOGNIZER")
+    token = os.environ.get("PCOC_TOKEN") or None
+    folder = output_path(config.recognizer, "RECOGNIZER")
     if (token or not is_loopback(config.host)) and len(token or "") < MIN_TOKEN:
         raise PcocError(f"Listening on {config.host} needs a secret of at least {MIN_TOKEN} characters in PCOC_TOKEN.")
     inbox = user_path(config.inbox).resolve() if config.inbox else None

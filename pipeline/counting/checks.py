@@ -33,7 +33,8 @@ def to_check(survey: Survey, choices: Choices, count: int) -> list[dict[str, str
 
     `draw` says which image it is, whatever becomes of its path, and which classes there are by now.
     """
-    found, newest = [], int(choices.since.max())
+    found = []
+    newest = int(choices.since.max())
     for rows in survey.rows():
         order = rows[in_order(survey.lots[rows], survey.taught[rows])]
         for row in order[~survey.listed[order] | survey.outdated[order]][:count]:
@@ -58,7 +59,8 @@ def _lines(file: Path) -> list[_Line]:
     sheet = Sheet.of(file, _NEEDED, "`path,label`, as `pcoc count --draw` writes. Add one.")
     if "pnovel" in sheet.header:
         raise PcocError(f"{file} holds predictions, which are no checks. Fill in the list from `pcoc count --draw`.")
-    found, saved = [], file.stat().st_mtime_ns // 10**6
+    found = []
+    saved = file.stat().st_mtime_ns // 10**6
     for where, cells in sheet.rows(_NEEDED | {"box": ["box"], "draw": ["draw"]}):
         path, box, label = (unguarded(cells[name]) for name in ("path", "box", "label"))
         if stamp := _STAMP.fullmatch(cells["draw"]):
@@ -82,7 +84,8 @@ def _matched(survey: Survey, lines: list[_Line]) -> list[int]:
     wanted = [name for line in lines for name in (*_parts(line.path)[-1:], os.path.basename(line.path))]
     index = defaultdict[tuple[str, ...], list[tuple[int, list[str]]]](list)
     for row in np.flatnonzero(pc.is_in(names, pa.array(wanted, names.type)).to_numpy(zero_copy_only=False)).tolist():
-        parts, box = _parts(survey.paths[row].as_py()), survey.boxes[row].as_py()
+        parts = _parts(survey.paths[row].as_py())
+        box = survey.boxes[row].as_py()
         for end in {tuple(parts[-1:]), tuple(parts[-2:])}:
             index[box, *end].append((row, parts))
     found = []
@@ -105,7 +108,8 @@ def _is_same_image(survey: Survey, line: _Line, row: int) -> bool | None:
         return line.lot == survey.lots[row]
     if os.path.isfile(line.path) and os.path.isfile(path):
         return filecmp.cmp(line.path, path, shallow=False)
-    listed, own = _parts(line.path), _parts(path)
+    listed = _parts(line.path)
+    own = _parts(path)
     return True if _shared_end(listed, own) == min(len(listed), len(own)) else None
 
 
@@ -157,7 +161,8 @@ def with_checks(survey: Survey, choices: Choices, file: Path) -> Survey:
     said = defaultdict[int, list[tuple[str, int]]](list)
     for line, row in zip(lines, rows, strict=True):
         earlier = said[int(survey.lots[row])]
-        if not (label := _spelled(line, spelling, survey.labels)):
+        label = _spelled(line, spelling, survey.labels)
+        if not label:
             continue
         for other, when in earlier:
             if not (choices.possible(other, when) & choices.possible(label, line.when)).any():

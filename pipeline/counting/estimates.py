@@ -44,8 +44,10 @@ def adjusted(beliefs: Beliefs, prior: np.ndarray, among: np.ndarray, checked: np
     `checked` has the classes of a random draw, whose shares count as much as the model's. The share of "new" moves
     only halfway, since it would otherwise feed on the odd images of known classes.
     """
-    likelihood, shares = (beliefs.probabilities + 1e-12) / prior.astype(np.float32)[beliefs.classes], prior
-    classes, seen = beliefs.classes[among].ravel(), np.bincount(checked, minlength=len(prior))
+    likelihood = (beliefs.probabilities + 1e-12) / prior.astype(np.float32)[beliefs.classes]
+    shares = prior
+    classes = beliefs.classes[among].ravel()
+    seen = np.bincount(checked, minlength=len(prior))
     for _ in range(ROUNDS):
         found = likelihood * np.r_[shares[:-1], np.sqrt(shares[-1] * prior[-1])].astype(np.float32)[beliefs.classes]
         found /= found.sum(1, keepdims=True)
@@ -100,7 +102,8 @@ class CountEstimate:
         if not self.errors:
             return None
         below, above = self._margins(self.checks)
-        low, high = self.counts - self.errors[0].doubt - below, self.counts + self.errors[1].doubt + above
+        low = self.counts - self.errors[0].doubt - below
+        high = self.counts + self.errors[1].doubt + above
         return np.maximum(low, self.least), np.minimum(high, self.most)
 
     def more_checks(self, margin: float) -> np.ndarray | None:
@@ -139,22 +142,27 @@ def estimate(
     `possible` (checks, K) has the classes that the answers to those leave open, by default the true one.
     `sets` (K, G) says which classes make up each thing to count, such as one class or a parent's.
     """
-    size, checks = len(sets), int(drawn.sum())
+    size = len(sets)
+    checks = int(drawn.sum())
     possible = np.eye(size, dtype=bool)[truth[drawn]] if possible is None else possible
     copies = np.ones(len(truth)) if copies is None else copies
-    is_open, weights = (truth < 0) & ~drawn, copies[drawn]
-    rest, unchecked = beliefs[is_open], copies[is_open].sum()
+    is_open = (truth < 0) & ~drawn
+    weights = copies[drawn]
+    rest = beliefs[is_open]
+    unchecked = copies[is_open].sum()
     expected = np.bincount(rest.classes.ravel(), (copies[is_open, None] * rest.probabilities).ravel(), size)
 
     # The model chooses among the classes that an answer leaves open. The interval allows for any of them.
     said = beliefs[drawn].dense(size)
     guessed = possible * (said + 1e-6)
     guessed /= guessed.sum(1, keepdims=True)
-    surely, maybe = possible @ (1 - sets) == 0, possible @ sets > 0
+    surely = possible @ (1 - sets) == 0
+    maybe = possible @ sets > 0
     seen = np.bincount(truth[truth >= 0], copies[truth >= 0], size) @ sets
     vague = weights * (truth[drawn] < 0)
     known = seen + vague @ guessed @ sets
-    least, most = seen + vague @ surely + unchecked * sets.min(0), seen + vague @ maybe + unchecked * sets.max(0)
+    least = seen + vague @ surely + unchecked * sets.min(0)
+    most = seen + vague @ maybe + unchecked * sets.max(0)
     plain = CountEstimate(known + expected @ sets, seen, least, most, checks, checks + int(is_open.sum()))
     if checks < FEWEST_CHECKS or not unchecked:
         return plain

@@ -55,14 +55,18 @@ def _predicted(predictor: Predictor, look: Look, source: str, settings: FindingS
 def _beliefs(table: pa.Table, labels: Sequence[str]) -> Beliefs:
     lists = table["likeliest"].combine_chunks()
     names, values = lists.flatten().flatten()
-    if len(others := names.filter(pc.invert(pc.is_in(names, known := pa.array(labels, pa.string())))).unique()):
+    known = pa.array(labels, pa.string())
+    others = names.filter(pc.invert(pc.is_in(names, known))).unique()
+    if len(others):
         raise PcocError(
             f"The predictions have classes that the recogniser has not: {some(others.to_pylist())}. Predict again."
         )
-    rows, sizes = lists.value_parent_indices().to_numpy(), lists.value_lengths().to_numpy()
+    rows = lists.value_parent_indices().to_numpy()
+    sizes = lists.value_lengths().to_numpy()
     places = np.arange(len(rows)) - (sizes.cumsum() - sizes)[rows]
     classes = np.full((len(table), LIKELIEST + 1), len(labels), np.int32)
-    probabilities, kept = np.zeros(classes.shape, np.float32), places < LIKELIEST
+    probabilities = np.zeros(classes.shape, np.float32)
+    kept = places < LIKELIEST
     classes[rows[kept], places[kept]] = pc.index_in(names, known).to_numpy()[kept]
     probabilities[rows[kept], places[kept]] = values.to_numpy()[kept]
     probabilities[:, -1] = table["p_novel"].to_numpy()
@@ -71,7 +75,8 @@ def _beliefs(table: pa.Table, labels: Sequence[str]) -> Beliefs:
 
 def _samples(table: pa.Table, without_images: Iterable[str]) -> tuple[list[Sample], np.ndarray]:
     """Of all rows, readable or not."""
-    facts, samples = [(name, which) for name in ("date", "volume") for which in ("min", "max")], []
+    facts = [(name, which) for name in ("date", "volume") for which in ("min", "max")]
+    samples = []
     for row in table.group_by("sample").aggregate(facts).to_pylist():
         if row["volume_min"] != row["volume_max"]:
             raise PcocError(
@@ -157,7 +162,8 @@ def take_census(
     found, numbers = _samples(table.drop_columns("sample").append_column("sample", names), bare)
     shift = predictor.shift().add(names.filter(readable), alone)
     table = table.filter(readable)
-    ids, truth = pc.coalesce(table["id"], table["path"]), _confirmed(knowledge, table)
+    ids = pc.coalesce(table["id"], table["path"])
+    truth = _confirmed(knowledge, table)
     result = Survey(
         labels=[*labels, "new (not taught)" if "new" in map(str.casefold, labels) else "new"],
         samples=found,

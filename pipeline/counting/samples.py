@@ -61,7 +61,9 @@ class Survey:
     def with_answers(self, said: Mapping[int, Sequence[tuple[str, int]]], choices: Choices) -> "Survey":
         """`said` has, by lot, the answers to a check and their times. An answer goes for all copies of its image."""
         listed = np.isin(self.lots, list(said))
-        truth, doubts, ask_again = self.truth.copy(), dict(self.doubts), set(self.ask_again - said.keys())
+        truth = self.truth.copy()
+        doubts = dict(self.doubts)
+        ask_again = set(self.ask_again - said.keys())
         for row in np.flatnonzero(listed):
             lot = int(self.lots[row])
             if not said[lot]:
@@ -76,16 +78,15 @@ class Survey:
         return replace(self, truth=truth, listed=self.listed | listed, doubts=doubts, ask_again=frozenset(ask_again))
 
     def name(self, row: int) -> str:
-        path, box = self.paths[row].as_py(), self.boxes[row].as_py()
+        path = self.paths[row].as_py()
+        box = self.boxes[row].as_py()
         return f"{path} [{box}]" if box else path
 
 
 def described(survey: Survey, file: Path) -> Survey:
     """With the dates and volumes that a list of the samples gives."""
-    sheet, given = (
-        Sheet.of(file, {"sample": SAMPLE_COLUMNS["sample"]}, "`sample,date,volume`. Add one."),
-        dict[str, Sample](),
-    )
+    sheet = Sheet.of(file, {"sample": SAMPLE_COLUMNS["sample"]}, "`sample,date,volume`. Add one.")
+    given: dict[str, Sample] = {}
     names = {sample.name for sample in survey.samples}
     for where, cells in sheet.rows(SAMPLE_COLUMNS):
         name = respellings([cells["sample"]], names).get(cells["sample"], cells["sample"])

@@ -93,7 +93,9 @@ class _Counted:
         alike = np.stack([survey.lots[files], survey.truth[files], survey.taught[files]])
         _, first, copies = np.unique(alike, axis=1, return_index=True, return_counts=True)
         rows = files[first]
-        lots, truth, taught = survey.lots[rows], survey.truth[rows], survey.taught[rows]
+        lots = survey.lots[rows]
+        truth = survey.truth[rows]
+        taught = survey.taught[rows]
 
         order = in_order(lots, taught)
         answered = (truth >= 0) | np.isin(lots, list(survey.doubts))
@@ -118,9 +120,12 @@ class _Counted:
 
 
 def _rows(survey: Survey, counted: _Counted, kinds: list[tuple[str, Kind]], margin: float) -> Iterator[Count]:
-    sample, found, unreadable = counted.sample, counted.found, survey.unreadable.get(counted.sample.name, 0)
+    sample = counted.sample
+    found = counted.found
+    unreadable = survey.unreadable.get(counted.sample.name, 0)
     unknown = bool(unreadable) and not counted.images
-    bounds, more = found.interval(), found.more_checks(margin * counted.images)
+    bounds = found.interval()
+    more = found.more_checks(margin * counted.images)
 
     def a_unit(value: float | None) -> float | None:
         return None if value is None or not sample.volume else value / sample.volume
@@ -179,8 +184,10 @@ def counted(survey: Survey, prior: np.ndarray, lineages: Lineages, junk: Collect
     kinds, sets = _sets(survey.labels, lineages, junk)
     samples = [_Counted.of(survey, *pair, prior, sets) for pair in zip(survey.samples, survey.rows(), strict=True)]
     samples.sort(key=lambda one: (one.sample.date or "9", one.sample.name))
-    counts, met = Counts(), set[tuple[int, str]]()
-    counts.totals, counts.notes = [], _notes(survey, samples)
+    counts = Counts()
+    met: set[tuple[int, str]] = set()
+    counts.totals = []
+    counts.notes = _notes(survey, samples)
     for one in samples:
         for k, row in enumerate(_rows(survey, one, kinds, margin)):
             if row.kind in ("class", "new") and row.detected and (k, row.status) not in met:

@@ -35,7 +35,9 @@ def ray_stream(tasks: int, episodes: Callable[[int], Episode], indices: range) -
         os.environ["RAY_DATA_EXECUTION_CALLBACKS"] = f"{__name__}.{Rest.__name__}"
     context = data_context()
     context.target_max_block_size = BLOCK_BYTES
-    buffer, per_block, window = BUFFER_BYTES, 8, len(indices)
+    buffer = BUFFER_BYTES
+    per_block = 8
+    window = len(indices)
     if tasks > 1:
         tasks += tasks // 2  # Spares, since a short task spends a quarter of its time waiting to be scheduled.
         # Blocks come out in order, so tasks work side by side only if all of their output fits the buffer.

@@ -35,7 +35,9 @@ class _Actor:
         here = ray.get_runtime_context().get_node_id()
         cores = next(int(node["Resources"].get("CPU", 1)) for node in ray.nodes() if node["NodeID"] == here)
         self.settings = settings.model_copy(update={"threads": settings.threads or max(1, min(share, cores))})
-        self.loader, self.function, self.tries = loader[0], None, tries
+        self.loader = loader[0]
+        self.function = None
+        self.tries = tries
 
     def _apply(self, numbered: tuple[int, Any]) -> Any:
         number, item = numbered

@@ -58,7 +58,8 @@ def usable_resources(device: str) -> dict[str, float]:
 
 
 def choose_team(settings: PoolSettings, device: str, resources: dict[str, float]) -> Team:
-    cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
+    cpus = int(resources.get("CPU", 0))
+    gpus = int(resources.get("GPU", 0))
     gpu = device == "cuda" or (device == "auto" and gpus > 0)
     workers = settings.workers or (max(gpus, 1) if gpu else 1)
     kind, available = ("GPUs", gpus) if gpu else ("CPU cores", cpus)

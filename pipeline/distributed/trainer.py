@@ -53,7 +53,9 @@ def train_on_ray(plan: Plan, team: Team, max_failures: int, folder: Location, re
     inbox = Queue(actor_options={"num_cpus": 0, "label_selector": here})
     if isinstance(plan.objective, Own):  # Its module travels with it, so the workers need no copy.
         ray.cloudpickle.register_pickle_by_value(sys.modules[type(plan.objective.loss).__module__])
-    stored, gpu, cuda = ray.put(plan), team.gpu, team.gpu and not cpu_stands_in()
+    stored = ray.put(plan)
+    gpu = team.gpu
+    cuda = team.gpu and not cpu_stands_in()
     # Ray's default is to start workers again for ever. Only a cluster that can grow is worth that wait.
     start_failures = -1 if team.replaceable else max_failures
 
@@ -96,7 +98,8 @@ def train_on_ray(plan: Plan, team: Team, max_failures: int, folder: Location, re
             report(*message)
     finally:
         stopped.set()
-    if (error := outcome.exception()) is not None:
+    error = outcome.exception()
+    if error is not None:
         text = str(error).strip()
         if "low on memory" in text or "OutOfMemory" in text:
             raise PcocError(out_of_memory(plan.settings.chunk_size))

@@ -9,7 +9,8 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 
 
 def _rotations(angles: np.ndarray) -> np.ndarray:
-    cos, sin = np.cos(angles), np.sin(angles)
+    cos = np.cos(angles)
+    sin = np.sin(angles)
     return np.stack([cos, -sin, sin, cos], -1).reshape(-1, 2, 2)
 
 
@@ -20,12 +21,11 @@ def draw_augmentation(
     if kind == "none" and turns is None:
         return {}
     drawn = {}
-    linear, shift = np.tile(np.eye(2), (count, 1, 1)), np.zeros((count, 2))
+    linear = np.tile(np.eye(2), (count, 1, 1))
+    shift = np.zeros((count, 2))
     if kind == "photos":
-        area, aspect = (
-            rng.uniform(0.45, 1, (count, 1)),
-            np.exp(rng.uniform(-0.15, 0.15, (count, 1)) * [1, -1]),
-        )
+        area = rng.uniform(0.45, 1, (count, 1))
+        aspect = np.exp(rng.uniform(-0.15, 0.15, (count, 1)) * [1, -1])
         sides = np.minimum(np.sqrt(area) * aspect, 1)
         shift = (1 - sides) * rng.uniform(-1, 1, (count, 2))
         if turns is None:

@@ -29,10 +29,12 @@ class Domains:
         rng = np.random.default_rng([self.seed, index, 3])
         weights = np.array([one.episodes.classes.counts.sum() for one in self.domains]) ** 0.25
         domain = self.domains[rng.choice(len(weights), p=weights / weights.sum())]
-        if (chance := rng.random()) < 0.12:
+        chance = rng.random()
+        if chance < 0.12:
             return _generated(rng, index, self.seed)
         if chance < 0.18:  # With troubles too.
-            episode, others = _generated(rng, index, self.seed), []
+            episode = _generated(rng, index, self.seed)
+            others = []
         else:
             episode = domain.episodes(index)
             others = [d for d in self.domains if d.backbone == domain.backbone and d.name != domain.name]
@@ -56,14 +58,17 @@ class Domains:
             noise = rng.uniform(0, 0.6) * spread * rng.standard_normal((len(rows), z.shape[1]), np.float32)
             added.append((z[rows] + noise, labels[rows], np.isin(rows, support)))
         if others and rng.random() < 0.2:  # Strays.
-            other, count = others[rng.integers(len(others))].episodes, rng.integers(1, 4)
+            other = others[rng.integers(len(others))].episodes
+            count = rng.integers(1, 4)
             picks = rng.integers(len(other.classes.rows()), size=count)
             kinds = labels.max() + 1 + other.classes.labels()[picks]
             added.append((other.read(other.classes.rows()[picks]), kinds, np.zeros(count, bool)))
         for more, kinds, taught in added:
             rows = len(z) + np.arange(len(more))
-            support, query = np.r_[support, rows[taught]], np.r_[query, rows[~taught]]
-            z, labels = np.r_[z, more], np.r_[labels, kinds]
+            support = np.r_[support, rows[taught]]
+            query = np.r_[query, rows[~taught]]
+            z = np.r_[z, more]
+            labels = np.r_[labels, kinds]
         z -= centre
         if rng.random() < 0.25:  # A narrower, and so weaker, encoder.
             z = z[:, rng.permutation(z.shape[1])[: round(log_uniform(rng, 32, 256))]]
@@ -81,14 +86,16 @@ def _one_varied_class(
     rng: np.random.Generator, z: np.ndarray, labels: np.ndarray, support: np.ndarray, query: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Neighbouring classes become one, as detritus or empty frames are, and it is most of the inbox."""
-    kinds, shots = np.unique(labels), (labels[support] == 0).sum()
+    kinds = np.unique(labels)
+    shots = (labels[support] == 0).sum()
     means = np.stack([z[labels == k].mean(0) for k in kinds])
     distances = np.linalg.norm(means - means[0], axis=1) * rng.lognormal(0, 0.1, len(kinds))
     merged = np.isin(labels, kinds[distances.argsort()[: min(rng.integers(2, 7), 1 + len(kinds) // 3)]])
     labels = np.unique(np.where(merged, 0, labels), return_inverse=True)[1]
 
     both = np.r_[support, query]
-    own, others = rng.permutation(both[merged[both]]), rng.permutation(query[~merged[query]])
+    own = rng.permutation(both[merged[both]])
+    others = rng.permutation(query[~merged[query]])
     share = rng.uniform(0.45, 0.9)
     asked = np.r_[own[shots:], others[: max(2, int((len(own) - shots) * (1 - share) / share))]]
     return labels, np.r_[own[:shots], support[~merged[support]]], asked
@@ -98,7 +105,9 @@ def _taught_alike(
     rng: np.random.Generator, z: np.ndarray, labels: np.ndarray, support: np.ndarray, query: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Teaches a class's most typical images, as a reviewer does, or those most like one of them, as from one day."""
-    rows, typical, taught = np.r_[support, query], rng.random() < 0.5, []
+    rows = np.r_[support, query]
+    typical = rng.random() < 0.5
+    taught = []
     for k, shots in enumerate(np.bincount(labels[support])):
         own = rows[labels[rows] == k]
         distances = np.linalg.norm(z[own] - (z[own].mean(0) if typical else z[own[0]]), axis=1)
@@ -120,9 +129,11 @@ def _shifted(
 def _generated(rng: np.random.Generator, index: int, seed: int) -> Episode:
     """Gaussian classes, as in Eq. 4, with nuisance directions. They keep the head sound on encoders unlike ours."""
     dim = round(log_uniform(rng, 24, 512))
-    classes = ClassRows.packed([""] * (kinds := 3 * MAX_CLASSES // 2), rng.integers(20, 120, kinds))
+    kinds = 3 * MAX_CLASSES // 2
+    classes = ClassRows.packed([""] * kinds, rng.integers(20, 120, kinds))
     episode = Inboxes(classes, np.asarray, seed, "none", False)(index)
-    labels, rank = episode["labels"], min(dim, round(log_uniform(rng, 24, 1024)))
+    labels = episode["labels"]
+    rank = min(dim, round(log_uniform(rng, 24, 1024)))
     # Classes begin to overlap where the noise's variance is about a quarter of √rank.
     noise = rank**0.25 * (rng.uniform(0.35, 0.75) if rng.random() < 0.75 else rng.uniform(0.08, 0.35))
     z = rng.standard_normal((labels.max() + 1, rank))[labels] + noise * rng.standard_normal((len(labels), rank))

@@ -8,7 +8,9 @@ import numpy as np
 from pipeline.episodes.augment import TURNS
 from pipeline.episodes.tasks import Episode, Episodes
 
-MAX_CLASSES, MAX_SHOTS, MAX_IMAGES = 200, 50, 4000
+MAX_CLASSES = 200
+MAX_SHOTS = 50
+MAX_IMAGES = 4000
 LARGE = 100  # Images of a class. Few data sets have such classes, so those give more of the inboxes that need them.
 SHAPES = {"spread": 0.8, "one known": 0.08, "one new": 0.12}
 LARGE_SHAPES = {"spread": 0.45, "one known": 0.23, "one new": 0.18, "wholesale": 0.14}

@@ -40,7 +40,8 @@ class Fit:
 
 def _share(total: int, wanted: tuple[int, int], given: tuple[int | None, int | None]) -> tuple[int, int]:
     """Shrinks those of two sizes that were not given, in proportion and to no less than 1."""
-    first, second = given[0] or wanted[0], given[1] or wanted[1]
+    first = given[0] or wanted[0]
+    second = given[1] or wanted[1]
     if first + second <= total or all(given):
         return first, second
     if given[0]:

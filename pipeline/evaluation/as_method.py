@@ -17,7 +17,8 @@ from pipeline.model.network import Model
 
 
 def outcomes(batch: Batch, verdicts: list[Verdicts], groups: list[Tensor] | None = None) -> Outcomes:
-    known, novel = batch.pad([v.log_joint[:, :-1] for v in verdicts]), batch.pad([v.log_joint[:, -1] for v in verdicts])
+    known = batch.pad([v.log_joint[:, :-1] for v in verdicts])
+    novel = batch.pad([v.log_joint[:, -1] for v in verdicts])
     flagged = batch.pad([v.new for v in verdicts])
     return Outcomes.of(batch, known, novel[..., None], flagged=flagged, groups=batch.pad(groups) if groups else None)
 
@@ -54,7 +55,8 @@ class RecognizerMethods:
 
     @torch.no_grad()
     def discover(self, batch: Batch) -> Outcomes:
-        verdicts, groups = [], []
+        verdicts = []
+        groups = []
         for task in batch.each():
             ((inbox, found, _),) = judged_together(self.taught(task), [self.features[task.query]])
             verdicts.append(found)

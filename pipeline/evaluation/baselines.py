@@ -20,7 +20,8 @@ MAX_CLUSTERED = 10_000  # Both clusterings hold all distances.
 
 def _directions(batch: Batch, task: Task) -> tuple[Tensor, Tensor]:
     assert batch.z is not None
-    support, query = batch.z[task.support].float(), batch.z[task.query].float()
+    support = batch.z[task.support].float()
+    query = batch.z[task.query].float()
     return normalize(support - support.mean(0)), normalize(query - support.mean(0))
 
 

@@ -11,8 +11,10 @@ from pipeline.knowledge.results import Prediction
 
 
 def check_scores(truth: np.ndarray, rows: list[Prediction], known: set[str]) -> tuple[list[dict[str, Any]], ...]:
-    novel, called_new = np.array([label not in known for label in truth]), np.array([r.label is None for r in rows])
-    right, classes = np.where(novel, called_new, truth == np.array([row.label for row in rows], object)), []
+    novel = np.array([label not in known for label in truth])
+    called_new = np.array([r.label is None for r in rows])
+    right = np.where(novel, called_new, truth == np.array([row.label for row in rows], object))
+    classes = []
     for label, members in ((label, np.flatnonzero(truth == label)) for label in dict.fromkeys(truth)):
         wrong = Counter(rows[i].label for i in members if not right[i] and not called_new[i]).most_common(1)
         own: dict[str, Any] = {"taught": label in known, "called_new": int(called_new[members].sum())}

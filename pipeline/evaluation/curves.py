@@ -56,7 +56,8 @@ def h_measure(novel: np.ndarray, known: np.ndarray) -> np.ndarray:
 
     if not (novel.sum() and known.sum()):
         return np.array(np.nan)
-    a, b = 2.0, 1 + known.sum() / novel.sum()
+    a = 2.0
+    b = 1 + known.sum() / novel.sum()
 
     def least_loss(ones: np.ndarray, zeros: np.ndarray) -> float:
         """E[min(c·zeros, (1 − c)·ones)], summed over groups that are each called novel or not as one."""
@@ -64,7 +65,8 @@ def h_measure(novel: np.ndarray, known: np.ndarray) -> np.ndarray:
         return np.sum(zeros * a * betainc(a + 1, b, turn) + ones * b * (1 - betainc(a, b + 1, turn))) / (a + b)
 
     # The blocks of an isotonic regression are the edges of the ROC curve's convex hull.
-    ones, zeros = novel[novel + known > 0], known[novel + known > 0]
+    ones = novel[novel + known > 0]
+    zeros = known[novel + known > 0]
     edges = isotonic_regression(ones / (ones + zeros), weights=ones + zeros, increasing=False).blocks[:-1]
     loss = least_loss(np.add.reduceat(ones, edges), np.add.reduceat(zeros, edges))
     return np.array(max(0.0, 1 - loss / least_loss(ones.sum(), zeros.sum())))

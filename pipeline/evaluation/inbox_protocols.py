@@ -16,7 +16,8 @@ Rows = list[np.ndarray]  # By class, the known ones first.
 
 
 def _fitted(protocol: Protocol, classes: int, split: str) -> tuple[Protocol, list[str]]:
-    shape, usual = protocol.shape, PROTOCOLS["inbox"].shape
+    shape = protocol.shape
+    usual = PROTOCOLS["inbox"].shape
     if classes < 2:
         raise PcocError(f"The {split} split has {classes} classes with enough images, and an inbox needs two.")
     novel = min(usual.n_novel, max(1, round(classes * usual.n_novel / (usual.n_way + usual.n_novel))))
@@ -52,11 +53,14 @@ def _odd(
     elif kind == "small":
         query = _only(9, query, ways, rng)
     elif kind == "dominant":
-        query = _only(len(largest := rest[0][:300]) // 4, query, ways, rng)
+        largest = rest[0][:300]
+        query = _only(len(largest) // 4, query, ways, rng)
         query[0] = largest
     elif kind in LOPSIDED:
-        large, share = LOPSIDED[kind], rng.uniform(0.6, 0.95)
-        largest, query[large] = rest[large][:1000], rest[large][:0]
+        large = LOPSIDED[kind]
+        share = rng.uniform(0.6, 0.95)
+        largest = rest[large][:1000]
+        query[large] = rest[large][:0]
         query = _only(int(len(largest) * (1 - share) / share), query, ways, rng)
         query[large] = largest
     return support, query
@@ -78,7 +82,8 @@ def sample_inboxes(
 
     A task's unlabelled images are of its classes, about as many as are in its inbox, and none of those.
     """
-    pools, shots = [], min(protocol.shape.max_shot, max(1, int(classes.counts.max(initial=2)) // 2))
+    pools = []
+    shots = min(protocol.shape.max_shot, max(1, int(classes.counts.max(initial=2)) // 2))
     for rows in (start + np.arange(count) for start, count in zip(classes.starts, classes.counts, strict=True)):
         taught, asked = (rows, rows) if teachable is None else (rows[teachable[rows]], rows[~teachable[rows]])
         least = 1 if protocol.varied else shots
@@ -90,13 +95,20 @@ def sample_inboxes(
     if len(pools) < len(classes):
         notes.append(f"Left out {len(classes) - len(pools)} classes with too few images.")
     assert protocol.inbox
-    rng, (low, high), tasks = np.random.default_rng(seed), protocol.inbox, []
+    rng = np.random.default_rng(seed)
+    low, high = protocol.inbox
+    tasks = []
     for number in range(protocol.tasks):
-        ways, novel, wanted = protocol.shape.n_way, protocol.shape.n_novel, shots
+        ways = protocol.shape.n_way
+        novel = protocol.shape.n_novel
+        wanted = shots
         if protocol.varied:
             ways, novel = (int(rng.integers((most + 1) // 2, most + 1)) for most in (ways, novel))
             wanted = min(shots, (5, 1, 2, 10, 3)[number % 5])
-        support, query, rest, unlabelled = [], [], [], []
+        support = []
+        query = []
+        rest = []
+        unlabelled = []
         oddity = MIXED[number % len(MIXED)] if protocol.oddity == "mixed" else protocol.oddity
         for k, chosen in enumerate(_drawn(np.array([len(rows) for rows, _, _ in pools]), ways + novel, oddity, rng)):
             rows, taught, asked = pools[chosen]

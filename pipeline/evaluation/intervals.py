@@ -21,8 +21,11 @@ def share_with_interval(hits: np.ndarray) -> dict[str, float]:
 def auroc_with_interval(scores: np.ndarray, positive: np.ndarray) -> dict[str, float]:
     """Newcombe's (2006) interval: the values whose own variance could explain the observed one. Unlike a bootstrap's,
     it does not shrink to nothing at an AUROC of 1."""
-    value, m, n = float(curves.auroc(*curves.weights(scores, positive))), positive.sum(), (~positive).sum()
-    grid, size = np.linspace(0, 1, 10_001), (m + n) / 2 - 1
+    value = float(curves.auroc(*curves.weights(scores, positive)))
+    m = positive.sum()
+    n = (~positive).sum()
+    grid = np.linspace(0, 1, 10_001)
+    size = (m + n) / 2 - 1
     variance = grid * (1 - grid) * (1 + size * ((1 - grid) / (2 - grid) + grid / (1 + grid))) / (m * n)
     held = np.r_[value, grid[(grid - value) ** 2 <= 1.96**2 * variance]]
     return {"value": value, "low": float(held.min()), "high": float(held.max()), "images": len(scores)}

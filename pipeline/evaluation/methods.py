@@ -83,9 +83,11 @@ class Thresholded:
 
         values = similarity(validation)
         rows = (validation.targets >= 0) & values.isfinite().any(-1)
-        values, targets = values[rows], validation.targets[rows]
+        values = values[rows]
+        targets = validation.targets[rows]
         best = values.amax(-1)
-        centre, spread = best.mean().item(), max(best.std().item(), 1e-9)
+        centre = best.mean().item()
+        spread = max(best.std().item(), 1e-9)
         seen = values.isfinite()
         values = torch.where(seen, (values - centre) / spread, 0)
         known = targets < values.shape[1]

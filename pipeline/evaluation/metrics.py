@@ -53,7 +53,8 @@ def _by_task(outcomes: Outcomes, bins: np.ndarray, count: int, weights: np.ndarr
 
 
 def _novelty(outcomes: Outcomes, name: str, weights: np.ndarray | None, by_task: bool) -> np.ndarray:
-    scores, novel = outcomes.novelty[outcomes.valid], outcomes.novel[outcomes.valid]
+    scores = outcomes.novelty[outcomes.valid]
+    novel = outcomes.novel[outcomes.valid]
     if novel.all() or not novel.any():
         return np.array(np.nan)
     if by_task and name in ("auroc", "found_at_5"):

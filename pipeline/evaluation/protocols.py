@@ -131,7 +131,8 @@ class TaskSet:
         return Batch(state.frozen(query), torch.where(self.labels < self.known, self.labels, classes), from_support)
 
     def batches(self, z: Tensor, base: Classes | None = None) -> Iterator[Batch]:
-        classes, z = self.classes, z.double()
+        classes = self.classes
+        z = z.double()
         step = max(1, BATCH_VALUES // (self.query.shape[1] * max(classes, z.shape[1])))
         for start in range(0, len(self), step):
             part = self[start : start + step]
@@ -180,7 +181,9 @@ def fitted(protocol: Protocol, classes: ClassRows, split: str) -> tuple[Protocol
 def _sizes(protocol: Protocol, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The shots and the queries of each of one task's classes, apart from base classes."""
     shape = protocol.shape
-    ways, novel, max_shot = shape.n_way, shape.n_novel, shape.max_shot
+    ways = shape.n_way
+    novel = shape.n_novel
+    max_shot = shape.max_shot
     if protocol.zipf:
         share = 1 / np.arange(1, ways + novel + 1)
         return np.zeros(len(share), int), rng.multinomial(shape.n_query * len(share), share / share.sum())
@@ -204,10 +207,15 @@ def sample_tasks(protocol: Protocol, classes: ClassRows, seed: int, base: ClassR
     for _ in range(protocol.tasks):
         shots, queries = _sizes(protocol, rng)
         chosen = rng.choice(len(classes), len(shots), replace=False)
-        starts, counts, known = classes.starts[chosen], classes.counts[chosen], (shots > 0).sum()
+        starts = classes.starts[chosen]
+        counts = classes.counts[chosen]
+        known = (shots > 0).sum()
         if protocol.base and base is not None:
-            starts, counts, known = np.r_[base.starts, starts], np.r_[base.counts, counts], len(base)
-            shots, queries = np.zeros(len(starts), int), np.full(len(starts), protocol.shape.n_query)
+            starts = np.r_[base.starts, starts]
+            counts = np.r_[base.counts, counts]
+            known = len(base)
+            shots = np.zeros(len(starts), int)
+            queries = np.full(len(starts), protocol.shape.n_query)
         if shots.any():
             shots = np.minimum(shots, protocol.shape.limits(counts)[0])
         sizes = np.minimum(shots + queries, counts)

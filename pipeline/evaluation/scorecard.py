@@ -14,7 +14,8 @@ class Scorecard(Settings):
 
     def class_means(self) -> "Scorecard":
         """That of cosine class means on the same tasks."""
-        prefix, scores = "ncm_cosine_", self.classes.get("ncm_cosine")
+        prefix = "ncm_cosine_"
+        scores = self.classes.get("ncm_cosine")
         metrics = {name.removeprefix(prefix): value for name, value in self.metrics.items() if name.startswith(prefix)}
         return Scorecard(metrics=metrics, classes={"own": scores} if scores else {})
 
@@ -33,7 +34,8 @@ def class_scores(outcomes: Outcomes, classes: np.ndarray) -> np.ndarray:
     placed = np.full(classes.shape, np.nan)
     for row, scores, novel, valid in zip(placed, outcomes.novelty, outcomes.novel, outcomes.valid, strict=True):
         for side, sign in ((novel, 1), (~novel, -1)):
-            if len(others := sign * scores[valid & ~side]):
+            others = sign * scores[valid & ~side]
+            if len(others):
                 row[valid & side] = placements(sign * scores[valid & side], others)
     named = np.where(outcomes.valid & ~outcomes.novel, outcomes.known_hit, np.nan)
     means = [
@@ -50,7 +52,8 @@ def gain(own: Scorecard, rival: Scorecard) -> tuple[float, float]:
     """
     from scipy.stats import t
 
-    mine, theirs = own.classes.get("own", []), rival.classes.get("own", [])
+    mine = own.classes.get("own", [])
+    theirs = rival.classes.get("own", [])
     if len(mine) != len(theirs) or len(mine) < 2:
         return sum(own.metrics.get(n, 0) - rival.metrics.get(n, 0) for n in ("known_accuracy", "auroc")) / 2, np.inf
     gains = np.subtract(mine, theirs)

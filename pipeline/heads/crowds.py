@@ -15,7 +15,8 @@ from torch.nn.functional import normalize
 from pipeline.heads.constants import POLLED
 from pipeline.heads.support import Support, totals
 
-IMAGE_CUES, CLASS_CUES = 4, 7
+IMAGE_CUES = 4
+CLASS_CUES = 7
 INBOX_CUES = CLASS_CUES + 8
 CROWD_CUES = IMAGE_CUES + CLASS_CUES + INBOX_CUES
 
@@ -26,7 +27,8 @@ def _polled(rows: Tensor) -> Tensor:
 
 def density(x: Tensor) -> Tensor:
     """(N, 2): each unit vector's mean cosine to the nearest twentieth of the others, and to the nearest quarter."""
-    rows, found = torch.arange(len(x), device=x.device), []
+    rows = torch.arange(len(x), device=x.device)
+    found = []
     polled = _polled(rows)
     near, wide = (math.ceil(share * (len(polled) - 1)) for share in (0.05, 0.25))
     for part in rows.split(4096):
@@ -60,8 +62,11 @@ class Crowd:
     @torch.no_grad()
     def of(cls, support: Support, taught: Tensor, x: Tensor, dense: Tensor, known: Tensor, score: Tensor) -> "Crowd":
         """`taught` and `x` are unit vectors. The rest is of the inbox's images `x`, as they were judged alone."""
-        polled, belief, level = _polled(x), known.exp(), 2 * (score / 6).tanh()
-        middle, sizes = polled.mean(0), belief.sum(0)
+        polled = _polled(x)
+        belief = known.exp()
+        level = 2 * (score / 6).tanh()
+        middle = polled.mean(0)
+        sizes = belief.sum(0)
         shares = (sizes + 0.5 / support.classes) / (len(x) + 0.5)
 
         claimed = _by_class(support, _claimed(support, taught, polled).log())

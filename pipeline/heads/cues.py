@@ -47,11 +47,13 @@ class View:
 
     @classmethod
     def of(cls, support: Support, x: Tensor, sums: Tensor | None = None) -> "View":
-        labels, weights = support.labels, support.weights * support.can_leave_out
+        labels = support.labels
+        weights = support.weights * support.can_leave_out
         own = (x * normalize(support.classmates(x), eps=1e-4)).sum(1)
         known = _mean_and_spread(own, weights / support.counts[labels].sqrt())
         sums = support.sums(x) if sums is None else sums
-        directions, some = normalize(sums), slice(None, None, -(-len(x) // 512))
+        directions = normalize(sums)
+        some = slice(None, None, -(-len(x) // 512))
         rival = (x[some] @ directions.T).scatter(1, labels[some, None], -1).amax(1) * (support.classes > 1)
         size = support.classes  # The task's mean counts as one more image of each class.
         tightness = (totals(weights * own, labels, size) + known[0]) / (totals(weights, labels, size) + 1)
@@ -63,7 +65,8 @@ class View:
         mean = (query @ self.directions.T).gather(1, candidates)
         member = (query @ self.x.T).gather(1, self.members[candidates].flatten(1))
         member = member.unflatten(1, (candidates.shape[1], -1)).amax(2)
-        tightness, rival = self.tightness[candidates], self.task[2]
+        tightness = self.tightness[candidates]
+        rival = self.task[2]
         usual = (mean - rival) / ((self.task[0] - rival).abs() + 0.1)
         standardised = ((mean - tightness) / (2 * self.task[1] + 0.03)).tanh()
         margins = 2 * _margins(mean), 2 * _margins(member)
@@ -95,7 +98,9 @@ class Alone:
     @classmethod
     def of(cls, support: Support) -> "Alone":
         """The views: whitened within classes, whitened within and between them, and as the encoder gave them."""
-        classes, within, spare = support.classes, support.scatter, support.unlabelled
+        classes = support.classes
+        within = support.scatter
+        spare = support.unlabelled
         centre = support.means.mean(0) * classes / (classes + 1)
         between = Scatter((support.means - centre) * support.counts.clamp(max=5).sqrt()[:, None], classes - 1)
         if spare and classes > 1:
@@ -103,12 +108,14 @@ class Alone:
         if spare:
             within += spare.scatter
         metrics = (within.metric(CENTRING * centre), (within + between).metric(CENTRING * centre), Metric(0 * centre))
-        views, lengths = [], []
+        views = []
+        lengths = []
         for metric in metrics:
             x = metric(support.z)
             lengths.append(x.norm(dim=1).mean().clamp(min=1e-6))
             views.append(View.of(support, normalize(x), support.sums(x) / lengths[-1]))
-        left_out, residuals = float(support.weights @ support.can_leave_out.to(centre)), support.scatter.count
+        left_out = float(support.weights @ support.can_leave_out.to(centre))
+        residuals = support.scatter.count
         sizes = [math.log(classes) / 2, 1 / classes, 4 / (left_out + 4), math.log1p(within.count) / 4]
         sizes += [residuals / (within.count + 1), float((1 / support.counts).mean())]
         # Whitening has seen the taught images, and flatters them by about as much as it shortens them.
@@ -118,7 +125,8 @@ class Alone:
 
     def evidence(self, z: Tensor) -> Evidence:
         """For Eq. 8 and 9, with a variance of 1 in each of `DIMENSIONS`."""
-        x, sums = normalize(self.metrics[0](z)), self.views[0].sums
+        x = normalize(self.metrics[0](z))
+        sums = self.views[0].sums
         squares = (sums.square().sum(1)[None], x @ sums.T, torch.ones_like(x[:, :1]))
         sum_sq, dot, z_sq = (DIMENSIONS * values for values in squares)
         return Evidence(self.support.counts[None], sum_sq, dot, z_sq, DIMENSIONS)
@@ -179,7 +187,8 @@ class Graph:
         """With `support` at the rows `taught`: the cues of the rows `asked` and their candidates (Q, C, ·), those of
         the rows alone (Q, ·), and all rows in a view that is whitened within the taught classes too."""
         informed = normalize((self.scatter + support.scatter).metric(self.centre)(self.z))
-        pairs, tasks = [], []
+        pairs = []
+        tasks = []
         for x in (informed, *self.views[1:]):
             view = View.of(support, x[taught])
             parts = zip(asked.split(view.rows_at_once()), candidates.split(view.rows_at_once()), strict=True)

@@ -75,7 +75,8 @@ class Rule:
     def _default(self) -> Tensor:
         """Above the cap, an image must also fit a new class better than a known one. In an inbox, whose scores reach
         further, p_novel must be high enough too. That holds back false alarms where taught images flatter the cap."""
-        cap, even_odds = replace(self, false_alarms=None).cap if self.false_alarms else self.cap, -self.prior_log_odds
+        cap = replace(self, false_alarms=None).cap if self.false_alarms else self.cap
+        even_odds = -self.prior_log_odds
         if cap is None:
             return self._everywhere(even_odds if self.typical_new is None else min(even_odds, self.typical_new))
         return cap.clamp(min=min(0.0, even_odds) if self.shares is None else even_odds + log_odds(INBOX_P_NOVEL))
@@ -89,7 +90,8 @@ class Rule:
 
     def verdicts(self, known: Tensor, score: Tensor, prior_log_odds: float | None = None) -> Verdicts:
         """`known` (N, K) has log probabilities. An inbox has prior odds of its own."""
-        score, nearest = score.double(), known.argmax(-1)
+        score = score.double()
+        nearest = known.argmax(-1)
         odds = score + (self.prior_log_odds if prior_log_odds is None else prior_log_odds)
         if self.agreeing:
             default = self._default[nearest]

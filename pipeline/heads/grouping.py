@@ -20,7 +20,9 @@ def merge_log_odds(head: PosteriorHead, counts: Tensor, sum_sq: Tensor, dot: Ten
 
     `counts` and `sum_sq` (2, M) are n and ‖S‖² of unit vectors, `dot` is S·S', and `clusters` counts those left after.
     """
-    alpha, noise, prior = head.alpha, head.noise_var, head.prior_var
+    alpha = head.alpha
+    noise = head.noise_var
+    prior = head.prior_var
 
     def log_weight(n: Tensor, sum_sq: Tensor) -> Tensor:
         fit = sum_sq / (noise * (n + noise / prior)) - torch.log1p(n * prior / noise)
@@ -60,10 +62,13 @@ class Tree:
         children = _ward(graph.views[1][rows])
         sizes = _summed(children, p_novel.new_ones(len(rows)))
         children = np.take_along_axis(children, sizes[children].argsort(dim=1, stable=True).cpu().numpy(), 1)
-        counts, cues, measured = sizes[children.T], [], []
+        counts = sizes[children.T]
+        cues = []
+        measured = []
         for x in graph.views:
             sums = _summed(children, x[rows])
-            sum_sq, dot = sums.square().sum(1)[children.T], (sums[children[:, 0]] * sums[children[:, 1]]).sum(1)
+            sum_sq = sums.square().sum(1)[children.T]
+            dot = (sums[children[:, 0]] * sums[children[:, 1]]).sum(1)
             between = dot / counts.prod(0)
             within = (sum_sq - counts + between) / (counts * (counts - 1) + 1)
             cosine = dot / sum_sq.prod(0).sqrt().clamp(min=1e-6)
@@ -92,8 +97,10 @@ class Tree:
 
     def cut(self, log_odds: Tensor) -> Tensor:
         """Each image's group. A subtree is one if its merges, weighed by the images that they move, favour that."""
-        gains, leaves = ((log_odds / 2).tanh() * self.counts[0]).tolist(), len(self.children) + 1
-        whole, best = [0.0] * leaves, [0.0] * leaves
+        gains = ((log_odds / 2).tanh() * self.counts[0]).tolist()
+        leaves = len(self.children) + 1
+        whole = [0.0] * leaves
+        best = [0.0] * leaves
         for (a, b), gain in zip(self.children.tolist(), gains, strict=True):
             whole.append(whole[a] + whole[b] + gain)
             best.append(max(whole[-1], best[a] + best[b]))

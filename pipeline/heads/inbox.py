@@ -74,9 +74,11 @@ class Inbox:
         known: KnownScores | None = None,
     ) -> Verdicts:
         """`new_alone` has `predict`'s verdicts. Without `known` scores, no rate of false alarms is promised."""
-        taught, counts = torch.arange(len(self.support.z)), self.support.counts
+        taught = torch.arange(len(self.support.z))
+        counts = self.support.counts
         found = self._scores(head, taught, taught[:0])
-        score, rows = found.score[: self.size], self.place - len(taught)
+        score = found.score[: self.size]
+        rows = self.place - len(taught)
         usual = head.prior_log_odds(counts).item() if novel_rate is None else log_odds(novel_rate)
         odds = head.inbox_log_odds(score, counts).item() if novel_rate is None else usual
         shares = found.known[rows].double().exp().sum(0).numpy()

@@ -53,7 +53,8 @@ class Scatter:
 
     def metric(self, centre: Tensor, shrinkage: float | None = None) -> Metric:
         """Whitens by I + GᵀG: this covariance, shrunk towards isotropic the more, the fewer residuals there are."""
-        (rows, dim), total = self.factor.shape, self.factor.square().sum()
+        rows, dim = self.factor.shape
+        total = self.factor.square().sum()
         if self.count < 1 or total < 1e-12:
             return Metric(centre)
         shrinkage = shrinkage or min(max(PRIOR_IMAGES / (PRIOR_IMAGES + self.count), SHRINKAGE[0]), SHRINKAGE[1])

@@ -17,7 +17,9 @@ def _indexed(z: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
     faiss.omp_set_num_threads(torch.get_num_threads())
     index: Any = faiss.index_factory(z.shape[1], f"IVF{len(z) // CELL},SQ8", faiss.METRIC_INNER_PRODUCT)
-    index.cp.niter, index.cp.max_points_per_centroid, index.nprobe = 2, 40, PROBES
+    index.cp.niter = 2
+    index.cp.max_points_per_centroid = 40
+    index.nprobe = PROBES
     index.train(z.numpy())
     index.add(z.numpy())
     numbers = torch.from_numpy(index.search(z.numpy(), count)[1])
@@ -34,7 +36,8 @@ def nearest(z: Tensor, count: int) -> tuple[Tensor, Tensor]:
     if len(z) > EXACT and z.is_cpu:
         cosines, numbers = _indexed(z, count + 1)
     else:
-        cosines, numbers = z.new_empty(len(z), count + 1), rows.new_full((len(z), count + 1), -1)
+        cosines = z.new_empty(len(z), count + 1)
+        numbers = rows.new_full((len(z), count + 1), -1)
     for part in rows[numbers[:, -1] < 0].split(256):
         cosines[part], numbers[part] = (z[part] @ z.T).topk(count + 1)
     others = (numbers == rows[:, None]).byte().argsort(stable=True)[:, :count]  # Among equal rows it need not be first.
@@ -64,5 +67,6 @@ def twins(z: Tensor, limit: float) -> Tensor:
         for left in part.argsort(stable=True).split(part.bincount().tolist()):
             while len(left) > 1:
                 close = (z[left] - z[left[0]]).square().sum(1) <= limit
-                first[left[close]], left = left[0], left[~close]
+                first[left[close]] = left[0]
+                left = left[~close]
     return first.unique(return_inverse=True)[1]

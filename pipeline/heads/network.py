@@ -7,7 +7,7 @@ The first two terms of the log-odds are the `score`, a log Bayes factor.
 """
 
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from importlib import resources
 
@@ -22,7 +22,9 @@ from pipeline.heads.cues import PAIR_CUES, TASK_CUES, Alone, Graph
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.priors import crp_log_prior
 
-WIDE, NARROW, ROUNDS = 48, 32, 2
+WIDE = 48
+NARROW = 32
+ROUNDS = 2
 MERGE_CUES = 33
 
 
@@ -70,15 +72,22 @@ class _Round(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.node, self.taught = nn.Linear(2 * NARROW + 1, NARROW), nn.Parameter(torch.zeros(NARROW))
-        self.attention, self.keys = _mlp(5, 8, 1), nn.Linear(NARROW, 1, bias=False)
+        self.node = nn.Linear(2 * NARROW + 1, NARROW)
+        self.taught = nn.Parameter(torch.zeros(NARROW))
+        self.attention = _mlp(5, 8, 1)
+        self.keys = nn.Linear(NARROW, 1, bias=False)
         self.context = _mlp(3 * NARROW + 2, NARROW, NARROW)
-        self.pair, self.update = nn.Linear(NARROW + 8, NARROW), nn.Linear(NARROW, NARROW)
-        self.classes, self.novelty = _silent(nn.Linear(NARROW, 1, bias=False)), _silent(nn.Linear(2 * NARROW, 1))
+        self.pair = nn.Linear(NARROW + 8, NARROW)
+        self.update = nn.Linear(NARROW, NARROW)
+        self.classes = _silent(nn.Linear(NARROW, 1, bias=False))
+        self.novelty = _silent(nn.Linear(2 * NARROW, 1))
 
     def forward(self, now: Scores, inbox: "_Inbox") -> tuple[Tensor, Tensor, Tensor]:
-        graph, asked, candidates = inbox.graph, inbox.asked, now.candidates
-        new, own = now.score.sigmoid(), nn.functional.silu(self.node(now.pooled(now.state)))
+        graph = inbox.graph
+        asked = inbox.asked
+        candidates = now.candidates
+        new = now.score.sigmoid()
+        own = nn.functional.silu(self.node(now.pooled(now.state)))
         belief = now.known.exp() * (1 - new[:, None])
         states = self.taught.expand(len(graph.z), -1).index_copy(0, asked, own)
         near = graph.near[asked]
@@ -87,7 +96,8 @@ class _Round(nn.Module):
         votes = embedding_bag(near, inbox.labels.index_copy(0, asked, belief), per_sample_weights=weights, mode="sum")
         sizes = belief.sum(0)
         # The cosine to each class's mean with the inbox's images added, less the image itself.
-        x, mine = inbox.x[asked], belief.gather(1, candidates)
+        x = inbox.x[asked]
+        mine = belief.gather(1, candidates)
         sums = inbox.sums + belief.T @ x
         dot = (x @ sums.T).gather(1, candidates)
         grown = (dot - mine) / (sums.square().sum(1)[candidates] - 2 * mine * dot + mine**2).clamp(min=1e-4).sqrt()
@@ -153,11 +163,13 @@ class ServedHead(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.posterior = PosteriorHead(alpha=0.25, beta=1.0, noise_var=0.5, prior_var=0.5, count_exponent=0.0)
-        self.pairs, self.images = nn.Linear(3 * PAIR_CUES + 4, WIDE), _mlp(3 * TASK_CUES + 11, WIDE, WIDE)
+        self.pairs = nn.Linear(3 * PAIR_CUES + 4, WIDE)
+        self.images = _mlp(3 * TASK_CUES + 11, WIDE, WIDE)
         self.deep = nn.Sequential(nn.SiLU(), nn.Linear(WIDE, WIDE), nn.SiLU())
         self.classes = _silent(nn.Linear(WIDE, 1, bias=False))
         self.novelty = nn.Sequential(nn.Linear(2 * WIDE + 1, WIDE), nn.SiLU(), _silent(nn.Linear(WIDE, 1)))
-        pairs, images = WIDE + 3 * PAIR_CUES + 2, 3 * TASK_CUES + 19
+        pairs = WIDE + 3 * PAIR_CUES + 2
+        images = 3 * TASK_CUES + 19
         self.inbox_cues, self.contrasts = (nn.Linear(pairs + images, WIDE) for _ in range(2))
         self.shortcut = _silent(nn.Linear(2 * (pairs + images) + 1, 1, bias=False))
         self.share = nn.Sequential(nn.Linear(5, 16), nn.SiLU(), _silent(nn.Linear(16, 1)))
@@ -207,7 +219,7 @@ class ServedHead(nn.Module):
     def each(self, alone: Alone, z: Tensor) -> Scores:
         """The same in pieces, for any number of rows."""
         parts = [self.alone(alone, part) for part in z.split(alone.views[0].rows_at_once())]
-        return Scores(*map(torch.cat, zip(*parts, strict=True)))
+        return Scores(*(torch.cat([getattr(part, own.name) for part in parts]) for own in fields(Scores)))
 
     def together(
         self,
@@ -229,7 +241,8 @@ class ServedHead(nn.Module):
         of_crowd = crowd.pairs(scores.candidates)
         # A cue's level differs from domain to domain. How an image contrasts with the others carries over better.
         state = self.inbox_deep(self.inbox_cues(cues) + self.contrasts(cues - cues.mean(0)) + self.crowd(of_crowd))
-        direct, inbox_weight = self.shortcut(scores.pooled(cues))[:, 0], _inbox_weight(size)
+        direct = self.shortcut(scores.pooled(cues))[:, 0]
+        inbox_weight = _inbox_weight(size)
         now = Scores(scores.known, scores.score + inbox_weight * (direct - direct.mean()), scores.candidates, state)
         labels = x.new_zeros(len(x), support.classes).index_put((taught, support.labels), x.new_ones(()))
         sums = support.sums(x[taught])
@@ -241,7 +254,8 @@ class ServedHead(nn.Module):
 
     def inbox_log_odds(self, score: Tensor, counts: Tensor) -> Tensor:
         """The prior log-odds of novelty in this inbox: Eq. 6, corrected by how many of its scores are high."""
-        prior, inbox_weight = self.prior_log_odds(counts), _inbox_weight(len(score))
+        prior = self.prior_log_odds(counts)
+        inbox_weight = _inbox_weight(len(score))
         above = (score.detach()[:, None] + score.new_tensor([-3, 0, 3])).sigmoid().sum(0)
         cues = torch.cat(
             [((above + 0.5) / (len(score) + 1)).logit(), prior.detach()[None], score.new_tensor([inbox_weight])]

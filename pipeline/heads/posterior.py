@@ -130,7 +130,8 @@ class PosteriorHead(nn.Module):
 
     def stream_log_proba(self, z: A, labels: Any) -> A:
         """(T, D) and (T,) to (T, K+1). Row t has seen rows < t; classes that it has not seen are -inf."""
-        points, numbers = _tensor(z), _tensor(labels)
+        points = _tensor(z)
+        numbers = _tensor(labels)
         return _like(z, self(Classes.empty(_count_classes(points, numbers), points).stream(points, numbers)))
 
 

@@ -10,7 +10,8 @@ def crp_log_prior(counts: Tensor, alpha: Tensor, beta: Tensor, exponent: Tensor)
     An `exponent` below 1 evens out the known classes and leaves the novel share as Eq. 6 has it.
     """
     seen = counts > 0
-    classes, points = seen.sum(-1, keepdim=True), counts.sum(-1, keepdim=True)
+    classes = seen.sum(-1, keepdim=True)
+    points = counts.sum(-1, keepdim=True)
     # With no class yet P(novel) = 1 for any β. The stand-in ones keep gradients finite.
     started = classes > 0
     total = torch.where(started, points + beta, 1.0)

@@ -60,7 +60,8 @@ class Classes:
 
     def stream(self, z: Tensor, labels: Tensor) -> Evidence:
         """Row t meets the classes after they have learned rows < t: Algorithm 1's phases 2 and 3, unrolled."""
-        state, pieces = self, []
+        state = self
+        pieces = []
         for points, names in zip(z.double().split(STREAM_CHUNK, -2), labels.split(STREAM_CHUNK, -1), strict=True):
             before = state.frozen(points)
             members = _one_hot(names, state.counts.shape[-1])

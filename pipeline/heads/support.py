@@ -114,7 +114,8 @@ class Support:
             0, place, torch.arange(len(place)), "amin", include_self=False
         )
         kept, place = first[place].unique(return_inverse=True)
-        z, weights = class_means(self.z, place), totals(self.weights, place, len(kept))
+        z = class_means(self.z, place)
+        weights = totals(self.weights, place, len(kept))
         return replace(self[kept], z=z, weights=weights, unseen=None if self.unseen is None else self.unseen[kept])
 
     def with_unlabelled(self, z: Tensor) -> "Support":

@@ -70,7 +70,8 @@ class KnownScores(Settings):
 
     def above(self, thresholds: np.ndarray) -> np.ndarray:
         """(K,): how many of each class's images are called new by their nearest classes' thresholds."""
-        labels, nearest = np.array(self.labels, int), np.array(self.nearest, int)
+        labels = np.array(self.labels, int)
+        nearest = np.array(self.nearest, int)
         new = np.array(self.scores[: len(labels)]) > np.r_[thresholds, thresholds.min()][nearest.clip(-1)]
         return np.bincount(labels[new & (labels >= 0)], minlength=len(thresholds))
 
@@ -85,15 +86,19 @@ class KnownScores(Settings):
         That one keeps the rate where all classes are equally common. These keep it in each class that has scores
         enough, in all the other classes together, and in an inbox whose known images have these `shares`.
         """
-        if (common := self.threshold(false_alarms)) is None:
+        common = self.threshold(false_alarms)
+        if common is None:
             return None
         if not self.labels:
             return np.full(classes, common)
-        scores, labels, nearest = np.array(self.scores), np.array(self.labels), np.array(self.nearest)
+        scores = np.array(self.scores)
+        labels = np.array(self.labels)
+        nearest = np.array(self.nearest)
         sizes = self.sizes(classes)
         large = np.flatnonzero(sizes >= needed(false_alarms))
         small = ~np.isin(labels, large)
-        if (of_small := KnownScores.of(scores[small], labels[small]).threshold(false_alarms)) is not None:
+        of_small = KnownScores.of(scores[small], labels[small]).threshold(false_alarms)
+        if of_small is not None:
             common = max(common, of_small)
         if shares is not None:
             common = max(common, _weighted_threshold(scores, shares[labels] / sizes[labels], false_alarms))
@@ -112,8 +117,10 @@ class KnownScores(Settings):
     def unusual(self, scores: np.ndarray, nearest: np.ndarray) -> np.ndarray:
         """For each score, the share of known images that score lower: of all, or if less of its `nearest` class's."""
         found = np.r_[0, self._ranks()][np.searchsorted(self.scores, scores)] / (len(self.scores) + 1)
-        known, labels = np.array(self.scores), np.array(self.labels)
+        known = np.array(self.scores)
+        labels = np.array(self.labels)
         for k in np.intersect1d(nearest, labels):
-            own, rows = known[labels == k], nearest == k
+            own = known[labels == k]
+            rows = nearest == k
             found[rows] = np.minimum(found[rows], np.searchsorted(own, scores[rows]) / len(own))
         return found

@@ -56,7 +56,9 @@ class Whole:
     """An image file that its boxes share, and that is decoded once for all of them."""
 
     def __init__(self, file: bytes) -> None:
-        self.file, self._lock, self._picture = file, threading.Lock(), list[Image.Image]()
+        self.file = file
+        self._lock = threading.Lock()
+        self._picture: list[Image.Image] = []
 
     def __reduce__(self) -> tuple[type, tuple[bytes]]:
         return Whole, (self.file,)
@@ -96,7 +98,8 @@ def content_digest(source: Content) -> bytes | None:
 
 
 def content_hash(source: Content) -> str | None:
-    return digest.hex()[:32] if (digest := content_digest(source)) else None
+    digest = content_digest(source)
+    return digest.hex()[:32] if digest else None
 
 
 def cut_out(image: Image.Image, box: Box) -> Image.Image:
@@ -228,7 +231,8 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
 def _on_a_ground(image: Image.Image) -> Image.Image:
     """White, unless nothing would show on that."""
     shown = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
-    darkest, (faintest, strongest) = np.min(shown.getextrema()), image.getchannel("A").getextrema()
+    darkest = np.min(shown.getextrema())
+    faintest, strongest = image.getchannel("A").getextrema()
     if darkest < 240 or faintest == strongest:
         return shown
     return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image).convert("RGB")
@@ -238,7 +242,8 @@ def _as_shown(image: Image.Image, tagged: Image.Image) -> Image.Image:
     if not (image.width and image.height):
         raise UnreadableImage(f"it has no pixels ({image.width} x {image.height})")
     image.load()  # Pillow turns a TIFF as it loads, and then drops its tag.
-    turn, profile = _turn(tagged), tagged.info.get("icc_profile")
+    turn = _turn(tagged)
+    profile = tagged.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(to_eight_bits(np.asarray(image)))
     if image.has_transparency_data:
@@ -253,7 +258,8 @@ def _as_shown(image: Image.Image, tagged: Image.Image) -> Image.Image:
 
 def thumbnail(source: Content | Path, side: int) -> bytes:
     """A JPEG of the whole picture, at most `side` pixels long."""
-    image, file = decode(source, side), io.BytesIO()
+    image = decode(source, side)
+    file = io.BytesIO()
     image.thumbnail((side, side))
     image.save(file, "JPEG", quality=80)
     return file.getvalue()
@@ -274,7 +280,8 @@ def for_store(content: bytes, max_side: int, bgr: bool) -> tuple[bytes, int, lis
     A large image is scaled to `max_side`, unless that would leave its shorter side under half of that.
     """
     image = decode(content, 2 * max_side)
-    info, scale = image.info, max(max_side / max(image.size), max_side / 2 / min(image.size))
+    info = image.info
+    scale = max(max_side / max(image.size), max_side / 2 / min(image.size))
     if bgr:
         image = Image.merge("RGB", image.split()[::-1])
     if large := scale < 1:

@@ -18,12 +18,15 @@ def to_eight_bits(values: np.ndarray) -> np.ndarray:
     finite = values[np.isfinite(values)]
     if not finite.size:
         return np.zeros(values.shape, np.uint8)
-    low, high = float(np.quantile(finite, 0.001, method="higher")), float(np.quantile(finite, 0.999, method="lower"))
+    low = float(np.quantile(finite, 0.001, method="higher"))
+    high = float(np.quantile(finite, 0.999, method="lower"))
     if low >= high:  # All that there is to see lies in those outermost values.
-        low, high = float(finite.min()), float(finite.max())
+        low = float(finite.min())
+        high = float(finite.max())
     white = next((scale for scale in SCALES if -0.05 * scale <= low and high <= 1.05 * scale), None)
     if white and (high - low >= white / 4 or high == low):
-        low, high = 0, white
+        low = 0
+        high = white
     scaled = (values.astype(np.float32) - low) * (255 / ((high - low) or 1))
     return np.nan_to_num(scaled).clip(0, 255).round().astype(np.uint8)
 
@@ -47,6 +50,7 @@ def deep_colour(image: ImageFile.ImageFile, content: bytes) -> Image.Image:
 
     with Image.open(io.BytesIO(content), formats=[str(image.format)]) as again:
         again.tile = [swapped(tile) for tile in again.tile]
-        pixels, low = np.array(image), np.asarray(again)
+        pixels = np.array(image)
+        low = np.asarray(again)
     pixels[..., :3] = to_eight_bits(pixels[..., :3].astype(np.uint16) << 8 | low[..., :3])
     return Image.fromarray(pixels)

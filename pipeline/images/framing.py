@@ -10,12 +10,14 @@ from pipeline.schema import Framing, FramingMode
 
 def frame(image: Image.Image, framing: Framing) -> np.ndarray:
     """An RGB picture to (size, size, 3) in uint8."""
-    size, resampling = framing.size, Image.Resampling[framing.interpolation.upper()]
+    size = framing.size
+    resampling = Image.Resampling[framing.interpolation.upper()]
     if framing.mode == "whole":
         width, height = (max(1, round(size * side / max(image.size))) for side in image.size)
         return _padded(np.asarray(image.resize((width, height), resampling)), size)
     kept = [framing.crop_fraction * (side if framing.mode == "squash" else min(image.size)) for side in image.size]
-    left, top = (image.width - kept[0]) / 2, (image.height - kept[1]) / 2
+    left = (image.width - kept[0]) / 2
+    top = (image.height - kept[1]) / 2
     box = (left, top, min(left + kept[0], image.width), min(top + kept[1], image.height))
     return np.asarray(image.resize((size, size), resampling, box))
 
@@ -24,7 +26,8 @@ def _padded(pixels: np.ndarray, size: int) -> np.ndarray:
     """Centres the pixels on the median colour of their outermost rows and columns."""
     square = np.full((size, size, 3), np.median(_edge(pixels), axis=0).round(), np.uint8)
     height, width = pixels.shape[:2]
-    top, left = (size - height) // 2, (size - width) // 2
+    top = (size - height) // 2
+    left = (size - width) // 2
     square[top : top + height, left : left + width] = pixels
     return square
 

@@ -11,7 +11,9 @@ from pipeline.images.decoding import LOSSY, decode, encode, open_image
 _GEOTIFF = {33922, 34264}  # The tags that tie pixels to the ground.
 _WRITTEN_OUT = re.compile(rb"latitude", re.IGNORECASE)  # As XMP has it.
 _HARMLESS = (ExifTags.Base.Orientation, ExifTags.Base.Make, ExifTags.Base.Model, ExifTags.Base.DateTime)
-_START, _SCAN, _END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
+_START = b"\xff\xd8"
+_SCAN = b"\xff\xda"
+_END = b"\xff\xd9"
 
 
 def _has_position(image: Image.Image) -> bool:

@@ -25,7 +25,9 @@ def spread_out(x: Tensor, count: int) -> Tensor:
     random = torch.Generator().manual_seed(0)
     sketch = torch.randn(x[0].numel(), 64, generator=random)
     points = normalize(torch.cat([part.flatten(1).float() @ sketch for part in x.split(4096)]))
-    distance, chosen, step = torch.ones(len(x)), [], max(1, count // 256)
+    distance = torch.ones(len(x))
+    chosen = []
+    step = max(1, count // 256)
     for start in range(0, count, step):
         race = distance.pow(4).clamp(min=1e-30) / torch.empty(len(x)).exponential_(generator=random)
         chosen.append(race.masked_fill(distance < 0, -1).topk(min(step, count - start)).indices)
@@ -46,7 +48,8 @@ class Bank:
 
     @classmethod
     def of(cls, offers: Sequence[Tensor], owners: Sequence[int]) -> "Bank":
-        pool, sizes = torch.cat(list(offers)), torch.tensor([len(offer) for offer in offers])
+        pool = torch.cat(list(offers))
+        sizes = torch.tensor([len(offer) for offer in offers])
         rows = spread_out(pool, BANK)
         return cls(pool[rows].float(), torch.tensor(owners).repeat_interleave(sizes)[rows])
 

@@ -34,7 +34,8 @@ class Heat:
         return ((np.array(np.unravel_index(fine.argmax(), fine.shape)) + 0.5) / fine.shape)[::-1]
 
     def map(self) -> np.ndarray:
-        fine, (left, top, right, bottom) = self._fine(), self.seen
+        fine = self._fine()
+        left, top, right, bottom = self.seen
         rows, columns = fine.shape
         down = np.array([top, self.size[1] - bottom]) * rows / (bottom - top)
         across = np.array([left, self.size[0] - right]) * columns / (right - left)
@@ -44,17 +45,20 @@ class Heat:
         """Of the patches that join the worst one, and are at least 60% as far above the usual distance."""
         from scipy import ndimage
 
-        heat, (left, top, right, bottom) = self._smooth, self.seen
+        heat = self._smooth
+        left, top, right, bottom = self.seen
         regions = ndimage.label(heat >= 0.4 * np.median(heat) + 0.6 * heat.max() - 1e-7, np.ones((3, 3)))[0]
         down, across = ndimage.find_objects(regions)[regions.flat[heat.argmax()] - 1]
-        x, y = (right - left) / heat.shape[1], (bottom - top) / heat.shape[0]
+        x = (right - left) / heat.shape[1]
+        y = (bottom - top) / heat.shape[0]
         corners = left + x * across.start, top + y * down.start, left + x * across.stop, top + y * down.stop
         return (*map(int, np.floor(corners[:2])), *map(int, np.ceil(np.round(corners[2:], 6))))  # type: ignore[return-value]
 
 
 def overlay(picture: Image.Image, heat_map: np.ndarray, box: Box) -> Image.Image:
     """Tinted red from halfway between the usual heat and its peak. The defect itself stays visible."""
-    usual, peak = float(np.median(heat_map)), float(heat_map.max())
+    usual = float(np.median(heat_map))
+    peak = float(heat_map.max())
     strength = (2 * (heat_map - usual) / max(peak - usual, 1e-6) - 1).clip(0, 1)
     mask = Image.fromarray((115 * strength).astype(np.uint8)).resize(picture.size, Image.Resampling.BILINEAR)
     shown = Image.composite(Image.new("RGB", picture.size, (255, 40, 0)), picture, mask)

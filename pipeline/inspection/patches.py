@@ -32,7 +32,8 @@ def tiles(size: tuple[int, int]) -> tuple[int, int]:
 
 def _side(embedder: Embedder) -> int:
     """Some backbones take only the size that they were made for."""
-    if (model := embedder.model) not in _sides:
+    model = embedder.model
+    if model not in _sides:
         try:
             embedder.maps(np.zeros((1, SIDE, SIDE, 3), np.uint8), DEPTHS)
             _sides[model] = SIDE
@@ -45,10 +46,12 @@ def _side(embedder: Embedder) -> int:
 
 def patches(embedder: Embedder, picture: Image.Image) -> Tensor:
     """(rows, columns, depths, D): unit vectors. Those of a narrower block end in zeros."""
-    (across, down), side = tiles(picture.size), _side(embedder)
+    across, down = tiles(picture.size)
+    side = _side(embedder)
     pixels = np.asarray(picture.resize((across * side, down * side), Image.Resampling.BICUBIC))
     batch = pixels.reshape(down, side, across, side, 3).transpose(0, 2, 1, 3, 4).reshape(-1, side, side, 3).copy()
-    found, cells = [], max(side // CELL, 4)
+    found = []
+    cells = max(side // CELL, 4)
     for start in range(0, len(batch), 4):
         maps = (m.permute(0, 3, 1, 2) for m in embedder.maps(batch[start : start + 4], DEPTHS))
         layers = [interpolate(m, (cells, cells), mode="area" if m.shape[2] >= cells else "bilinear") for m in maps]
@@ -60,16 +63,15 @@ def patches(embedder: Embedder, picture: Image.Image) -> Tensor:
 
 def close_look(embedder: Embedder, picture: Image.Image, peak: np.ndarray, columns: int) -> Tensor:
     """(D,): what lies around a place, enlarged. It is the mean over four turns, since a defect has no upright."""
-    side, pixels = (
-        min(CLOSE * picture.width / columns, *picture.size),
-        6 * CELL if _side(embedder) == SIDE else _side(embedder),
-    )
+    side = min(CLOSE * picture.width / columns, *picture.size)
+    pixels = 6 * CELL if _side(embedder) == SIDE else _side(embedder)
     left, top = np.clip(peak * picture.size - side / 2, 0, np.subtract(picture.size, side))
     box = left, top, min(left + side, picture.width), min(top + side, picture.height)
     square = np.asarray(picture.resize((pixels, pixels), Image.Resampling.BICUBIC, box))
     found = []
     for layer in embedder.maps(np.stack([np.rot90(square, turns) for turns in range(4)]), DEPTHS[-2:]):
-        edge, size = layer.shape[1] // 6, layer.shape[1]
+        edge = layer.shape[1] // 6
+        size = layer.shape[1]
         found.append(
             normalize(normalize(layer, dim=-1)[:, edge : size - edge, edge : size - edge].mean((0, 1, 2)), dim=0)
         )

@@ -35,7 +35,8 @@ class Threshold:
         """With too few good parts for a promise, their scores are taken to be normal."""
         from scipy.special import stdtrit
 
-        rate, count = self.false_alarms or FALSE_ALARMS, len(self.good)
+        rate = self.false_alarms or FALSE_ALARMS
+        count = len(self.good)
         if count >= needed(rate):
             return _beyond(self.good, rate)  # type: ignore[return-value]
         return float(self.good.mean() + stdtrit(count - 1, 1 - rate) * self.spread * math.sqrt(1 + 1 / count))
@@ -56,7 +57,9 @@ class Threshold:
         return (1 + np.tanh(STEEPNESS * (scores - self.value) / self.spread / 2)) / 2
 
     def promise(self) -> str:
-        rate, goods, defects = self.false_alarms or FALSE_ALARMS, len(self.good), len(self.defective)
+        rate = self.false_alarms or FALSE_ALARMS
+        goods = len(self.good)
+        defects = len(self.defective)
         if self.value == self._for_escapes and self.escape_rate:
             return (
                 f"Calibrated on {defects:,} taught defects: at most about {100 * self.escape_rate:g}% of such defects "

@@ -29,7 +29,8 @@ from pipeline.recognizer.index import saved_folder
 from pipeline.reports.records import print_records
 from pipeline.runs.models import other_model
 
-PRESENT, BASELINE = "present", "logistic regression"
+PRESENT = "present"
+BASELINE = "logistic regression"
 HUB = ("hf:facebook/dinov2-small", "hf:facebook/dinov2-base")
 IMAGES_A_CLASS = 40
 TIMED = 16  # Images.
@@ -64,9 +65,11 @@ def _tried(
 
 def _candidates(config: Compare, present: Model, first: list[Content]) -> dict[str, Model]:
     """Of the usual ones, those that cannot be had are left out."""
-    size, trained = present.config.framing.size, present.config.origin is not None
+    size = present.config.framing.size
+    trained = present.config.origin is not None
     hub = [name for name in HUB if trained or name != present.config.backbone]
-    models, known = {}, identity(present)
+    models = {}
+    known = identity(present)
     for name in dict.fromkeys(config.models or ["+middle", "+turns", f"+{size * 3 // 2}px", *hub]):
         try:
             model = other_model(name, present)
@@ -131,7 +134,8 @@ def _log(config: Compare, records: list[dict[str, Any]], images: int, verdict: s
 
 def run(config: Compare) -> None:
     recognizer = Recognizer.load(saved_folder(config.recognizer), device="cpu")
-    knowledge, classes = recognizer.knowledge, len(recognizer.knowledge.examples.labels)
+    knowledge = recognizer.knowledge
+    classes = len(recognizer.knowledge.examples.labels)
     if classes < 2:
         raise PcocError(f"Comparing needs taught images of two classes, and {config.recognizer} has {classes}.")
     examples, units = in_units(knowledge, IMAGES_A_CLASS)
@@ -141,10 +145,8 @@ def run(config: Compare) -> None:
         warn(f"Left out {len(lost):,} images that cannot be found: {some(lost)}.")
     if not there.any():
         raise PcocError(f"{config.recognizer} has no copies of its images, and their files are gone. Teach them again.")
-    examples, pictures = (
-        [e for e, found in zip(examples, there, strict=True) if found],
-        [c for c in contents if not isinstance(c, UnreadableImage)],
-    )
+    examples = [e for e, found in zip(examples, there, strict=True) if found]
+    pictures = [c for c in contents if not isinstance(c, UnreadableImage)]
     models = {PRESENT: knowledge.model} | _candidates(config, knowledge.model, pictures)
     seen = np.any([trained_on(model, examples) for model in models.values()], 0)
     folds = Folds.of(examples, units[there], ~seen)

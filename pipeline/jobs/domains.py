@@ -66,9 +66,11 @@ def _sample(name: str, store: Store, budget: int) -> list[tuple[str, ClassRows]]
 
 
 def open_domains(sources: list[str], config: OnModel | Training, budget: int, no_ray: bool) -> list[DomainSource]:
-    whole, found = config.model_copy(update={"val_share": 0.0, "test_share": 0.0}), list[DomainSource]()
+    whole = config.model_copy(update={"val_share": 0.0, "test_share": 0.0})
+    found: list[DomainSource] = []
     for source in sources:
-        path, store = PurePath(source), open_data(source, whole, storage_root(config.storage), no_ray)
+        path = PurePath(source)
+        store = open_data(source, whole, storage_root(config.storage), no_ray)
         store.check(*SPLITS)
         if twice := [other.name for other in found if other.store.manifest.fingerprint == store.manifest.fingerprint]:
             raise PcocError(f"{source} has the same images as the domain {twice[0]}. Name each domain once.")

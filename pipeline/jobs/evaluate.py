@@ -111,7 +111,8 @@ def _differences(found: dict[str, dict[str, Estimate]]) -> dict[str, dict[str, E
 
 def _images(config: Evaluate, store: Store, hold_out: int) -> tuple[Images, Images, list[str]]:
     """Those to report on, those to fit the baselines on, and notes on the choice."""
-    split, notes = config.split, []
+    split = config.split
+    notes = []
     if not any(len(store.classes(other)) for other in ("val", "test")):
         split = "train"
         notes.append("The data has no test split, so all of its classes are used.")
@@ -181,7 +182,8 @@ def run(config: Evaluate) -> None:
             i.split: store_features(served, store, i.parts(), config).whole()
             for i in {i.split: i for i in (test, val)}.values()
         }
-        model, results = served, Estimates()
+        model = served
+        results = Estimates()
         if not served.config.validation_scores:
             model = fitted_on(
                 served, EmbeddedTasks(val.tasks("open_set", None, config.seed + 1)[0], embedded[val.split])
@@ -189,7 +191,8 @@ def run(config: Evaluate) -> None:
         base = _measured_base(model, store, hold_out, config) if with_base else None
         for name, ((drawn, notes), fitting) in tasks.items():
             own = embedded[test.split]
-            if (oddity := drawn.protocol.oddity) in oddities.NEED_PICTURES:
+            oddity = drawn.protocol.oddity
+            if oddity in oddities.NEED_PICTURES:
                 further = files_embedder(served, config, "An altered image")(oddities.pictures(oddity, test, strays))
                 own = torch.cat([own, torch.from_numpy(further)])
             sides = EmbeddedTasks(drawn, own), EmbeddedTasks(fitting, embedded[val.split])

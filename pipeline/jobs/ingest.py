@@ -13,7 +13,8 @@ from pipeline.store.summary import summary
 
 
 def run(config: Ingest) -> None:
-    target, origin = Location.of(config.store), Location.of(config.source)
+    target = Location.of(config.store)
+    origin = Location.of(config.source)
     if not origin.local:
         raise PcocError(f"A source must be on a disk, and {origin} is not. Copy it there first.")
     if is_store(origin):
@@ -22,7 +23,8 @@ def run(config: Ingest) -> None:
         raise PcocError(f"The store {target} would be inside its own source. Put it elsewhere.")
     if target.exists():
         raise PcocError(f"{target} is a file. A store is a folder.")
-    source, names = source_to_ingest(config.source, config), target.names()
+    source = source_to_ingest(config.source, config)
+    names = target.names()
     if MANIFEST in names and is_store(target):
         if not config.overwrite:
             store = Store.open(target)

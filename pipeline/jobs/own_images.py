@@ -64,7 +64,8 @@ class OwnImages:
     def of(
         cls, recognizer: Path, knowledge: Knowledge, examples: Sequence[Example], folder: str | None, config: Training
     ) -> "OwnImages":
-        files, intake = _unlabelled_files(folder, knowledge, config), knowledge.model.config.intake
+        files = _unlabelled_files(folder, knowledge, config)
+        intake = knowledge.model.config.intake
         readers: dict[str, tuple[Callable[..., Iterator[NamedFile]], Sequence[object]]] = {
             "confirmed": (partial(_confirmed, recognizer), examples),
             "unlabelled": (_unlabelled, files),

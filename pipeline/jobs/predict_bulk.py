@@ -68,7 +68,10 @@ def _is_whole(part: Location) -> bool:
 
 
 def _summarise(out: Location, predictor: Predictor) -> None:
-    shift, total, unreadable, new = predictor.shift(), 0, 0, 0
+    shift = predictor.shift()
+    total = 0
+    unreadable = 0
+    new = 0
     for part in pyarrow.dataset.dataset(out.path, BULK_SCHEMA, "parquet", out.fs).get_fragments():
         rows = part.to_table(BULK_SCHEMA, ["label", "error", "sample", "unusual"], use_threads=False)
         read = rows.filter(rows["error"].is_null())

@@ -27,7 +27,8 @@ def run(config: MetaTrain) -> None:
     names = [config.backbone] if config.backbone else config.backbones
     backbones = {name: find_model(name, config) for name in names}
     sources = open_domains([*config.domains, *config.val_domains], config, config.domain_images, config.no_ray)
-    model, trained = backbones[names[0]], sources[:-held]
+    model = backbones[names[0]]
+    trained = sources[:-held]
     torch.manual_seed(config.seed)
     model.served = find_model(config.init).served if config.init else named_head(config.head or "default")
     inputs = fingerprints(model, "init") | {"init_weights": digest(*map(weights_digest, backbones.values()))}

@@ -52,7 +52,8 @@ def _with_defaults(config: MetaTrain, teacher: ModelConfig) -> MetaTrain:
 def _student(config: MetaTrain, teacher: Model) -> Model:
     torch.manual_seed(config.seed)
     if config.init:
-        refuse_other_encoder(model := find_model(config.init, config), config, "The --init model")
+        model = find_model(config.init, config)
+        refuse_other_encoder(model, config, "The --init model")
     else:
         model = create_model(config, teacher.config.framing.size)
         model.served = deepcopy(teacher.served)
@@ -62,7 +63,8 @@ def _student(config: MetaTrain, teacher: Model) -> Model:
 
 def run(given: MetaTrain) -> None:
     recognizer = Recognizer.load(given.data, device="cpu")
-    knowledge, config = recognizer.knowledge, _with_defaults(given, recognizer.knowledge.model.config)
+    knowledge = recognizer.knowledge
+    config = _with_defaults(given, recognizer.knowledge.model.config)
     if len(knowledge.examples.labels) < 2:
         raise PcocError(f"Training needs taught images of two classes, and {config.data} has fewer.")
     examples, units = in_units(knowledge, A_CLASS)
@@ -70,8 +72,11 @@ def run(given: MetaTrain) -> None:
     if "tasks" not in given.model_fields_set:
         config = config.model_copy(update={"tasks": min(STEPS[0] + len(images.unlabelled) // 4, STEPS[1])})
     readable = np.array([example.id in images.rows for example in examples])
-    examples, units, store = [e for e in examples if e.id in images.rows], units[readable], images.store
-    teacher, model = deepcopy(knowledge.model), _student(config, knowledge.model)
+    examples = [e for e in examples if e.id in images.rows]
+    units = units[readable]
+    store = images.store
+    teacher = deepcopy(knowledge.model)
+    model = _student(config, knowledge.model)
     teacher.revise(intake=None)  # The store's images are trimmed.
     settle_on(store, model)
     seen = trained_on(teacher, examples) | trained_on(model, examples)
@@ -82,7 +87,8 @@ def run(given: MetaTrain) -> None:
     rows, others = (
         np.array([images.rows[i] for i in ids], int) for ids in ([e.id for e in examples], images.unlabelled)
     )
-    trained, earlier = [example for example, out in zip(examples, held, strict=True) if not out], model.config.origin
+    trained = [example for example, out in zip(examples, held, strict=True) if not out]
+    earlier = model.config.origin
     inputs = fingerprints(model, "init") | {
         "labels": digest([e.key for e in trained], fingerprints(teacher, "teacher"))
     }
@@ -90,7 +96,8 @@ def run(given: MetaTrain) -> None:
         if job is None:
             return
         view = model.config
-        classes, turns = len(set(folds.labels)), ", averaging turns" if view.average_turns else ""
+        classes = len(set(folds.labels))
+        turns = ", averaging turns" if view.average_turns else ""
         say(f"Confirmed images: {len(trained):,} train and {held.sum():,} validate, in {classes} classes.")
         say(f"Student: {view.backbone} at {view.framing.size} px{turns}, with --augment {config.augment}.")
         everything = store.classes("train")
@@ -112,7 +119,8 @@ def run(given: MetaTrain) -> None:
         )
         lr = config.lr or Setup(config, store, model, 0, everything).default_lr(pretraining=True)
         model.revise(origin=origin)
-        pixels, size = Pixels(store, "train", view.framing, config.cache_gib), config.batch_size
+        pixels = Pixels(store, "train", view.framing, config.cache_gib)
+        size = config.batch_size
         confirmed = max(1, size // 4) if len(others) else size
         drawing = (config.seed, config.augment, False)
         plan = Plan(

@@ -50,7 +50,9 @@ class _Progress:
     """Sends each report to MLflow, and some to the terminal."""
 
     def __init__(self, tracker: tracking.Run, prefix: str) -> None:
-        self.tracker, self.prefix, self.shown = tracker, prefix, 0.0
+        self.tracker = tracker
+        self.prefix = prefix
+        self.shown = 0.0
         self.since: tuple[int, float] | None = None
 
     def __call__(self, history: History, last: int) -> None:
@@ -143,7 +145,9 @@ def carry_out(
     job: str, config: Training, setup: Setup, stages: list[Stage], tags: dict[str, str], own_code: Sequence[Path] = ()
 ) -> None:
     """Runs the stages in turn, each from the model that validated best in the one before, and writes the last's."""
-    model, store, source = setup.model, setup.store, setup.model.config.origin
+    model = setup.model
+    store = setup.store
+    source = setup.model.config.origin
     inputs = fingerprints(model, "init") if config.init or config.head else {}
     with job_run(job, config, [store], inputs, MODEL_FILES, source, tags) as run:
         if run is None:

@@ -150,7 +150,8 @@ def _winner(config: TuneCrp, plan: _Search, job: Running) -> Trial:
     if not plan.space.ranges:
         raise PcocError("Every value is pinned, so there is nothing to search. Give one a range.")
     total = config.trials or plan.trials
-    judge, ledger = Judge.against(plan.standing, config), Ledger(job.folder / "trials.json", job.tracker, total)
+    judge = Judge.against(plan.standing, config)
+    ledger = Ledger(job.folder / "trials.json", job.tracker, total)
     if not ledger.trials:
         ledger.add(
             Trial(point={}, values=plan.current, history=[(0, plan.standing)], metrics=plan.standing), None, judge
@@ -199,9 +200,12 @@ def _verdict(scorecards: list[Scorecard], kept: int, job: Running) -> None:
 
 
 def _tune_head(config: TuneCrp, model: Model, store: Store, job: Running) -> Model:
-    validation, retrain = _validation(config, model, store), config.mode == "retrain"
-    embedded, current = _features(config, model, store, validation), model.head.values()
-    batches, sample = validation.batches(model, embedded), validation.sample(model, embedded, 2**22)
+    validation = _validation(config, model, store)
+    retrain = config.mode == "retrain"
+    embedded = _features(config, model, store, validation)
+    current = model.head.values()
+    batches = validation.batches(model, embedded)
+    sample = validation.sample(model, embedded, 2**22)
     space = Space.of(config, current, measured_variances(sample.evidence, sample.targets), model.config.dim)
     retraining = partial(_retraining, config, model, store, validation, job.folder / "trials")
     plan = _Search(
@@ -213,7 +217,8 @@ def _tune_head(config: TuneCrp, model: Model, store: Store, job: Running) -> Mod
         guesses=lambda: [first_guess(space, current, sample)],
         rungs=1 + -(-config.steps // max(1, config.steps // RUNGS)) if retrain else 1,
     )
-    winner, tuned = _winner(config, plan, job), deepcopy(model)
+    winner = _winner(config, plan, job)
+    tuned = deepcopy(model)
     fresh = replace(validation, seed=config.seed + 1_000_003)
     tasks = [fresh.batches(model, embedded)] * 2
     if winner.checkpoint:
@@ -240,10 +245,8 @@ def _inboxes(
     for source in sources or [None]:  # type: ignore[list-item]
         if source:
             cached = source.embedded(model, config)
-            images, z = (
-                Images(source.store, "val", cached.classes),
-                torch.from_numpy(cached.read(cached.classes.rows())),
-            )
+            images = Images(source.store, "val", cached.classes)
+            z = torch.from_numpy(cached.read(cached.classes.rows()))
         else:
             images = Images(store, "val", store.classes("val").first(config.val_images), None, config.taught_from)
             z = store_features(model, store, images.parts(), config).whole()
@@ -274,7 +277,9 @@ def run(config: TuneCrp) -> None:
     if not stores:
         stores = [open_data(model_data(model, config.data), config, storage_root(config.storage), no_ray=False)]
         settle_on(stores[0], model)
-    store, origin, results = stores[0], model.config.origin, (*MODEL_FILES, "search.json", "search.png")
+    store = stores[0]
+    origin = model.config.origin
+    results = (*MODEL_FILES, "search.json", "search.png")
     with job_run("tune-crp", config, stores, fingerprints(model, "model"), results, origin) as job:
         if job is None:
             return

@@ -18,7 +18,8 @@ BOTH = "the mean of accuracy and AUROC"
 
 def judge(own: Scorecard, rivals: dict[str, Scorecard], tracker: Run, measure: str) -> None:
     """Shows the model beside its rivals, and records the verdict as the run's description and a tag."""
-    names, gains = [n for n in _SHOWN if n in own.metrics], {name: gain(own, rival) for name, rival in rivals.items()}
+    names = [n for n in _SHOWN if n in own.metrics]
+    gains = {name: gain(own, rival) for name, rival in rivals.items()}
     plain = {name.removeprefix("plain_"): value for name, value in own.metrics.items() if name.startswith("plain_")}
     rows = {"this model": own.metrics, **({"its head with no correction": plain} if plain else {})}
     rows |= {name: rival.metrics for name, rival in rivals.items()}

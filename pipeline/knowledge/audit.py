@@ -33,7 +33,9 @@ def audit(knowledge: Knowledge) -> Audit:
     if len(labels) < 2 or not len(knowledge.examples):
         return Audit([], [])
     sample, support = knowledge.as_tensors.sample(len(knowledge.examples))
-    examples, suspects, judged = list(sample), [], Counter[str]()
+    examples = list(sample)
+    suspects = []
+    judged = Counter[str]()
     passed: dict[tuple[str, str], float] = defaultdict(float)
     for kept, out in folds(replace(support, unseen=None)):
         shares = knowledge.as_tensors.scores(support[kept], support.z[out])[0].exp()

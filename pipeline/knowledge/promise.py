@@ -15,7 +15,9 @@ def _by_class(known: KnownScores, labels: list[str], rate: float, thresholds: np
     """The classes for which the rate may not hold."""
     from scipy.special import bdtrc
 
-    names, sizes, alarms = np.array(labels, object), known.sizes(len(labels)), known.above(thresholds)
+    names = np.array(labels, object)
+    sizes = known.sizes(len(labels))
+    alarms = known.above(thresholds)
     small = (sizes > 0) & (sizes < needed(rate))
     if small.all():
         yield "That is a mean over the classes, and one that varies more than the others has more."
@@ -48,7 +50,8 @@ def _flattered(knowledge: Knowledge) -> bool:
 
 
 def _calibrated(knowledge: Knowledge, rate: float, thresholds: np.ndarray) -> Iterator[str]:
-    known, basis = knowledge.known_scores, knowledge.calibration_in_use.basis
+    known = knowledge.known_scores
+    basis = knowledge.calibration_in_use.basis
     if basis == "validation":
         yield f"Calibrated on the model's validation tasks, where {100 * rate:g}% of known-class images are called new."
         yield "Your own classes may have more."

@@ -19,7 +19,8 @@ def rolled_up(probabilities: Mapping[str, float], lineages: Lineages) -> dict[st
 
 def taxon(label: str | None, probabilities: Mapping[str, float], lineages: Lineages) -> str | None:
     """The narrowest name that is probably right: a known image's class or a parent of it, or a new one's parent."""
-    parents, known = rolled_up(probabilities, lineages), sum(probabilities.values())
+    parents = rolled_up(probabilities, lineages)
+    known = sum(probabilities.values())
     if label is None:
         likely = [name for name, p in parents.items() if p > LIKELY * known]
         return max(likely, key=lambda name: len(lineages.get(name, ())), default=None)

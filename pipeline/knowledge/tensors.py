@@ -40,7 +40,8 @@ class TaughtTensors:
 
     def sample(self, a_class: int) -> tuple[Examples, Support]:
         """Up to so many examples of each class, whatever the order in which they were taught. Base classes follow."""
-        seen, chosen = Counter[str](), []
+        seen = Counter[str]()
+        chosen = []
         for example in self.examples.shuffled():
             seen[example.label] += 1
             if seen[example.label] <= a_class:

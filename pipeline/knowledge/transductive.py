@@ -106,12 +106,15 @@ class _Grouper:
         sent = [group[:: -(-len(group) // DELEGATES)] for group in split]
         if not 1 < sum(map(len, sent)) < most:
             return groups
-        known, delegates, met = self.knowledge, torch.cat(sent), []
+        known = self.knowledge
+        delegates = torch.cat(sent)
+        met = []
         support = known.as_tensors.sample(MEMBERS)[1]
         for rows in _dealt(self.features, delegates):
             z = known.model.project(self.features[rows], known.output)
             met.append(self.within(Inbox.of(support[torch.arange(0)] if known.base else support, z), rows, rows >= 0))
-        numbers, together = torch.empty(len(self.features), dtype=torch.long), defaultdict(list)
+        numbers = torch.empty(len(self.features), dtype=torch.long)
+        together = defaultdict(list)
         for number, rows in enumerate(self.joined(met, 0.8 * len(delegates))):
             numbers[rows] = number
         for group, own in zip(split, sent, strict=True):

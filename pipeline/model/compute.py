@@ -15,7 +15,8 @@ from pipeline.console import warn
 from pipeline.errors import PcocError
 from pipeline.model.settings import ComputeSettings
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
 
 
 @dataclass(frozen=True)

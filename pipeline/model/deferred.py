@@ -13,7 +13,8 @@ class Deferred(nn.Module):
 
     def __init__(self, blank: Callable[[], nn.Module], weights: dict[str, Tensor]) -> None:
         super().__init__()
-        self.blank, self.weights = blank, weights
+        self.blank = blank
+        self.weights = weights
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         destination.update({prefix + name: value for name, value in self.weights.items()})

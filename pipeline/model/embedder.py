@@ -92,8 +92,10 @@ class Embedder:
     """The model's backbone must be on `compute`'s device. With `cache`, files' features are kept under PCOC_HOME."""
 
     def __init__(self, model: Model, compute: Compute, cache: bool = False, convert: bool = False) -> None:
-        self.model, self.compute = model, compute
-        self._to_convert, self._converting = convert, threading.Lock()
+        self.model = model
+        self.compute = compute
+        self._to_convert = convert
+        self._converting = threading.Lock()
         self._compiled: runtime.Compiled | None = None
         self._said: set[str] = set()
         self._lock = threading.Lock()
@@ -112,7 +114,8 @@ class Embedder:
             settings = settings.model_copy(update={"precision": "float32"})
         compute = Compute.start(settings)
         compute.place(model.eval().requires_grad_(False).backbone)
-        model.mean, model.std = model.mean.to(compute.device), model.std.to(compute.device)
+        model.mean = model.mean.to(compute.device)
+        model.std = model.std.to(compute.device)
         return cls(model, compute, cache and hub, hub and compute.device.type == "cpu" and runtime.available())
 
     def _runtime(self, images: Tensor) -> runtime.Compiled | None:
@@ -125,13 +128,15 @@ class Embedder:
     @torch.no_grad()
     def pixels(self, batches: Iterable[np.ndarray]) -> Tensor:
         """Framed uint8 images to features (N, width) on the CPU. BatchNorm never uses the batch's statistics."""
-        model, device = self.model, self.compute.device
+        model = self.model
+        device = self.compute.device
         training = [module for module in model.modules() if module.training]
         model.eval()
         piece = 512 if device.type == "cuda" else max(4, 2**17 // model.config.framing.size**2)  # Fits a CPU's cache.
         found = []
         for batch in map(torch.from_numpy, batches):
-            for images in batch.split(BATCH if (compiled := self._runtime(batch)) else piece):
+            compiled = self._runtime(batch)
+            for images in batch.split(BATCH if compiled else piece):
                 with self._shortcuts or nullcontext():
                     features = model.encode(images.to(device), self.compute, compiled).cpu()
                 if self.compute.dtype != torch.float32 and not features.isfinite().all():  # float16 overflows early.
@@ -192,12 +197,15 @@ class Embedder:
             return _Prepared(error)
 
     def _cached_or_framed(self, quick: bool, source: Content) -> _Prepared:
-        framing, intake, file = self.model.config.framing, self.model.config.intake, content_digest(source)
+        framing = self.model.config.framing
+        intake = self.model.config.intake
+        file = content_digest(source)
         reduced = quick and isinstance(source, bytes) and len(source) > LARGE_JPEG and source.startswith(b"\xff\xd8")
         told = header(source) if isinstance(source, bytes) else None
         ways = {b"reduced": reduced, b"copy": intake and isinstance(source, Copy), b"alpha": told and told.transparent}
         key = self._key(file, b"".join(way for way, taken in ways.items() if taken)) if self.cache and file else None
-        entry, name = self.cache.get(key) if self.cache and key else None, file.hex()[:32] if file else None
+        entry = self.cache.get(key) if self.cache and key else None
+        name = file.hex()[:32] if file else None
         if told:
             self._warn_of_losses(told.size, 1 if intake and intake.channels else told.frames)
         if entry and np.isfinite(features := np.frombuffer(entry[1], np.float32)).all():

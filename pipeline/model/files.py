@@ -24,7 +24,9 @@ from pipeline.model.variants import split_variant, variant
 from pipeline.options import validate
 from pipeline.schema import parse_stored, stored_json
 
-CONFIG, WEIGHTS, HEAD = "config.json", "weights.safetensors", "head.safetensors"
+CONFIG = "config.json"
+WEIGHTS = "weights.safetensors"
+HEAD = "head.safetensors"
 
 
 def snapshot(module: nn.Module) -> dict[str, Tensor]:
@@ -113,7 +115,8 @@ def with_head(model: Model, head: str | os.PathLike[str] | None) -> Model:
 
 def open_model(name: str, view: FramingSettings | None = None) -> Model:
     """A hub backbone, which takes `view`, or a model folder, which must agree with it. Or a variant of either."""
-    view, (plain, changes) = view or FramingSettings(), split_variant(name)
+    view = view or FramingSettings()
+    plain, changes = split_variant(name)
     if changes and not user_path(name).exists():
         return variant(open_model(plain, view), changes)
     if name.startswith("hf:"):
@@ -126,7 +129,9 @@ def open_model(name: str, view: FramingSettings | None = None) -> Model:
 
 def load_model(path: Path, prefix: str = "", frozen: bool = False) -> Model:
     """`prefix` comes before the names of its files. A `frozen` hub backbone is built only when torch has to run it."""
-    head, config = read_head(path, prefix), read_config(folder := model_folder(path), prefix)
+    head = read_head(path, prefix)
+    folder = model_folder(path)
+    config = read_config(folder, prefix)
     weights = read_tensors(saved_file(folder, prefix + WEIGHTS), config.checksums.get(WEIGHTS))
     deferred = None
     if frozen and config.architecture and config.checksums:

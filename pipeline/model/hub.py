@@ -43,7 +43,8 @@ class _Pooled(nn.Module):
         # Classification checkpoints of ViT have no weights for its dense pooler.
         if hasattr(getattr(network, "pooler", None), "dense"):
             network.pooler = None
-        self.network, self.embedding = network, embedding
+        self.network = network
+        self.embedding = embedding
 
     def forward(self, images: Tensor) -> Tensor:
         options = {}
@@ -130,7 +131,8 @@ def _from_timm(name: str, config: dict[str, Any]) -> Pretrained:
 
 def _from_open_clip(name: str, config: dict[str, Any]) -> Pretrained:
     module = _library("open_clip").create_model(_source(name), require_pretrained=True).visual
-    view, model = module.preprocess_cfg, config["model_cfg"]
+    view = module.preprocess_cfg
+    model = config["model_cfg"]
     modes: dict[str, FramingMode] = {"shortest": "crop", "longest": "whole", "squash": "squash"}
     size = view["size"] if isinstance(view["size"], int) else view["size"][-1]
     framing = _framing(size, modes[view["resize_mode"]], 1.0, view["interpolation"] != "bilinear")
@@ -139,7 +141,8 @@ def _from_open_clip(name: str, config: dict[str, Any]) -> Pretrained:
 
 
 def _from_transformers(name: str, config: dict[str, Any]) -> Pretrained:
-    if (family := config["model_type"]) not in FAMILIES:
+    family = config["model_type"]
+    if family not in FAMILIES:
         raise PcocError(
             f"hf:{name} is a {family} model, and pcoc does not know how its authors embed an image. "
             f"Use a timm or OpenCLIP copy of it, or one of: {', '.join(FAMILIES)}."
@@ -147,12 +150,11 @@ def _from_transformers(name: str, config: dict[str, Any]) -> Pretrained:
     transformers = _library("transformers")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    kind, options = transformers.AutoModel, {"mask_ratio": 0.0} if family == "vit_mae" else {}
+    kind = transformers.AutoModel
+    options = {"mask_ratio": 0.0} if family == "vit_mae" else {}
     if family == "clip":
-        kind, options = (
-            transformers.CLIPVisionModelWithProjection,
-            {"projection_dim": config.get("projection_dim", 512)},
-        )
+        kind = transformers.CLIPVisionModelWithProjection
+        options = {"projection_dim": config.get("projection_dim", 512)}
     elif family == "clip_vision_model" and "CLIPVisionModelWithProjection" in config.get("architectures", ()):
         kind = transformers.CLIPVisionModelWithProjection
     network = kind.from_pretrained(name, trust_remote_code=False, dtype="float32", **options)
@@ -168,7 +170,8 @@ def _from_transformers(name: str, config: dict[str, Any]) -> Pretrained:
 
 
 def _processors_framing(view: dict[str, Any]) -> Framing:
-    shorter, bicubic = view["size"].get("shortest_edge"), view.get("resample") == 3
+    shorter = view["size"].get("shortest_edge")
+    bicubic = view.get("resample") == 3
     resized = shorter or view["size"]["height"]
     if shorter and view.get("crop_pct"):  # ConvNeXt's processor, which squashes from 384 pixels on.
         small = shorter < 384
@@ -184,14 +187,16 @@ def rebuild(architecture: dict[str, Any], size: int) -> nn.Module:
     library = _library(architecture["library"])
     if architecture["library"] == "timm":
         # A name with a source prefix would make timm fetch something.
-        name, view = architecture["name"].rpartition(":")[2], {"input_size": (3, *[architecture.get("size", size)] * 2)}
+        name = architecture["name"].rpartition(":")[2]
+        view = {"input_size": (3, *[architecture.get("size", size)] * 2)}
         # A ViT's position embeddings are as many as its checkpoint's input has patches, which the name need not tell.
         return library.create_model(name, pretrained_cfg_overlay=view, **{**architecture["args"], "num_classes": 0})
     if architecture["library"] == "open_clip":
         vision = {**architecture["config"]["vision_cfg"], "timm_model_pretrained": False}
         no_text = {"vocab_size": 1, "width": 1, "heads": 1, "layers": 1}
         return library.CLIP(**{**architecture["config"], "vision_cfg": vision}, text_cfg=no_text).visual
-    config, embedding = library.AutoConfig.for_model(**architecture["config"]), architecture.get("embedding", "pooled")
+    config = library.AutoConfig.for_model(**architecture["config"])
+    embedding = architecture.get("embedding", "pooled")
     if embedding == "projected":
         return _Pooled(library.CLIPVisionModelWithProjection(config), embedding)
     return _Pooled(library.AutoModel.from_config(config, trust_remote_code=False), embedding)

@@ -107,13 +107,16 @@ class Model(nn.Module):
         """The backbone, ready to run."""
         if isinstance(self.backbone, Deferred):
             with _BUILDING:
-                if isinstance(waiting := self.backbone, Deferred):
-                    compute.place(backbone := waiting.built())
+                waiting = self.backbone
+                if isinstance(waiting, Deferred):
+                    backbone = waiting.built()
+                    compute.place(backbone)
                     self.backbone = backbone
         return self.backbone
 
     def _last(self, images: Tensor, compute: Compute) -> Tensor:
-        backbone, scaled = self.built(compute), (images.permute(0, 3, 1, 2) - self.mean) / self.std
+        backbone = self.built(compute)
+        scaled = (images.permute(0, 3, 1, 2) - self.mean) / self.std
         with compute.autocast():
             return backbone(scaled.contiguous(memory_format=compute.memory_format)).flatten(1).float()
 
@@ -161,7 +164,8 @@ class Model(nn.Module):
 
 @torch.no_grad()
 def measured_width(model: Model) -> int:
-    size, device = model.config.framing.size, model.mean.device
+    size = model.config.framing.size
+    device = model.mean.device
     try:
         return model.features(torch.zeros(2, size, size, 3, device=device), Compute(device, channels_last=False)).shape[
             1
@@ -178,10 +182,12 @@ def create_model(settings: EncoderSettings, default_size: int = 84) -> Model:
     fields: dict[str, Any] = {}
     if name.startswith("hf:"):
         found = hub.download(name.removeprefix("hf:"))
-        backbone, framing = found.module, found.framing
+        backbone = found.module
+        framing = found.framing
         fields = {"architecture": found.architecture, "mean": found.mean, "std": found.std}
     else:
-        backbone, framing = backbones.build(name, settings.image_size or default_size), Framing(size=default_size)
+        backbone = backbones.build(name, settings.image_size or default_size)
+        framing = Framing(size=default_size)
     mode = settings.framing or ("crop" if settings.crop_fraction else framing.mode)
     fraction = framing.crop_fraction if mode == framing.mode else 1.0
     if mode == "crop" and settings.crop_fraction:
@@ -229,7 +235,8 @@ def refuse_other_encoder(model: Model, settings: FramingSettings, name: str) -> 
         "crop_fraction": own.framing.crop_fraction,
     }
     for key, value in fixed.items():
-        if (asked := getattr(settings, key, None)) not in (None, value):
+        asked = getattr(settings, key, None)
+        if asked not in (None, value):
             raise PcocError(f"{name} has {key} {value}, but the flags or the preset ask for {asked}. Make them agree.")
 
 

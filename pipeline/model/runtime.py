@@ -20,7 +20,8 @@ from pipeline.model.network import Model
 
 LEAST_COSINE = 0.999  # To torch's features in float32. A backbone that falls short stays with torch.
 KEPT = 8  # Converted backbones, the most recently used.
-_GRAPH, _REFUSED = "backbone.xml", "refused.txt"
+_GRAPH = "backbone.xml"
+_REFUSED = "refused.txt"
 _EXACT = Compute(torch.device("cpu"))
 
 
@@ -66,7 +67,8 @@ class Compiled:
 
 def _convert(model: Model, dtype: torch.dtype, sample: Tensor, folder: Path) -> None:
     """Leaves the graph in `folder`, or the reason why there is none."""
-    expected, openvino = model.features(sample, _EXACT), _openvino()
+    expected = model.features(sample, _EXACT)
+    openvino = _openvino()
     try:
         with warnings.catch_warnings(action="ignore"):
             graph = openvino.convert_model(_Features(model), example_input=sample[:1], input=[*sample[:1].shape])

@@ -24,9 +24,11 @@ def _as_map(output: Any) -> Tensor:
 @contextmanager
 def tapped(backbone: nn.Module, depths: Sequence[float]) -> Iterator[list[Tensor]]:
     """Collects what this thread's forward pass gives at these shares of the backbone's depth."""
-    if not (every := list(blocks(backbone))):
+    every = list(blocks(backbone))
+    if not every:
         raise PcocError("This backbone has no list of blocks whose inner features could be read.")
-    maps, thread = list[Tensor](), threading.get_ident()
+    maps: list[Tensor] = []
+    thread = threading.get_ident()
 
     def keep(module: nn.Module, inputs: Any, output: Any) -> None:
         if threading.get_ident() == thread:

@@ -31,7 +31,8 @@ def variant(model: Model, changes: list[str]) -> Model:
         middle_layers=config.middle_layers or "middle" in changes,
         validation_scores=[],
     )
-    if (width := measured_width(other)) == config.width:
+    width = measured_width(other)
+    if width == config.width:
         return other
     if sizes and not config.architecture:
         raise PcocError(f"The backbone {config.backbone} gives other features at {sizes[-1]} pixels.")

@@ -23,11 +23,13 @@ CHARTS, SAMPLES = 200, 500  # The most that the page shows.
 
 def _chart(rows: list[Count]) -> bytes:
     """Concentrations where all samples have a volume, and by date where all have one."""
-    dense, dated = all(row.volume for row in rows), all(row.date for row in rows)
+    dense = all(row.volume for row in rows)
+    dated = all(row.date for row in rows)
     names = ("concentration", "concentration_low", "concentration_high") if dense else ("estimate", "low", "high")
     y, low, high = np.array([[getattr(row, name) for name in names] for row in rows], float).T
     x = np.array([date.fromisoformat(row.date or "") for row in rows] if dated else range(len(rows)))
-    figure, seen = Figure((5.2, 2.3)), np.array([row.status == "seen" for row in rows])
+    figure = Figure((5.2, 2.3))
+    seen = np.array([row.status == "seen" for row in rows])
     axes = figure.add_axes((0.13, 0.25, 0.85, 0.71), ylabel="a unit of volume" if dense else "images")
     axes.vlines(x, low, high, "#2b5fd0", alpha=0.35, linewidth=np.clip(60 / len(rows), 1, 4))
     axes.plot(x, y, "-o" if dated else "o", color="#2b5fd0", markerfacecolor="white", linewidth=1, markersize=5)
@@ -35,14 +37,16 @@ def _chart(rows: list[Count]) -> bytes:
     axes.set_ylim(bottom=0)
     axes.spines[["top", "right"]].set_visible(False)
     if dated:
+        ticks = AutoDateLocator(minticks=3, maxticks=7)
         axes.xaxis.set(
-            major_locator=(ticks := AutoDateLocator(minticks=3, maxticks=7)),
+            major_locator=ticks,
             major_formatter=ConciseDateFormatter(ticks),
         )
     else:
         step = -(-len(rows) // 6)
         axes.set_xticks(x[::step], [printable(row.sample)[-14:] for row in rows[::step]], parse_math=False, size=8)
-    figure.savefig(file := io.BytesIO(), format="png", dpi=130)
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=130)
     return file.getvalue()
 
 

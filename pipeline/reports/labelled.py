@@ -29,7 +29,8 @@ _SCHEMA = pa.schema(
 
 def _files(recognizer: Recognizer) -> Iterator[tuple[Example, str, bytes]]:
     """Each image's file name and content: the original if it is still there, and otherwise the copy."""
-    examples, missing = recognizer.examples(), []
+    examples = recognizer.examples()
+    missing = []
     for example, (name, content) in zip(examples, recognizer.files(examples), strict=True):
         if not isinstance(content, bytes):
             missing.append(name)

@@ -24,7 +24,8 @@ _COMPUTE = Compute(torch.device("cpu"), channels_last=False)
 class _Graph(nn.Module):
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
-        self.model, self.output = classifier.taught.model.cpu(), classifier.taught.output
+        self.model = classifier.taught.model.cpu()
+        self.output = classifier.taught.output
         self.model.built(_COMPUTE)
         self.classify = classifier.classify
         self.classify(torch.zeros(1, self.model.config.width))  # What it computes once must not be traced.

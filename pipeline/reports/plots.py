@@ -96,7 +96,8 @@ def plot_escapes(good: np.ndarray, defective: np.ndarray, threshold: float, file
     title = f"Escapes against false alarms: {len(good):,} good and {len(defective):,} defective parts"
     axes = _axes(title, "good parts rejected (%)", "defects passed (%)")
     cuts = np.r_[threshold, -np.inf, np.sort(np.r_[good, defective])[:: 1 + (len(good) + len(defective)) // 2000]]
-    rejected, passed = 100 * (good > cuts[:, None]).mean(1), 100 * (defective <= cuts[:, None]).mean(1)
+    rejected = 100 * (good > cuts[:, None]).mean(1)
+    passed = 100 * (defective <= cuts[:, None]).mean(1)
     axes.plot(rejected[1:], passed[1:], label="every threshold")
     axes.plot(rejected[0], passed[0], "o", label=f"the present one: {rejected[0]:.1f}% and {passed[0]:.1f}%")
     axes.legend()

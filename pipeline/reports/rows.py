@@ -51,7 +51,8 @@ class ResultRow:
 
     def for_ecotaxa(self) -> dict[str, Any]:
         """EcoTaxa matches a row by `object_id`. A new image has no category, and so stays unclassified there."""
-        label, name = self.taught.label if self.taught else self.found.label, PurePath(self.path)
+        label = self.taught.label if self.taught else self.found.label
+        name = PurePath(self.path)
         day, _, time = ((self.taught and self.taught.confirmed_at) or "").partition("T")
         return {
             "img_file_name": name.name,

@@ -59,8 +59,10 @@ def sort_into(folder: Path, rows: Sequence[ResultRow], copy: bool) -> None:
     try:
         with new_folder(folder) as draft:
             for path, found, box in ((Path(row.path), row.found, row.box) for row in rows):
-                new = group_folder(group) if (group := getattr(found, "group", None)) else ALONE
-                (place := draft / (folder_name(found.label) if found.label else new)).mkdir(exist_ok=True)
+                group = getattr(found, "group", None)
+                new = group_folder(group) if group else ALONE
+                place = draft / (folder_name(found.label) if found.label else new)
+                place.mkdir(exist_ok=True)
                 if box:
                     cut_out(picture(path), box).save(free_name(place, named_with(path, box, ".png")))
                 else:

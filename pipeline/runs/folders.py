@@ -23,7 +23,8 @@ from pipeline.schema import Stored, parse_stored
 from pipeline.store.store import Store
 from pipeline.store.summary import store_name, summary
 
-RECORD, CONFIG_FILE = "run.json", "config.yaml"
+RECORD = "run.json"
+CONFIG_FILE = "config.yaml"
 _PLACES = {"out", "run_name", "storage"}
 # These may change when a run is resumed. The data and the model are compared by content instead of by path.
 _FREE = {
@@ -134,7 +135,8 @@ def job_run(
         out.mkdir(parents=True, exist_ok=True)
         tracker = record and tracking.Run.resume(record.run_id)
         if record:
-            name, folder = record.name, storage_root(config.storage) / "runs" / record.name
+            name = record.name
+            folder = storage_root(config.storage) / "runs" / record.name
             if not (folder / RECORD).exists():  # If it is, the run may have moved there with its home.
                 folder = Location(record.folder)
             say(f"Resuming the run {name}.")

@@ -17,7 +17,9 @@ class Ledger:
     """A trial is written here before it becomes an MLflow child run, so resuming can make the two agree."""
 
     def __init__(self, file: Location, tracker: tracking.Run, total: int) -> None:
-        self.file, self.tracker, self.total = file, tracker, total
+        self.file = file
+        self.tracker = tracker
+        self.total = total
         self.trials = parse_stored(_Record, file.read(), file).trials if file.exists() else []
         children = tracker.children()
         for number in range(len(self.trials)):

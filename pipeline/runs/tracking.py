@@ -224,7 +224,8 @@ class Run:
                 [self._experiment], f"tags.mlflow.parentRunId = '{self.id}'", page_token=token
             )
             found |= {child.info.run_name: child.info for child in page}
-            if not (token := page.token):
+            token = page.token
+            if not token:
                 return found
 
     def log_child(

@@ -33,9 +33,11 @@ class Card:
 
 def offers(knowledge: Knowledge, image: str, found: Suggestion) -> list[tuple[str, float]]:
     """The classes that are still open to an image, with their probabilities given what it was dropped from."""
-    names, taught = knowledge.classes.names, knowledge.numbers
+    names = knowledge.classes.names
+    taught = knowledge.numbers
     choices = [(names[class_id], p) for class_id, p in found.choices if names.get(class_id) in taught]
-    if not (refused := knowledge.rejected(image)):
+    refused = knowledge.rejected(image)
+    if not refused:
         return choices
     left = max(1 - sum(p for label, p in choices if label in refused), 1e-9)
     return [(label, min(p / left, 1)) for label, p in choices if label not in refused and p > found.p_novel]
@@ -46,7 +48,8 @@ def _of_a_class(knowledge: Knowledge, label: str, members: list[tuple[float, str
     together, so that one shift-click drops them."""
     members.sort(reverse=True)
     p = np.array([p for p, _, _ in members[:PAGE]])
-    shown = int(sure) if (sure := (p >= SURE).sum()) >= ENOUGH else len(p)
+    sure = (p >= SURE).sum()
+    shown = int(sure) if sure >= ENOUGH else len(p)
     doubtful = members[min(sure, shown) : shown]
     best = {rival: p for p, rival, _ in doubtful[::-1]}
     members[min(sure, shown) : shown] = sorted(doubtful, key=lambda member: -best[member[1]])
@@ -59,13 +62,18 @@ def _of_a_class(knowledge: Knowledge, label: str, members: list[tuple[float, str
 def make_cards(knowledge: Knowledge, ids: Sequence[str], suggestions: Mapping[str, Suggestion]) -> list[Card]:
     """Of the open images. New groups come first, since naming one changes most. Then come the classes, those that
     take the fewest clicks first, so that the hard images are judged last, by a model that has learned the most."""
-    groups, known, alone, skipped = defaultdict(list), defaultdict(list), [], []
+    groups = defaultdict(list)
+    known = defaultdict(list)
+    alone = []
+    skipped = []
     sizes = Counter(suggestions[image].group for image in ids if image in suggestions)
     for image in ids:
-        if (mark := knowledge.marks.get(image)) and mark.skipped:
+        mark = knowledge.marks.get(image)
+        if mark and mark.skipped:
             skipped.append(image)
         elif found := suggestions.get(image):
-            choices, refusals = offers(knowledge, image, found), len(knowledge.rejected(image)) if mark else 0
+            choices = offers(knowledge, image, found)
+            refusals = len(knowledge.rejected(image)) if mark else 0
             label, p = choices[0] if choices else ("", 0.0)
             apart = not found.alike or (label and not refusals and sizes[found.group] >= APART)
             if found.group and refusals == found.rejections and apart:
@@ -77,7 +85,8 @@ def make_cards(knowledge: Knowledge, ids: Sequence[str], suggestions: Mapping[st
     grouped = []
     for (number, alike), members in groups.items():
         _, images, p_novel, nearest = zip(*sorted(members), strict=True)
-        name, new = max(sorted(set(nearest)), key=nearest.count) or None, float(np.mean(p_novel))
+        name = max(sorted(set(nearest)), key=nearest.count) or None
+        new = float(np.mean(p_novel))
         kind: Kind = "probably" if alike else "new"
         grouped.append(
             Card(f"{kind}-{number}", kind, name, 1 - new if alike else new, list(images), FIRST_LOOK, number)

@@ -18,16 +18,19 @@ class Checks:
     """The draw is that of `pcoc count`. It is of the unconfirmed images, so it grows again as they are confirmed."""
 
     def __init__(self, files: InboxFiles, a_sample: int | None) -> None:
-        self.files, self.a_sample = files, a_sample
+        self.files = files
+        self.a_sample = a_sample
         self._order: tuple[object, list[tuple[str, str | None]]] = None, []
 
     def drawn(self, knowledge: Knowledge) -> list[str]:
-        if self._order[0] is not (items := self.files.items):
+        items = self.files.items
+        if self._order[0] is not items:
             self._order = (
                 items,
                 [(i, self.files.sample(items[i]) if self.a_sample else "") for i in sorted(items, key=lot)],
             )
-        counts, found = Counter[str](), []
+        counts = Counter[str]()
+        found = []
         for image, sample in self._order[1]:
             if (
                 sample is not None
@@ -54,5 +57,6 @@ def accuracy(knowledge: Knowledge, choices: Choices, suggested: Mapping[str, str
         [classes[knowledge.numbers.get(suggested[image] or "", -1)] for image, classes in possible.items()]
     )
     surely = maybe & np.array([classes.sum() == 1 for classes in possible.values()])
-    least, most = share_with_interval(surely), share_with_interval(maybe)
+    least = share_with_interval(surely)
+    most = share_with_interval(maybe)
     return {"right": least["count"], "checked": least["images"], "low": least["low"], "high": most["high"]}

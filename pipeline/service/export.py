@@ -14,11 +14,13 @@ _COLUMNS = ["path", "label", "p_novel", "status", "group", "confirmed_by", "conf
 
 
 def _whole(review: Review) -> Snapshot:
-    end, files = time.monotonic() + _PATIENCE, review.files
+    end = time.monotonic() + _PATIENCE
+    files = review.files
     review.look_again()
     while True:
         review.hurry()
-        now, late = review.now(), time.monotonic() > end
+        now = review.now()
+        late = time.monotonic() > end
         if files.is_offline():
             raise HTTPException(503, f"{files.offline} An export would lack its images.")
         complete = files.scanned and not files.embedding and all(image in now.found for image in now.open)
@@ -33,10 +35,12 @@ def _whole(review: Review) -> Snapshot:
 
 def _cells(now: Snapshot, image: str) -> list[object]:
     """`status` tells a label that a person gave from one that was only predicted."""
-    knowledge, mark = now.knowledge, now.knowledge.marks.get(image)
+    knowledge = now.knowledge
+    mark = now.knowledge.marks.get(image)
     if held := knowledge.examples.by_id.get(image):
         return [held[-1].label, None, "confirmed", None, held[-1].confirmed_by, held[-1].confirmed_at]
-    card, found = now.card_of[image], now.found[image]
+    card = now.card_of[image]
+    found = now.found[image]
     if mark and mark.checked:
         return [knowledge.classes.names[mark.checked], found.p_novel, "checked", None, mark.checked_by, None]
     label = None if mark and mark.rejected else now.suggested(image)

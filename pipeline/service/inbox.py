@@ -44,7 +44,8 @@ def _way(predictor: Predictor) -> object:
 
 def _stamp(path: Path) -> Stamp:
     try:
-        return (found := path.stat()).st_size, found.st_mtime_ns
+        found = path.stat()
+        return found.st_size, found.st_mtime_ns
     except OSError:
         return 0, 0
 
@@ -53,9 +54,14 @@ class WatchedSource:
     """One folder or list. `read` is only ever replaced whole."""
 
     def __init__(self, source: Path, settings: FindingSettings, follow_links: bool = False) -> None:
-        self.source, self.settings, self.follow_links, self.root = source, settings, follow_links, str(source)
+        self.source = source
+        self.settings = settings
+        self.follow_links = follow_links
+        self.root = str(source)
         self.read: dict[Entry, tuple[Stamp, Embedded | str]] = {}  # With its embedding, or why it has none.
-        self.total, self.done, self.lock = 0, 0, threading.Lock()
+        self.total = 0
+        self.done = 0
+        self.lock = threading.Lock()
         self.way: object = None  # How `read` was embedded.
 
     def allows(self, path: Path) -> bool:
@@ -66,12 +72,15 @@ class WatchedSource:
         entries = open_source(str(self.source), self.settings, quietly=True).entries
         predictor = recognizer.predictor()
         self.root = root_of(self.source, entries) if entries else self.root
-        stamps, way = {entry: _stamp(entry.path) for entry in entries}, _way(predictor)
+        stamps = {entry: _stamp(entry.path) for entry in entries}
+        way = _way(predictor)
         kept = {entry: read for entry, read in self.read.items() if stamps.get(entry) == read[0] and way == self.way}
         if len(kept) == len(stamps) == len(self.read):
             return
-        fresh, due = [entry for entry in stamps if entry not in kept], 2 * len(kept) + 200
-        self.done, self.total = len(kept), len(stamps)
+        fresh = [entry for entry in stamps if entry not in kept]
+        due = 2 * len(kept) + 200
+        self.done = len(kept)
+        self.total = len(stamps)
 
         def images() -> Iterator[Item]:
             refusal = UnreadableImage("a link that leads out of the inbox")
@@ -82,9 +91,12 @@ class WatchedSource:
             kept[entry] = stamps[entry], str(found) if isinstance(found, UnreadableImage) else found
             self.done = min(len(kept), self.total - 1)
             if enough := len(kept) >= due:  # So that work can begin early.
-                self.read, self.way, due = dict(kept), way, 2 * due
+                self.read = dict(kept)
+                self.way = way
+                due = 2 * due
             yield enough
-        self.read, self.way = kept, way
+        self.read = kept
+        self.way = way
         yield True
         self.done = self.total
 
@@ -95,15 +107,21 @@ class InboxFiles:
     def __init__(
         self, recognizer: Recognizer, inbox: WatchedSource | None, dropped: Path, changed: Callable[[], None]
     ) -> None:
-        self.recognizer, self.inbox, self.dropped = recognizer, inbox, WatchedSource(dropped, FindingSettings())
+        self.recognizer = recognizer
+        self.inbox = inbox
+        self.dropped = WatchedSource(dropped, FindingSettings())
         self.items: dict[str, InboxImage] = {}  # By image id.
         self.unreadable: dict[Entry, str] = {}
-        self.scanned, self.offline, self._ways = False, "", set[object]()
-        self._changed, self._publishing = changed, threading.Lock()
+        self.scanned = False
+        self.offline = ""
+        self._ways: set[object] = set()
+        self._changed = changed
+        self._publishing = threading.Lock()
 
     def publish(self) -> None:
         with self._publishing:
-            items, knowledge = dict[str, InboxImage](), self.recognizer.knowledge
+            items: dict[str, InboxImage] = {}
+            knowledge = self.recognizer.knowledge
             ways = {watched.way for watched in (self.dropped, self.inbox) if watched and watched.read}
             read = self.dropped.read | (self.inbox.read if self.inbox else {})
             for entry, (_, found) in read.items():
@@ -115,10 +133,8 @@ class InboxFiles:
                         if earlier
                         else InboxImage((entry,), found)
                     )
-            self.items, self.unreadable = (
-                items,
-                {entry: why for entry, (_, why) in read.items() if isinstance(why, str)},
-            )
+            self.items = items
+            self.unreadable = {entry: why for entry, (_, why) in read.items() if isinstance(why, str)}
             self._ways = ways
         self._changed()
 

@@ -67,13 +67,21 @@ class Review:
         self, recognizer: Recognizer, folder: Path, inbox: Path | WatchedSource | None, draw: int | None = None
     ) -> None:
         watched = WatchedSource(inbox, FindingSettings()) if isinstance(inbox, Path) else inbox
-        self.recognizer, self.suggestions, self.revision = recognizer, Suggestions(), 0
+        self.recognizer = recognizer
+        self.suggestions = Suggestions()
+        self.revision = 0
         self.files = InboxFiles(recognizer, watched, folder / DROPPED, self._inbox_changed)
-        self.checks, self.problems = Checks(self.files, draw), dict[str, str]()
+        self.checks = Checks(self.files, draw)
+        self.problems: dict[str, str] = {}
         self.shift: str | None = None  # A warning of samples that are unlike the taught images.
-        self._touched, self._acted_at, self._snapshot = set[str](), 0.0, Snapshot(recognizer.predictor(), {}, {})
-        self._calibrated_on, self._busy = recognizer.knowledge.examples, set[str]()
-        self._lock, self._calibrating, self._stop = threading.Lock(), threading.Lock(), threading.Event()
+        self._touched: set[str] = set()
+        self._acted_at = 0.0
+        self._snapshot = Snapshot(recognizer.predictor(), {}, {})
+        self._calibrated_on = recognizer.knowledge.examples
+        self._busy: set[str] = set()
+        self._lock = threading.Lock()
+        self._calibrating = threading.Lock()
+        self._stop = threading.Event()
         work = {"scan": self._scan, "quick": self._judge_near, "thorough": self._judge_all}
         self._due = {name: threading.Event() for name in work}
         self._threads = [threading.Thread(target=self._keep_on, args=pair, daemon=True) for pair in work.items()]
@@ -119,7 +127,8 @@ class Review:
 
     def _judgeable(self) -> tuple[int, Snapshot] | None:
         """None while the inbox has still to be embedded again, as after a switch."""
-        revision, now = self.revision, self.now()
+        revision = self.revision
+        now = self.now()
         if not self.files.suits(now.predictor):
             if not self.is_due("scan"):
                 self.look_again()
@@ -128,11 +137,14 @@ class Review:
 
     def _judge_near(self) -> None:
         with self._lock:
-            touched, self._touched = self._touched, set()
-        if not (found := self._judgeable()):
+            touched = self._touched
+            self._touched = set()
+        found = self._judgeable()
+        if not found:
             return
         revision, now = found
-        ids, taught = now.open, now.knowledge.examples.by_id
+        ids = now.open
+        taught = now.knowledge.examples.by_id
         if len(ids) > QUICK:
             ids = [image for image in ids if image not in now.found][:QUICK]
             known = [
@@ -184,7 +196,8 @@ class Review:
             self.shift = shift.warning
 
     def now(self) -> Snapshot:
-        parts, last = (self.recognizer.predictor(), self.files.items, self.suggestions.found), self._snapshot
+        parts = (self.recognizer.predictor(), self.files.items, self.suggestions.found)
+        last = self._snapshot
         if any(a is not b for a, b in zip(parts, (last.predictor, last.items, last.found), strict=True)):
             last = self._snapshot = Snapshot(*parts)
         return last

@@ -38,7 +38,8 @@ class Safety:
     """Without a token, only requests addressed to loopback are served, which also defeats DNS rebinding."""
 
     def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self.app, self.token = app, token
+        self.app = app
+        self.token = token
         self._pass = hashlib.sha256(f"cookie {token}".encode()).hexdigest()
         self._cookie = f"pcoc_{hashlib.sha256(self._pass.encode()).hexdigest()[:8]}"  # Ports share their cookies.
 
@@ -46,7 +47,9 @@ class Safety:
         return bool(self.token) and secrets.compare_digest(given.encode(), (self.token or "").encode())
 
     def _turned_away(self, request: Request) -> Response | None:
-        headers, host, site = request.headers, request.headers.get("host", ""), request.headers.get("sec-fetch-site")
+        headers = request.headers
+        host = request.headers.get("host", "")
+        site = request.headers.get("sec-fetch-site")
         opens_page = request.method == "GET" and request.url.path == "/"
         if not self.token and not is_loopback(urlsplit(f"//{host}").hostname):
             return _refusal(403, "Without a token, this service answers only at localhost.")
@@ -74,7 +77,8 @@ class Safety:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        request, received = Request(scope), 0
+        request = Request(scope)
+        received = 0
         limit = MAX_UPLOAD_BYTES if request.headers.get("content-type", "").startswith("multipart/") else MAX_JSON_BYTES
         too_large = f"This request is over the limit of {limit // 2**20} MiB. Send less at a time."
         try:
@@ -87,7 +91,8 @@ class Safety:
         async def counted() -> Message:  # For a body that does not state its length.
             nonlocal received
             message = await receive()
-            if (received := received + len(message.get("body", b""))) > limit:
+            received = received + len(message.get("body", b""))
+            if received > limit:
                 raise HTTPException(413, too_large)
             return message
 

@@ -31,12 +31,14 @@ class Suggestions:
 
     def __init__(self) -> None:
         self.found: dict[str, Suggestion] = {}
-        self._last_number, self._lock = 0, threading.Lock()
+        self._last_number = 0
+        self._lock = threading.Lock()
         self._vectors: tuple[object, np.ndarray] = None, np.empty(0)
 
     def _numbers(self, groups: Sequence[list[str]]) -> list[int]:
         """A group keeps the number that most of its images had, so that it is the same one to a reviewer."""
-        numbers, taken = [], set[int]()
+        numbers = []
+        taken: set[int] = set()
         for members in groups:
             earlier = Counter(self.found[image].group for image in members if image in self.found)
             number = next(
@@ -53,7 +55,8 @@ class Suggestions:
         """Only a `thorough` judgement keeps the promise on false alarms. It leaves newer suggestions alone."""
         knowledge = predictor.knowledge
         found = predictor.discover([items[image].embedded for image in ids], promised=thorough)
-        groups, fresh = [*found.groups, *found.lookalikes], {}
+        groups = [*found.groups, *found.lookalikes]
+        fresh = {}
         with self._lock:
             numbers = self._numbers([[ids[i] for i in group.members] for group in groups])
             places = {
@@ -65,7 +68,8 @@ class Suggestions:
                 if image not in self.found or self.found[image].revision <= revision:
                     ranked = sorted(one.top(CHOICES), key=lambda choice: choice[0] != one.label)
                     choices = tuple((knowledge.classes.ids[label], p) for label, p in ranked)
-                    (group, alike, at), refusals = places.get(i, (None, False, 0)), len(knowledge.rejected(image))
+                    group, alike, at = places.get(i, (None, False, 0))
+                    refusals = len(knowledge.rejected(image))
                     fresh[image] = Suggestion(
                         revision, choices, one.p_novel, one.label is None, group, alike, at, refusals
                     )
@@ -79,5 +83,6 @@ class Suggestions:
             vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12
             self._vectors = items, vectors
         some = to[:: 1 + len(to) // 16]
-        order, ids = np.argsort(-(vectors @ (some / np.linalg.norm(some, axis=1, keepdims=True)).T).max(1)), list(items)
+        order = np.argsort(-(vectors @ (some / np.linalg.norm(some, axis=1, keepdims=True)).T).max(1))
+        ids = list(items)
         return [ids[i] for i in order.tolist() if ids[i] in among][:count]

@@ -104,7 +104,8 @@ def _tiered(root: Path, prefix: Path, files: dict[str, Path]) -> Part:
     if "labels.pkl" not in files:
         raise PcocError(f"{prefix}_labels.pkl is missing; the images beside it need it.")
     numbers, names = _fields(files["labels.pkl"], "label_specific", "label_specific_str")
-    numbers, names = np.asarray(numbers).tolist(), [_text(name) for name in names]
+    numbers = np.asarray(numbers).tolist()
+    names = [_text(name) for name in names]
     if numbers and max(numbers) >= len(names):
         raise PcocError(f"{files['labels.pkl']} has the label {max(numbers)}, but only {len(names)} names.")
     # ImageNet has two classes named "crane".

@@ -79,7 +79,8 @@ def _megadetector(found: _MegaDetector, least: float | None, left: Counter[str])
     """A box's label is its likeliest species if the file has any, and otherwise what was detected."""
     advised = (found.info.get("detector_metadata") or {}).get("typical_detection_threshold")
     least = least if least is not None else advised if isinstance(advised, float) else USUAL_CONFIDENCE
-    boxes, failed = list[Found](), [image.file for image in found.images if image.failure or image.detections is None]
+    boxes: list[Found] = []
+    failed = [image.file for image in found.images if image.failure or image.detections is None]
     for image in found.images:
         for one in image.detections or ():
             if not is_image(Path(image.file)):
@@ -106,7 +107,8 @@ def _megadetector(found: _MegaDetector, least: float | None, left: Counter[str])
 
 def _coco(file: Path, found: _Coco, least: float | None, left: Counter[str]) -> list[Found]:
     """An annotation with no box is of the whole image."""
-    names, images = {one.id: one.name for one in found.categories}, {image.id: image for image in found.images}
+    names = {one.id: one.name for one in found.categories}
+    images = {image.id: image for image in found.images}
     if len(images) < len(found.images):
         raise PcocError(f"{file} gives two images the same id.")
     by_image = defaultdict[str, list[Found]](list)
@@ -146,9 +148,11 @@ def _parsed(file: Path) -> _MegaDetector | _Coco:
 
 def box_source(file: Path, settings: FindingSettings, labelled: bool) -> Source:
     """The boxes of one image follow each other. Their categories count only if labels are asked for."""
-    found, left = _parsed(file), Counter[str]()
+    found = _parsed(file)
+    left = Counter[str]()
     if isinstance(found, _Coco):
-        boxes, notes = _coco(file, found, settings.min_confidence, left), list[str]()
+        boxes = _coco(file, found, settings.min_confidence, left)
+        notes: list[str] = []
     else:
         boxes, notes = _megadetector(found, settings.min_confidence, left)
     top = user_path(settings.images).absolute() if settings.images else file.parent

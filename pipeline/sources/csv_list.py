@@ -31,7 +31,8 @@ _OTHERS: Columns = {
 
 
 def _needed(settings: FindingSettings, labelled: bool) -> Columns:
-    image, label = settings.image_column, getattr(settings, "label_column", None)
+    image = settings.image_column
+    label = getattr(settings, "label_column", None)
     return {"image": [image] if image else IMAGE_COLUMNS} | (
         {"label": [label] if label else LABEL_COLUMNS} if labelled else {}
     )
@@ -50,7 +51,8 @@ def _sheet(file: Path, settings: FindingSettings, labelled: bool = True) -> Shee
 def why_not_a_list(file: Path, settings: ReadingSettings) -> str | None:
     """For a table that lies in a source's folder. One that names images, but cannot be read as asked, is refused."""
     try:
-        if _PREDICTED in (sheet := _sheet(file, settings)).header:
+        sheet = _sheet(file, settings)
+        if _PREDICTED in sheet.header:
             return f"{file} holds predictions. To teach from it, name the file itself."
         return None if next(sheet.rows(_needed(settings, True)), None) else f"{file} has no rows."
     except NoHeader as error:
@@ -87,10 +89,8 @@ def list_entries(file: Path, settings: FindingSettings, labelled: bool, strict: 
     """With notes. Where a list tells labels that a person gave from others, only the first count. Unless it is read as
     `labelled`, only they do."""
     sheet = _sheet(file, settings, labelled)
-    rows, top = (
-        _rows(sheet, settings, labelled),
-        user_path(settings.images).absolute() if settings.images else file.parent,
-    )
+    rows = _rows(sheet, settings, labelled)
+    top = user_path(settings.images).absolute() if settings.images else file.parent
     folders = [top, top / "images", top / file.stem]
     if _PREDICTED in sheet.header and not settings.images:  # Our own lists have the paths as they were typed.
         folders.insert(0, Path.cwd())
@@ -101,7 +101,9 @@ def list_entries(file: Path, settings: FindingSettings, labelled: bool, strict: 
         joined = [cells["image"] for _, cells in rows]  # That column means something else.
         find = Finder(file, folders, joined, bool(settings.images))
     with_status = "objectannotationstatus" in sheet.header or {_PREDICTED, "status"} <= set(sheet.header)
-    entries, unconfirmed, objects = [], Counter[str](), set[str]()
+    entries = []
+    unconfirmed = Counter[str]()
+    objects: set[str] = set()
     for (where, cells), name in zip(rows, joined, strict=True):
         if "imgrank" in sheet.header and cells["object"] in objects:
             continue
@@ -132,7 +134,8 @@ def list_entries(file: Path, settings: FindingSettings, labelled: bool, strict: 
 
 
 def csv_source(root: Path, files: list[Path], settings: FindingSettings, labelled: bool, strict: bool) -> Source:
-    listed, notes = dict[Entry, None](), list[str]()  # A repeated row counts once.
+    listed: dict[Entry, None] = {}  # A repeated row counts once.
+    notes = []
     for file in files:
         entries, said = list_entries(file, settings, labelled, strict)
         listed.update(dict.fromkeys(entry._replace(split=entry.split or split_of(file, root)) for entry in entries))

@@ -66,7 +66,8 @@ def is_list(path: Path) -> bool:
 
 def _lists(root: Path, tables: list[Path], settings: ReadingSettings) -> tuple[list[Path], list[str]]:
     """Those of a folder's tables that are meant as lists of labels, and a note on each of the others."""
-    lists, notes = [], []
+    lists = []
+    notes = []
     for file in (file for file in tables if len(file.relative_to(root).parts) <= 2 or _is_ecotaxa(file)):
         # A table that is named after a split is meant as a list, so its faults are reported.
         if split_of(file, file.parent) or _is_ecotaxa(file) or (reason := why_not_a_list(file, settings)) is None:

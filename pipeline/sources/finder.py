@@ -27,7 +27,9 @@ class Finder:
 
     def __init__(self, file: Path, folders: Sequence[Path], names: Sequence[str], moved: bool) -> None:
         """`names` are the list's. Absolute ones lose their first folders if they were `moved`, or lead nowhere."""
-        self.file, self.folders, self._listed = file, folders, dict[Path, dict[str, list[Path]]]()
+        self.file = file
+        self.folders = folders
+        self._listed: dict[Path, dict[str, list[Path]]] = {}
         some = [name for name in map(_forward, names[:: max(1, len(names) // 50)]) if _ABSOLUTE.match(name)]
         tails = ((n, "/".join(parts[n:])) for parts in (name.split("/") for name in some) for n in range(1, len(parts)))
         lost = moved or not any(map(os.path.isfile, some))

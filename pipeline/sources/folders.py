@@ -86,14 +86,18 @@ def folder_source(root: Path, files: list[Path], naming: Naming) -> Source:
     known = {folder_name(label): label for label in naming.known}
     whole = {f: tuple(map(class_name, f.relative_to(root).parts)) for f in dict.fromkeys(p.parent for p in images)}
     folders = _unwrapped(whole, naming, known)
-    level, meaning, nested, unnamed = _split_level(folders, known), {}, None, set()
-    unlabelled = set[str]()
+    level = _split_level(folders, known)
+    meaning = {}
+    nested = None
+    unnamed = set()
+    unlabelled: set[str] = set()
     for folder, parts in folders.items():
         split = split_named(parts[level]) if level is not None and len(parts) > level else None
         if split and level is not None:
             parts = parts[:level] + parts[level + 1 :]
         depth = len(parts) if "/".join(parts) in naming.known else naming.depth or len(parts)
-        label, group = "/".join(parts[:depth]), next(iter(parts[depth:]), None)
+        label = "/".join(parts[:depth])
+        group = next(iter(parts[depth:]), None)
         if label not in naming.known and _UNLABELLED.fullmatch(key(label)):
             unlabelled.add(label)
             label = ""

@@ -82,7 +82,8 @@ def find_files(name: str, settings: FindingSettings) -> Sequence[Entry]:
 
 def root_of(source: Path, entries: Sequence[Entry]) -> str:
     """The folder that holds all the images of a source."""
-    if (place := unpacked(source)).is_dir():
+    place = unpacked(source)
+    if place.is_dir():
         return os.path.abspath(place)
     folders = {entry.path.parent for entry in entries} or {source.parent}
     return os.path.commonpath([os.path.abspath(folder) for folder in folders])

@@ -41,9 +41,11 @@ def near_twins(names: Iterable[str]) -> list[str]:
 
 def respellings(labels: Iterable[str], known: Collection[str]) -> dict[str, str]:
     """The `known` class that each of the other labels stands for, where it differs only as `7` does from `007`."""
-    spellings, found = _by_plain(known), dict[str, str]()
+    spellings = _by_plain(known)
+    found: dict[str, str] = {}
     for label in (label for label in dict.fromkeys(labels) if label not in known):
-        near = [same] if (same := spelled(label, known)) in known else spellings.get(_plain(label), [])
+        same = spelled(label, known)
+        near = [same] if same in known else spellings.get(_plain(label), [])
         if len(near) > 1:
             raise PcocError(f"{label!r} could be the class {' or '.join(map(repr, near))}. Spell it as one of them.")
         found |= {label: near[0]} if near else {}

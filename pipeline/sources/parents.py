@@ -14,7 +14,8 @@ _COLUMNS = {"class": ("class", "label", "child", "taxon", "name", "classname"), 
 def listed_parents(file: Path) -> dict[str, str | None]:
     parents: dict[str, str | None] = {}
     for where, cells in Sheet.of(file, _COLUMNS, "`class,parent`. Add one.").rows(_COLUMNS):
-        name, parent = class_name(cells["class"]), class_name(cells["parent"]) or None
+        name = class_name(cells["class"])
+        parent = class_name(cells["parent"]) or None
         if parent and not name:
             raise PcocError(f"{where}: a parent without a class.")
         if name and parents.setdefault(name, parent) != parent:

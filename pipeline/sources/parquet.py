@@ -68,7 +68,8 @@ def read_labels(file: Path, parquet: pq.ParquetFile, given: str | None) -> list[
     column = column_named(file, parquet.schema_arrow, given, ("label", "fine_label"), "--label-column")
     if pa.types.is_nested(parquet.schema_arrow.field(column).type):
         raise PcocError(f"{file} must have one label an image in {column!r}.")
-    values, names = parquet.read([column]).column(0).to_pylist(), _class_names(parquet.schema_arrow, column)
+    values = parquet.read([column]).column(0).to_pylist()
+    names = _class_names(parquet.schema_arrow, column)
     meaning = {value: _name(file, value, names) for value in set(values)}
     return [meaning[value] for value in values]
 
@@ -94,13 +95,16 @@ def _parts(root: Path, files: list[Path], settings: FindingSettings, labelled: b
             if labelled:
                 labels = read_labels(file, parquet, getattr(settings, "label_column", None))
             sizes = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
-        groups, start, stop = [], 0, 0
+        groups = []
+        start = 0
+        stop = 0
         for group, size in enumerate(sizes):
             groups.append(group)
             stop += size
             if stop - start >= PART_IMAGES or group == len(sizes) - 1:
                 parts.append(Part(labels[start:stop], split_of(file, root), partial(_read, file, image, groups, start)))
-                groups, start = [], stop
+                groups = []
+                start = stop
     return parts
 
 

@@ -72,7 +72,9 @@ class Sheet:
 
     def rows(self, columns: Columns) -> Iterator[tuple[str, dict[str, str]]]:
         """Where each row is, for messages, and its cells by our names. A column that is not there has empty cells."""
-        header, places, reader = self.header, _places(self.header, columns), self._reader()
+        header = self.header
+        places = _places(self.header, columns)
+        reader = self._reader()
         if any(header.count(header[place]) > 1 for place in places.values()):
             raise PcocError(f"{self.file}, line {self.top + 1}: two columns have the same name. Rename one.")
         try:

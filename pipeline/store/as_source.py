@@ -18,7 +18,8 @@ def _store_part(store: Store, split: str) -> Part:
     def read() -> Iterator[NamedFile]:
         for start in range(0, classes.counts.sum(), _STORE_ROWS):
             rows = np.arange(start, min(start + _STORE_ROWS, classes.counts.sum()))
-            names, images = dict(store.read(split, rows, "source")), dict(store.read(split, rows))
+            names = dict(store.read(split, rows, "source"))
+            images = dict(store.read(split, rows))
             yield from ((str(names[i]), images[i]) for i in range(len(rows)))
 
     return Part([classes.names[k] for k in classes.labels()], split, read)

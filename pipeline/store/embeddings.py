@@ -59,7 +59,8 @@ class Embeddings(Store):
             column = next(names[name] for name in COLUMNS if name in names)
             if file.stat().st_size > MAX_BYTES:
                 raise PcocError(f"{file} is over the limit of 2 GiB for embeddings. Evaluate on a sample.")
-            labels, table = read_labels(file, parquet, settings.label_column), parquet.read()
+            labels = read_labels(file, parquet, settings.label_column)
+            table = parquet.read()
         matrix = _matrix(file, table[column])
         given, paths = (
             table[names[name]].to_pylist() if name in names else [None] * len(table) for name in ("split", "path")
@@ -68,7 +69,8 @@ class Embeddings(Store):
             raise PcocError(f"{file} has the split {min(unknown)!r}. Use train, val or test.")
         if None in labels:
             warn(f"Left out {labels.count(None):,} embeddings that have no label.")
-        rows, found = defaultdict[str, list[int]](list), defaultdict[str, set[str | None]](set)
+        rows = defaultdict[str, list[int]](list)
+        found = defaultdict[str, set[str | None]](set)
         for row, name in enumerate(labels):
             if name is not None:
                 rows[name].append(row)

@@ -78,7 +78,9 @@ def _write_runs(work: Location, settings: SourceSettings, job: Any) -> tuple[np.
     records: list[tuple[Any, ...]] = []
     pending: list[tuple[int, bytes, int, bytes]] = []
     losses: Counter[str] = Counter()
-    unreadable, held, run = [], 0, 0
+    unreadable = []
+    held = 0
+    run = 0
 
     def flush() -> None:
         pending.sort()
@@ -106,7 +108,8 @@ def _write_runs(work: Location, settings: SourceSettings, job: Any) -> tuple[np.
         held += len(entry)
         if held > RUN_BYTES:
             flush()
-            held, run = 0, run + 1
+            held = 0
+            run = run + 1
     flush()
     return np.array(records, _RECORD), unreadable, losses
 
@@ -117,7 +120,8 @@ def _write_shard(store: Location, work: Location, job: Any) -> Shard:
     runs = defaultdict(list)
     for i, key in enumerate(records[["part", "run"]].tolist()):
         runs[key].append(i)
-    offsets, sizes = records["offset"].tolist(), records["size"].tolist()
+    offsets = records["offset"].tolist()
+    sizes = records["size"].tolist()
     for (part, run), members in runs.items():
         start = offsets[members[0]]
         with (work / f"{part}-{run}").open() as source:
@@ -142,7 +146,8 @@ def _write_shard(store: Location, work: Location, job: Any) -> Shard:
 
 
 def _cuts(sizes: np.ndarray) -> Iterable[slice]:
-    ends, start = np.cumsum(sizes), 0
+    ends = np.cumsum(sizes)
+    start = 0
     while start < len(sizes):
         stop = min(start + SHARD_ROWS, int(np.searchsorted(ends, ends[start] + SHARD_BYTES, side="right")))
         yield slice(start, stop)
@@ -154,7 +159,8 @@ def _twins(store: Store, hashes: np.ndarray, labels: np.ndarray, classes: list[t
     order = np.lexsort((labels, hashes))
     clash = (hashes[order][1:] == hashes[order][:-1]) & (np.diff(labels[order]) != 0)
     involved = np.flatnonzero(np.isin(hashes, hashes[order][1:][clash]))
-    groups, start = defaultdict(list), 0
+    groups = defaultdict(list)
+    start = 0
     for split in SPLITS:
         stop = start + int(store.classes(split).counts.sum())
         rows = involved[(involved >= start) & (involved < stop)]
@@ -166,7 +172,8 @@ def _twins(store: Store, hashes: np.ndarray, labels: np.ndarray, classes: list[t
 
 def ingest(source: Source, target: Location, settings: SourceSettings, mapper: Mapper = map) -> Store:
     """Writes the store. One that is already there stays whole until the new manifest replaces its own."""
-    signature, parts = source.signature(settings), source.parts()
+    signature = source.signature(settings)
+    parts = source.parts()
     plan = _plan(parts, settings)
     if not len(plan.labels):
         raise PcocError(f"{source.name} holds no labelled images.")

@@ -28,10 +28,12 @@ def _loss(scores: Scores, prior_log_odds: Tensor, labels: Tensor) -> Tensor:
     factor, and the one new image of an inbox worth finding. Between pairs, it orders them, which is all that a
     calibrated threshold needs.
     """
-    new, score = labels >= scores.known.shape[1], scores.score
+    new = labels >= scores.known.shape[1]
+    score = scores.score
     own = scores.known.gather(1, labels.masked_fill(new, 0)[:, None])[:, 0]
     loss = -(own * ~new).sum() / ((~new).sum() + 4) + bce(score + prior_log_odds, new.to(score))
-    if not (fewer := int(min(new.sum(), (~new).sum()))):
+    fewer = int(min(new.sum(), (~new).sum()))
+    if not fewer:
         return loss
     balanced = (softplus(-score[new]).mean() + softplus(score[~new]).mean()) / 2
     return loss + fewer / (fewer + 1) * (balanced + ORDER_WEIGHT * softplus(score[~new] - score[new, None]).mean())
@@ -44,23 +46,31 @@ def _lopsidedness(labels: Tensor, classes: int) -> Tensor:
 
 
 def served_losses(head: ServedHead, z: Tensor, episode: Arrays) -> Arrays:
-    labels, taught, query = episode["labels"], episode["support"], episode["query"]
+    labels = episode["labels"]
+    taught = episode["support"]
+    query = episode["query"]
     support = Support.of(z[taught], labels[taught])
     if len(episode["unlabelled"]) > 1:
         support = support.with_unlabelled(z[episode["unlabelled"]])
     place = twins(z[query], support.twin_limit(z[query]))
     inbox = class_means(z[query], place)
     labels = labels.new_zeros(len(inbox)).scatter_reduce(0, place, labels[query], "amax")
-    alone, graph, rows = Alone.of(support), Graph.of(support, inbox), torch.arange(len(taught) + len(inbox)).to(labels)
-    first, prior = head.first_term(alone, inbox), head.prior_log_odds(support.counts)
+    alone = Alone.of(support)
+    graph = Graph.of(support, inbox)
+    rows = torch.arange(len(taught) + len(inbox)).to(labels)
+    first = head.first_term(alone, inbox)
+    prior = head.prior_log_odds(support.counts)
     each = head.alone(alone, inbox, first)
     together = head.together(alone, each, graph, rows[: len(taught)], rows[len(taught) :], len(inbox), caution=0)
     odds = head.inbox_log_odds(together.score, support.counts)
     losses = {"predict_loss": _loss(each, prior, labels), "discover_loss": _loss(together, odds, labels)}
     losses["lopsided_loss"] = bce(together.lopsided, _lopsidedness(labels, support.classes))
-    p_novel, new = (together.score + odds).detach().sigmoid(), together.score.detach() > 0
+    p_novel = (together.score + odds).detach().sigmoid()
+    new = together.score.detach() > 0
     if len(taught) % 8 == 0:  # Some inboxes are grouped whole, as they are when nothing has been taught.
-        new, p_novel, support = torch.ones_like(new), torch.ones_like(p_novel), support[taught[:0]]
+        new = torch.ones_like(new)
+        p_novel = torch.ones_like(p_novel)
+        support = support[taught[:0]]
     # Every worker must give every weight a gradient, also when there is nothing to group.
     losses["grouping_loss"] = 0 * nn.utils.parameters_to_vector(head.merges.parameters()).sum()
     if new.sum() > 1:

@@ -27,7 +27,10 @@ class Learner(nn.Module):
     ) -> None:
         """With `keep_statistics`, BatchNorm normalises by its running statistics and never updates them."""
         super().__init__()
-        self.model, self.objective, self.compute, self.chunk_size = model, objective, compute, chunk_size
+        self.model = model
+        self.objective = objective
+        self.compute = compute
+        self.chunk_size = chunk_size
         self.train_size = train_size or model.config.framing.size
         self.keep_statistics = keep_statistics
         # cuDNN tunes itself anew for each batch size, so a GPU sees only a few of them.
@@ -54,7 +57,8 @@ class Learner(nn.Module):
                 self.model.eval().features(torch.zeros(images, *shape, device=device), self.compute)
             return sum(kept)
 
-        device, shape = self.compute.device, (self.train_size, self.train_size, 3)
+        device = self.compute.device
+        shape = (self.train_size, self.train_size, 3)
         budget = torch.cuda.get_device_properties(device).total_memory // 3 if device.type == "cuda" else 2**30
         return max(4, budget // max(held(2) - held(1), 1))
 

@@ -33,7 +33,10 @@ def local_stream(episodes: Callable[[int], Episode], indices: range) -> Iterator
 
 def _validate(learner: Learner, plan: Plan, step: int, first: bool = False) -> tuple[Best, Tensors]:
     """Refits the head and validates. Returns the metrics and the weights."""
-    model, compute, start, validation = learner.model, learner.compute, plan.start, plan.validation
+    model = learner.model
+    compute = learner.compute
+    start = plan.start
+    validation = plan.validation
     if isinstance(validation, HeldOut):
         return Best(step=step, validation_scores=[], **dict(validation.scorecard(model.served))), snapshot(model)
     if isinstance(validation, HeldOutImages):
@@ -85,7 +88,9 @@ class _Window:
 
     def __init__(self) -> None:
         self.losses: list[Arrays] = []
-        self.images, self.waited, self.began = 0, 0.0, time.perf_counter()
+        self.images = 0
+        self.waited = 0.0
+        self.began = time.perf_counter()
 
     def close(self, learner: Learner, step: int, workers: int) -> dict[str, float]:
         names = list(self.losses[0])
@@ -114,7 +119,8 @@ class _Window:
 def train(plan: Plan, compute: Compute, report: Report, stream: Stream = local_stream) -> None:
     """Trains from the plan's checkpoint, or from the start if there is none, until the budget is spent."""
     rank, workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-    settings, per_step = plan.settings, plan.settings.tasks_per_step or workers
+    settings = plan.settings
+    per_step = plan.settings.tasks_per_step or workers
     saved = _checkpoint(plan, compute, rank, workers)
     step, cursor = (saved.progress.step, saved.progress.cursor) if saved else (0, 0)
     left = math.ceil((settings.tasks - cursor) / per_step) if settings.steps is None else settings.steps - step
@@ -137,8 +143,13 @@ def train(plan: Plan, compute: Compute, report: Report, stream: Stream = local_s
 
 class _Worker:
     def __init__(self, plan: Plan, learner: Learner, saved: Checkpoint, rank: int, workers: int) -> None:
-        self.plan, self.learner, self.rank, self.workers = plan, learner, rank, workers
-        self.progress, self.best_weights, self.saved_at = saved.progress, saved.best, time.monotonic()
+        self.plan = plan
+        self.learner = learner
+        self.rank = rank
+        self.workers = workers
+        self.progress = saved.progress
+        self.best_weights = saved.best
+        self.saved_at = time.monotonic()
         learner.load_state_dict(learner.state_dict() | saved.learner)
         choose_parameters(learner, plan.start.given if plan.start else ())
         self.stepper = Stepper(learner, plan.settings, plan.lr, saved.progress.output_gain, workers)
@@ -147,7 +158,9 @@ class _Worker:
             self.stepper.scaler.load_state_dict(saved.progress.scaler)
 
     def run(self, episodes: Iterator[Arrays], last: int, report: Report) -> None:
-        settings, cursor, window = self.plan.settings, self.progress.cursor, _Window()
+        settings = self.plan.settings
+        cursor = self.progress.cursor
+        window = _Window()
         per_step = settings.tasks_per_step or self.workers
         validate_every = settings.validate_every or max(20, last // 10)
         if self.rank == 0:
@@ -174,14 +187,17 @@ class _Worker:
 
     def _record(self, step: int, cursor: int, metrics: dict[str, float], validating: bool) -> dict[str, float]:
         """Validates and checkpoints when they are due, and gives all the metrics of this step."""
-        model, best = self.learner.model, self.progress.best
+        model = self.learner.model
+        best = self.progress.best
         if validating:
             scorecard, weights = _validate(self.learner, self.plan, step)
             metrics = metrics | _logged(scorecard)
             if scorecard.metrics["score"] >= best.metrics["score"]:
-                best, self.best_weights = scorecard, weights
+                best = scorecard
+                self.best_weights = weights
         metrics = metrics | self.learner.objective.head(model).values()
-        history, scaler = [*self.progress.history, (step, metrics)], self.stepper.scaler.state_dict()
+        history = [*self.progress.history, (step, metrics)]
+        scaler = self.stepper.scaler.state_dict()
         now = {"step": step, "cursor": cursor, "best": best, "history": history, "scaler": scaler}
         self.progress = self.progress.model_copy(update=now)
         if validating or time.monotonic() - self.saved_at >= self.plan.settings.checkpoint_seconds:

@@ -35,10 +35,12 @@ class Lifelong(Objective):
 
     def __init__(self, n_way: int, adaptation_weight: float) -> None:
         super().__init__()
-        self.n_way, self.adaptation_weight = n_way, adaptation_weight
+        self.n_way = n_way
+        self.adaptation_weight = adaptation_weight
 
     def forward(self, model: Model, features: Tensor, episode: Arrays) -> Arrays:
-        z, labels = model.project(features), episode["labels"]
+        z = model.project(features)
+        labels = episode["labels"]
         support, query, anchor, follower = (episode[name] for name in ("support", "query", "anchor", "follower"))
         known = Classes.of(z[support], labels[support], self.n_way)
         query_loss = nll_loss(model.head(known.frozen(z[query])), labels[query].clamp(max=self.n_way))
@@ -61,7 +63,8 @@ class ClosedSet(Objective):
 
     def __init__(self, n_way: int, bayesian: bool) -> None:
         super().__init__()
-        self.n_way, self.bayesian = n_way, bayesian
+        self.n_way = n_way
+        self.bayesian = bayesian
 
     def trains(self, model: Model) -> list[nn.Parameter]:
         head = model.head
@@ -72,7 +75,9 @@ class ClosedSet(Objective):
         ]
 
     def forward(self, model: Model, features: Tensor, episode: Arrays) -> Arrays:
-        z, labels, head = model.project(features), episode["labels"], model.head
+        z = model.project(features)
+        labels = episode["labels"]
+        head = model.head
         support = torch.cat([episode["support"], episode["anchor"]])
         evidence = Classes.of(z[support], labels[support], self.n_way + len(episode["anchor"])).frozen(z)
         if self.bayesian:
@@ -87,13 +92,18 @@ class Own(Objective):
 
     def __init__(self, name: str, n_way: int) -> None:
         super().__init__()
-        self.name, self.n_way, self.loss = name, n_way, own_instance(name, "objective", nn.Module)
+        self.name = name
+        self.n_way = n_way
+        self.loss = own_instance(name, "objective", nn.Module)
 
     def trains(self, model: Model) -> list[nn.Parameter]:
         return [*model.output.parameters()]
 
     def forward(self, model: Model, features: Tensor, episode: Arrays) -> Arrays:
-        z, labels, support, query = model.project(features), episode["labels"], episode["support"], episode["query"]
+        z = model.project(features)
+        labels = episode["labels"]
+        support = episode["support"]
+        query = episode["query"]
         try:
             found = self.loss(
                 z[support], labels[support], z[query], labels[query].where(labels[query] < self.n_way, -1)
@@ -113,7 +123,8 @@ class Incremental(Objective):
         return [*super().trains(model), model.base_means]
 
     def forward(self, model: Model, features: Tensor, episode: Arrays) -> Arrays:
-        base, labels = model.base(), episode["labels"]
+        base = model.base()
+        labels = episode["labels"]
         start = Classes(base.counts[episode["base"]], base.sums[episode["base"]]).padded(len(episode["present"]))
         evidence = start.stream(model.project(features), labels)
         return {"loss": nll_loss(model.head(evidence), stream_targets(evidence, labels))}

@@ -29,11 +29,15 @@ ByDomain = dict[str, dict[str, Labelled]]  # And then by backbone.
 
 
 def pretraining_plan(config: PretrainingSettings, setup: Setup, checkpoint: Location) -> Plan:
-    model, classes, pixels = setup.model, setup.train_classes(), setup.pixels("train")
-    shape, images = fit_task(classes, "train", TaskShape()).shape, int(classes.counts.sum())
+    model = setup.model
+    classes = setup.train_classes()
+    pixels = setup.pixels("train")
+    shape = fit_task(classes, "train", TaskShape()).shape
+    images = int(classes.counts.sum())
     model.revise(setting="lifelong")
     model.set_base(classes.names, model.base_means.new_zeros(len(classes), model.config.dim))
-    outputs, width = len(classes) * (TURNS if config.turn_classes else 1), model.config.width
+    outputs = len(classes) * (TURNS if config.turn_classes else 1)
+    width = model.config.width
     return Plan(
         config=model.config,
         weights=snapshot(model),
@@ -142,14 +146,17 @@ def domains_plan(
 def meta_training_plan(
     config: MetaTrainingSettings, fit: Fit, embed: Embed, setup: Setup, checkpoint: Location
 ) -> Plan:
-    model, frozen, incremental = setup.model, is_frozen(config, setup), config.setting == "incremental"
+    model = setup.model
+    frozen = is_frozen(config, setup)
+    incremental = config.setting == "incremental"
 
     def labelled(split: str, classes: ClassRows) -> Labelled:
         return (
             Labelled(classes.compact(), embed([(split, classes)])) if frozen else Labelled(classes, setup.pixels(split))
         )
 
-    images, held_out = labelled("train", _training_classes(config, setup)), None
+    images = labelled("train", _training_classes(config, setup))
+    held_out = None
     if incremental and setup.hold_out:
         held_out = labelled("train", setup.store.classes("train").held_out(setup.hold_out, "val"))
     refit = not setup.fitted_here or config.whiten is not None

@@ -27,7 +27,9 @@ def replayed(chunks: Sequence[Chunk], backbone: nn.Module, device: torch.device)
 class _Replay(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, chunks: Sequence[Chunk], backbone: nn.Module, device: torch.device, *free: Tensor) -> Tensor:
-        ctx.chunks, ctx.backbone, ctx.free = chunks, backbone, free
+        ctx.chunks = chunks
+        ctx.backbone = backbone
+        ctx.free = free
         ctx.cpu_state = torch.get_rng_state()
         ctx.gpu_states = {device: torch.cuda.get_rng_state(device)} if device.type == "cuda" else {}
         outputs = [chunk() for chunk in chunks]
@@ -53,9 +55,11 @@ def _uncounted(backbone: nn.Module) -> Iterator[None]:
     """The first pass has already counted these images in BatchNorm's running statistics."""
     norms = [(m, m.momentum, m.num_batches_tracked) for m in batch_norms(backbone)]
     for norm, _, _ in norms:
-        norm.momentum, norm.num_batches_tracked = 0.0, None
+        norm.momentum = 0.0
+        norm.num_batches_tracked = None
     try:
         yield
     finally:
         for norm, momentum, count in norms:
-            norm.momentum, norm.num_batches_tracked = momentum, count
+            norm.momentum = momentum
+            norm.num_batches_tracked = count

@@ -89,7 +89,8 @@ class Setup:
 
     def sample(self, images: Labelled, shape: TaskShape, every_class: bool) -> Labelled:
         """Enough of the training images to measure variances and fit the head on."""
-        classes, a_class = images.classes, shape.max_shot + shape.n_query
+        classes = images.classes
+        a_class = shape.max_shot + shape.n_query
         if not every_class:
             count = max(shape.n_way + shape.n_novel, self.config.fit_images // a_class)
             classes = classes.select(np.sort(np.random.default_rng(0).permutation(len(classes))[:count]))

@@ -30,7 +30,8 @@ class Soap(torch.optim.Optimizer):
                 if step <= 10 or step % REFRESH == 1:  # The loop reports a gradient that is not finite.
                     axes = torch.linalg.eigh(covariance.double().nan_to_num(0, 0, 0))[1]
                     state[f"{side}_axes"] = axes.to(g).contiguous()
-            left, right = state["left_axes"], state["right_axes"]
+            left = state["left_axes"]
+            right = state["right_axes"]
             mean = state.setdefault("exp_avg", torch.zeros_like(g)).lerp_(g, 1 - MOMENTUM)
             squares = state.setdefault("exp_avg_sq", torch.zeros_like(g)).lerp_((left.T @ g @ right) ** 2, 1 - SQUARES)
             move = left.T @ mean @ right / (1 - MOMENTUM**step) / ((squares / (1 - SQUARES**step)).sqrt() + 1e-7)

@@ -61,7 +61,8 @@ def variants(model: Model, start: Start, compute: Compute) -> list[Model]:
     from_scratch = not model.config.architecture
     if start.when != "once" or not start.validation_head or not (from_scratch or len(model.base_means)):
         return []
-    features, labels = start.sample.features(model, compute), torch.from_numpy(start.sample.classes.labels())
+    features = start.sample.features(model, compute)
+    labels = torch.from_numpy(start.sample.classes.labels())
     found = []
     for share in (0.0, 0.5) if from_scratch else (None,):
         variant = model.sharing_backbone()

@@ -48,7 +48,8 @@ class Stepper:
     def __init__(self, learner: Learner, settings: LoopSettings, lr: float, output_gain: float, workers: int) -> None:
         """`output_gain` scales the output layer's learning rate to the size that its weights start at."""
         torch.backends.cudnn.benchmark = True  # Only training repeats a shape often enough to repay the tuning.
-        model, compute = learner.model, learner.compute
+        model = learner.model
+        compute = learner.compute
         kernels = {p for p in model.backbone.parameters() if p.ndim == 4 and settings.optimizer == "muon"}
         correction = [p for name, p in model.served.named_parameters() if not name.startswith("posterior.")]
         groups = [

@@ -30,7 +30,9 @@ class Student(Objective):
         self.standardise = nn.BatchNorm1d(width, affine=False, track_running_stats=False)
         self.directions = nn.Parameter(0.02 * torch.randn(classes, width))
         self.as_teacher = nn.Linear(width, teacher_width)
-        self.confirmed, self.distil, self.guesses = confirmed, distil, guesses
+        self.confirmed = confirmed
+        self.distil = distil
+        self.guesses = guesses
 
     def trains(self, model: Model) -> list[nn.Parameter]:
         return []
@@ -39,7 +41,8 @@ class Student(Objective):
         x = self.standardise(features)
         logits = SCALE * normalize(x) @ normalize(self.directions).T
         each = cross_entropy(logits, episode["labels"], ignore_index=-1, reduction="none", label_smoothing=SMOOTHING)
-        labels, guesses = each[: self.confirmed].mean(), each[self.confirmed :].sum() / max(len(x) - self.confirmed, 1)
+        labels = each[: self.confirmed].mean()
+        guesses = each[self.confirmed :].sum() / max(len(x) - self.confirmed, 1)
         distance = 1 - cosine_similarity(self.as_teacher(x), episode["targets"]).mean()
         loss = labels + self.guesses * guesses + self.distil * distance
         return {"loss": loss, "label_loss": labels, "guess_loss": guesses, "teacher_distance": distance}
@@ -48,7 +51,8 @@ class Student(Objective):
 def held_out(examples: Sequence[Example], units: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """(N,): whole units, about a fifth of each class and never all of it. Those that the teacher was trained on
     (`seen`) come last."""
-    names, held = np.array([example.label for example in examples], object), np.zeros(len(examples), bool)
+    names = np.array([example.label for example in examples], object)
+    held = np.zeros(len(examples), bool)
     for own in (np.flatnonzero(names == name) for name in set(names)):
         for unit in list(dict.fromkeys(units[own[seen[own].argsort(stable=True)]]))[:-1]:
             if held[own].mean() < HELD_OUT:
@@ -63,7 +67,8 @@ def lessons(
     taught = (replace(example, features=features[row]) for example, row in zip(examples, confirmed, strict=True))
     inbox = [Embedded(str(row), features[row]) for row in unlabelled]
     knowledge = Knowledge(teacher).taught(taught)
-    numbers, labels = {name: k for k, name in enumerate(knowledge.labels)}, np.full(len(features), -1)
+    numbers = {name: k for k, name in enumerate(knowledge.labels)}
+    labels = np.full(len(features), -1)
     found = Predictor(knowledge).discover(inbox)
     labels[confirmed] = [numbers[example.label] for example in examples]
     labels[unlabelled] = [

@@ -36,7 +36,8 @@ class Reanswer:
 
     def measure(self, values: Values) -> Values:
         """Each metric's mean over the domains, and over `predict` and `discover` where both have it."""
-        head, names = self.with_values(values), dict.fromkeys((self.objective, *WATCHED, "grouped", "novel_ece"))
+        head = self.with_values(values)
+        names = dict.fromkeys((self.objective, *WATCHED, "grouped", "novel_ece"))
         found = [measure(answer(head), names, True) for one in self.domains for answer in (one.predict, one.discover)]
         return {name: float(np.mean(own)) for name in names if (own := [m[name] for m in found if name in m])}
 

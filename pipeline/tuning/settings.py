@@ -83,7 +83,8 @@ class SearchSettings(DomainSettings):
                 f"{'domains' if self.domains else 'objective grouped'} needs protocol inbox or inbox_varied"
             )
         for name in HEAD_VALUES:
-            if (ends := getattr(self, name)) is not None:
+            ends = getattr(self, name)
+            if ends is not None:
                 holds, rule = valid.get(name, (lambda low, high: low > 0, "positive"))
                 if ends[0] > ends[1] or not holds(*ends):
                     raise ValueError(f"{name} must be {rule}, and a range must run from low to high")

@@ -48,7 +48,9 @@ class Space:
         cls, usual: dict[str, Range], settings: SearchSettings, current: Values, retrain: bool = False
     ) -> "Space":
         """The `usual` ranges of the `current` values, except where the user has pinned or bounded one."""
-        everything, ranges, fixed = settings.search == "all" and not retrain, {}, {}
+        everything = settings.search == "all" and not retrain
+        ranges = {}
+        fixed = {}
         for name in current:
             ends = getattr(settings, name)
             if ends and ends[0] == ends[1]:

@@ -110,7 +110,9 @@ def compare(
     The recogniser starts from `served`, and the other methods from `model`. On the incremental protocols, `ipcoc`
     starts from the model's own means and the rest from `measured_base`.
     """
-    protocol, z, head = test.tasks.protocol, model.project(test.features), partial(head_outcomes, model.head)
+    protocol = test.tasks.protocol
+    z = model.project(test.features)
+    head = partial(head_outcomes, model.head)
     found: dict[str, Outcomes] = {}
     if protocol.base and model.config.setting == "incremental":
         found |= _run({"ipcoc": head}, test.tasks.batches(z, model.base()))

@@ -59,7 +59,8 @@ class Images:
         for task, query in wrong[np.lexsort((-found.nll[tuple(wrong.T)], -found.confidence[tuple(wrong.T)]))]:
             if len(cells) == SHEET[0] * SHEET[1]:
                 break
-            split, row, name = where[index := int(tasks.query[task, query])]
+            index = int(tasks.query[task, query])
+            split, row, name = where[index]
             said = where[rows[task, (labels[task] == found.best_known[task, query]).argmax()]][2]
             said = "NEW" if found.called_novel[task, query] else said
             truth = "new" if found.novel[task, query] else "is"

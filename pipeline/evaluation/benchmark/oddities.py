@@ -16,13 +16,15 @@ NEED_PICTURES = ("twins", "shifted", "strays")
 
 
 def _saved(picture: Image.Image, kind: str) -> bytes:
-    picture.save(file := io.BytesIO(), kind, quality=85)
+    file = io.BytesIO()
+    picture.save(file, kind, quality=85)
     return file.getvalue()
 
 
 def _shifted(picture: Image.Image) -> Image.Image:
     """Under a dimmer and warmer lamp, with a scale bar burnt in."""
-    lit, (width, height) = Image.fromarray((np.asarray(picture) * (0.9, 0.8, 0.65)).astype(np.uint8)), picture.size
+    lit = Image.fromarray((np.asarray(picture) * (0.9, 0.8, 0.65)).astype(np.uint8))
+    width, height = picture.size
     ImageDraw.Draw(lit).rectangle((0.6 * width, 0.84 * height, 0.85 * width, 0.87 * height), "red")
     return lit
 
@@ -36,12 +38,14 @@ def _rubbish(number: int) -> Image.Image:
 def pictures(oddity: str, images: Images, strays: Store | None) -> Iterator[bytes]:
     """In the order of the rows that follow the images' own."""
     if oddity != "strays":
-        for rows in np.array_split(everything := images.classes.rows(), -(-len(everything) // 256)):
+        everything = images.classes.rows()
+        for rows in np.array_split(everything, -(-len(everything) // 256)):
             for _, file in sorted(images.store.read(images.split, rows)):
                 yield _saved(decode(file), "JPEG") if oddity == "twins" else _saved(_shifted(decode(file)), "PNG")
     elif strays:
         split = max(strays.manifest.splits, key=lambda name: strays.classes(name).counts.sum())
-        if (count := strays.classes(split).counts.sum()) < STRAYS:
+        count = strays.classes(split).counts.sum()
+        if count < STRAYS:
             raise PcocError(f"--strays needs {STRAYS} images in one split, and has {count}.")
         yield from (file for _, file in strays.read(split, np.arange(STRAYS) * count // STRAYS))
     else:

@@ -14,7 +14,8 @@ from pipeline.plugins import own_instance
 
 class OwnMethod:
     def __init__(self, name: str) -> None:
-        self.name, self.method = name, own_instance(name, "method")
+        self.name = name
+        self.method = own_instance(name, "method")
 
     def _scores(self, z: Tensor, task: Task) -> tuple[Tensor, Tensor]:
         found = self.method(z[task.support].float(), task.support_labels, z[task.query].float())

@@ -19,7 +19,8 @@ def trained_on(model: Model, examples: Sequence[Example]) -> np.ndarray:
     origin = model.config.origin
     if origin is None or not origin.fingerprint:  # The head alone was trained, across domains.
         return np.zeros(len(examples), bool)
-    seen, sources = {*origin.labelled, *origin.unlabelled}, set[object]()
+    seen = {*origin.labelled, *origin.unlabelled}
+    sources: set[object] = set()
     with suppress(PcocError, OSError):
         if (
             not origin.labelled

@@ -61,16 +61,20 @@ class Folds:
 
     def marks(self, method: Method, false_alarms: float | None = None) -> Marks:
         """Each fold is named by the others. It is then asked again with a fifth of the classes hidden, beside those."""
-        names, rows = np.array([example.label for example in self.examples], object), np.arange(len(self.labels))
+        names = np.array([example.label for example in self.examples], object)
+        rows = np.arange(len(self.labels))
         hit, among_known, among_new, found, alarms = np.full((5, len(rows)), np.nan)
         for number in np.unique(self.fold[self.fold >= 0]):
-            out, hidden = self.fold == number, self.labels % FOLDS == number
+            out = self.fold == number
+            hidden = self.labels % FOLDS == number
             hit[out] = method(rows[~out], rows[out]).nearest == names[out]
-            known, new = rows[out & ~hidden], rows[hidden & (self.fold >= 0)]
+            known = rows[out & ~hidden]
+            new = rows[hidden & (self.fold >= 0)]
             if len(known) and len(new):
                 said = method(rows[~out & ~hidden], np.r_[known, new])
                 low, high = np.split(said.novelty, [len(known)])
-                among_known[known], among_new[new] = placements(-low, -high), placements(high, low)
+                among_known[known] = placements(-low, -high)
+                among_new[new] = placements(high, low)
                 cut = np.quantile(low, 1 - (false_alarms or FALSE_ALARMS), method="inverted_cdf")
                 alarms[known], found[new] = np.split(said.novelty > cut if said.new is None else said.new, [len(known)])
         both = np.where(np.isnan(among_known), among_new, (among_known + among_new) / 2)
@@ -105,7 +109,8 @@ class Folds:
 
     def mean(self, values: np.ndarray) -> float:
         """Each class counts alike."""
-        return float(np.mean([part.mean() for part in parts])) if (parts := self.by_class(values)) else np.nan
+        parts = self.by_class(values)
+        return float(np.mean([part.mean() for part in parts])) if parts else np.nan
 
     def margin(self, differences: np.ndarray, rivals: int = 1) -> float:
         """Half the width of a 95% interval of `mean`, by Student's t over the classes. For several `rivals` it is
@@ -115,7 +120,8 @@ class Folds:
         """
         from scipy.stats import t
 
-        if len(parts := self.by_class(differences)) < 2:
+        parts = self.by_class(differences)
+        if len(parts) < 2:
             return np.inf
         between = np.var([part.mean() for part in parts], ddof=1)
         within = np.mean([part.var(ddof=1) / len(part) if len(part) > 1 else 0 for part in parts])

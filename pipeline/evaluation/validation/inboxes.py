@@ -39,7 +39,8 @@ class ValidationInboxes:
     @classmethod
     @torch.no_grad()
     def of(cls, tasks: TaskSet, z: Tensor, classes: ClassRows) -> "ValidationInboxes":
-        batch, prepared = replace(tasks.whole(z - z.mean(0), values=2**40), z=None), []
+        batch = replace(tasks.whole(z - z.mean(0), values=2**40), z=None)
+        prepared = []
         for task in batch.each():
             support = Support.of(z[task.support], task.support_labels)
             prepared.append((Alone.of(support), z[task.query], Inbox.of(support, z[task.query])))
@@ -54,7 +55,8 @@ class ValidationInboxes:
     def predict(self, head: ServedHead) -> Outcomes:
         verdicts = []
         for alone, z, _ in self.tasks:
-            found, counts = head.each(alone, z), alone.support.counts
+            found = head.each(alone, z)
+            counts = alone.support.counts
             rule = Rule(KnownScores(), len(counts), None, head.prior_log_odds(counts).item())
             verdicts.append(rule.verdicts(found.known, found.score))
         return outcomes(self.batch, verdicts)

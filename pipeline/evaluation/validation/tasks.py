@@ -95,7 +95,8 @@ class Validation:
 
     def _tasks(self, model: Model, features: Tensor) -> tuple[TaskSet, Tensor, Classes]:
         protocol = replace(PROTOCOLS[self.protocol], tasks=self.tasks)
-        held_out, base = self.held_out.classes if self.held_out else None, model.base()
+        held_out = self.held_out.classes if self.held_out else None
+        base = model.base()
         tasks, _ = make_tasks(protocol, self.images.classes, held_out, "val", self.seed)
         return tasks, embed(model, features), Classes(base.counts.detach().cpu(), base.sums.detach().cpu())
 
@@ -111,7 +112,8 @@ class Validation:
         """Of the paper's head."""
         method: Method = Thresholded(euclidean) if self.closed_set else partial(head_outcomes, head)
         parts = [(method(b), Thresholded(cosine)(b), b.tasks.query.numpy()) for b in batches if b.tasks]
-        own, baseline = Outcomes.join([part[0] for part in parts]), Outcomes.join([part[1] for part in parts])
+        own = Outcomes.join([part[0] for part in parts])
+        baseline = Outcomes.join([part[1] for part in parts])
         found = measure(own, self.watched)
         score = (found.get("known_accuracy", 0) + found.get("auroc", 0)) / 2
         if self.objective:

@@ -81,7 +81,9 @@ def _checksum(kind: str, key: Any, record: Any, data: Any) -> int:
 
 class Table:
     def __init__(self, database: sqlite3.Connection, file: Path) -> None:
-        self.database, self.file, self._added = database, file, Counter[str]()
+        self.database = database
+        self.file = file
+        self._added = Counter[str]()
 
     @classmethod
     @contextmanager
