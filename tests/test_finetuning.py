@@ -103,7 +103,7 @@ def test_mlflow_has_the_data_set_a_telling_name_and_a_model_that_it_can_load(tra
     (used,), (made,) = run.inputs.dataset_inputs, run.outputs.model_outputs
     assert (used.dataset.name, used.dataset.digest) == ("store", model.config.origin.fingerprint)
     assert run.info.run_name == f"meta-train on store: {trained.name}"
-    assert tracking.find_model(trained.name) == run.info.run_id
+    assert tracking.run_with_model(trained.name) == run.info.run_id
     table = pd.DataFrame({"image": [base64.b64encode(encoded(picture(0, 0))).decode()]})
     features = Embedder(model, Compute(torch.device("cpu"))).pixels([np.stack([picture(0, 0)])])
     found = mlflow.pyfunc.load_model(f"models:/{made.model_id}").predict(table)

@@ -9,7 +9,7 @@ from pipeline.commands.table import COMMANDS
 from pipeline.tuning.settings import HEAD_VALUES
 
 # These flags mean something else in each of the commands that have them.
-HOMONYMS = {"data", "draw", "format", "model", "objective", "out", "port", "steps", "tasks", *HEAD_VALUES}
+HOMONYMS = {"data", "draw", "format", "images", "model", "objective", "out", "port", "steps", "tasks", *HEAD_VALUES}
 
 
 def test_no_class_is_defined_twice():

@@ -11,14 +11,14 @@ from samples import pcoc, write_classes
 
 from pipeline.evaluation import curves
 from pipeline.evaluation.as_method import RecognizerMethods
-from pipeline.evaluation.benchmark.comparison import fitted_on, method_makers
+from pipeline.evaluation.benchmark.comparison import EmbeddedTasks, fitted_on, method_makers
 from pipeline.evaluation.inbox_protocols import sample_inboxes
 from pipeline.evaluation.metrics import measure
 from pipeline.evaluation.outcomes import in_right_group
 from pipeline.evaluation.protocols import PROTOCOLS, sample_tasks
 from pipeline.evaluation.settings import METHODS
 from pipeline.locations import Location
-from pipeline.model.embedder import Embedded, stacked
+from pipeline.model.embedder import stacked
 from pipeline.store.store import ClassRows, Store
 
 CLASSES = ClassRows.packed([str(k) for k in range(30)], np.full(30, 45))
@@ -31,7 +31,7 @@ def inboxes(name="inbox", classes=CLASSES, tasks=3, seed=0, teachable=None):
 
 @pytest.fixture(scope="module")
 def arena():
-    model = fitted_on(bare_model(), Embedded(inboxes(seed=1), FEATURES))
+    model = fitted_on(bare_model(), EmbeddedTasks(inboxes(seed=1), FEATURES))
     z = model.project(FEATURES)
     fitting = inboxes(seed=1).whole(z)
     return method_makers(RecognizerMethods(bare_model(), FEATURES), model, PROTOCOLS["inbox"], fitting, fitting), z

@@ -270,5 +270,5 @@ def test_turn_classes_makes_a_class_of_each_turn_and_mirror_image(train, tmp_pat
     sizes = []
     for flags in ([], ["--turn-classes"]):
         out = train(tmp_path / str(len(flags)), "--steps", 1, *flags, job="pretrain")
-        sizes.append({len(value) for name, value in checkpoint(out).learner.items() if name == "objective.means"})
+        sizes.append({len(value) for name, value in checkpoint(out).learner.items() if name == "objective.directions"})
     assert sizes == [{26}, {8 * 26}]

@@ -14,7 +14,7 @@ from pipeline.model.settings import (
 )
 from pipeline.reports.settings import FormatSettings, PageSettings, RankingSettings
 from pipeline.schema import Command, Settings
-from pipeline.sources.settings import FindingSettings, NamesSettings, ReadingSettings
+from pipeline.sources.settings import FindingSettings, NamesSettings, ReadingSettings, UnlabelledSettings
 
 
 class AuthorSettings(Settings):
@@ -32,6 +32,7 @@ class Teach(
     IntakeSettings,
     PictureSettings,
     CalibrationSettings,
+    UnlabelledSettings,
     AuthorSettings,
     Command,
 ):
@@ -60,8 +61,6 @@ class Teach(
     ingest reads. Without one, only the flags are applied."""
     out: str | None = None
     """Where the recogniser is saved. Default: in place, if MODEL is a recogniser."""
-    unlabelled: str | None = None
-    """A folder of images with no labels, from which it learns how images vary within a class."""
     calibrate_with: str | None = None
     """Labelled photos like those that it will meet, to calibrate on instead of the taught ones. They are not taught."""
     good: list[str] | None = None

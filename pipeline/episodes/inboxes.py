@@ -102,11 +102,11 @@ class Inboxes(Episodes):
         chosen, shots, asked = _sizes(rng, self.classes.counts, self.budget)
         sizes = shots + asked
         counts = self.classes.counts[chosen]
-        spare = np.minimum(asked, counts - sizes) * (rng.random() < 0.2 and 2 * sizes.sum() <= self.budget)
-        picks = [rng.choice(count, size, replace=False) for count, size in zip(counts, sizes + spare, strict=True)]
-        order = rng.permutation((sizes + spare).sum())
-        labels = np.repeat(np.arange(len(chosen)), sizes + spare)[order]
-        role = np.repeat(np.tile(np.arange(3), len(chosen)), np.stack([shots, asked, spare], 1).ravel())[order]
+        unlabelled = np.minimum(asked, counts - sizes) * (rng.random() < 0.2 and 2 * sizes.sum() <= self.budget)
+        picks = [rng.choice(count, size, replace=False) for count, size in zip(counts, sizes + unlabelled, strict=True)]
+        order = rng.permutation((sizes + unlabelled).sum())
+        labels = np.repeat(np.arange(len(chosen)), sizes + unlabelled)[order]
+        role = np.repeat(np.tile(np.arange(3), len(chosen)), np.stack([shots, asked, unlabelled], 1).ravel())[order]
         return {
             "rows": self.classes.starts[chosen][labels] + np.concatenate(picks)[order],
             "labels": labels,

@@ -79,10 +79,10 @@ class Batch:
     def each(self) -> Iterator[Task]:
         assert self.tasks
         t = self.tasks
-        spare = t.query[:, :0] if t.unlabelled is None else t.unlabelled
+        unlabelled = t.query[:, :0] if t.unlabelled is None else t.unlabelled
         return (
             Task(*(row[row >= 0] for row in rows))
-            for rows in zip(t.support, t.support_labels, t.query, spare, strict=True)
+            for rows in zip(t.support, t.support_labels, t.query, unlabelled, strict=True)
         )
 
     def pad(self, results: list[Tensor]) -> Tensor:

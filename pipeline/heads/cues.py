@@ -100,13 +100,13 @@ class Alone:
         """The views: whitened within classes, whitened within and between them, and as the encoder gave them."""
         classes = support.classes
         within = support.scatter
-        spare = support.unlabelled
+        unlabelled = support.unlabelled
         centre = support.means.mean(0) * classes / (classes + 1)
         between = Scatter((support.means - centre) * support.counts.clamp(max=5).sqrt()[:, None], classes - 1)
-        if spare and classes > 1:
-            centre = spare.mean.to(centre) / CENTRING
-        if spare:
-            within += spare.scatter
+        if unlabelled and classes > 1:
+            centre = unlabelled.mean.to(centre) / CENTRING
+        if unlabelled:
+            within += unlabelled.scatter
         metrics = (within.metric(CENTRING * centre), (within + between).metric(CENTRING * centre), Metric(0 * centre))
         views = []
         lengths = []

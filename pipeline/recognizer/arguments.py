@@ -3,6 +3,8 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
 from numbers import Real
 from typing import Any
@@ -65,25 +67,48 @@ def _as_box(value: Any) -> Box | None:
     return box
 
 
-def _item(picture: Any, by_name: Mapping[str, Any]) -> Item:
-    if "label" in by_name and _is_missing(by_name["label"]):
+def _is_several(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)
+
+
+def as_names(value: Any) -> list[str]:
+    return list(map(as_name, value if _is_several(value) else [value]))
+
+
+@contextmanager
+def _naming(row: object) -> Iterator[None]:
+    try:
+        yield
+    except PcocError as error:
+        raise PcocError(f"Row {row}: {error}") from None
+
+
+def _told(row: Mapping[str, Any]) -> Item:
+    """All but the image itself."""
+    if "label" in row and _is_missing(row["label"]):
         raise PcocError("It has no label. Leave such rows out, as `dropna` does.")
-    texts = {name: as_name(value) for name, value in by_name.items() if name != "box" and not _is_missing(value)}
-    box = _as_box(by_name.get("box"))
+    texts = {name: as_name(value) for name, value in row.items() if name != "box" and not _is_missing(value)}
+    facts = Facts(box=_as_box(row.get("box")), sample=texts.get("sample"), date=texts.get("date"))
+    return Item("", b"", texts.get("label", ""), texts.get("group"), facts)
+
+
+def _read(picture: Any, told: Item) -> Item:
     if isinstance(picture, Mapping) and picture.get(
         "bytes"
-    ):  # A cell of Hugging Face's Parquet, which is cut out already.
-        picture = picture["bytes"]
-        box = None
+    ):  # As in Hugging Face's Parquet. Any box is cut out already.
+        return replace(told, content=picture["bytes"], facts=told.facts._replace(box=None))
     found = picture_content(picture)
+    box = told.facts.box
     if box and not isinstance(found, UnreadableImage):
         found = Cut(Whole(found), box) if isinstance(found, bytes) else cut_out(decode(found), box)
-    facts = Facts(box=box, sample=texts.get("sample"), date=texts.get("date"))
-    return Item(name_of_picture(picture) or "", found, texts.get("label", ""), texts.get("group"), facts)
+    return replace(told, name=name_of_picture(picture) or "", content=found)
 
 
 def as_items(images: Any, **columns: Column) -> Iterator[Item]:
-    """`columns` have a value an image: label, group, box, sample or date. A table's own `box` column counts too."""
+    """`columns` have a value an image: label, group, box, sample or date. They are checked before any image is read.
+
+    A table's own `box` column counts too.
+    """
     if hasattr(images, "columns"):
         frame = images
         images = _column_of(frame, IMAGE_COLUMNS)
@@ -91,28 +116,20 @@ def as_items(images: Any, **columns: Column) -> Iterator[Item]:
             raise PcocError(f"The table has no column `path` or `image`, only {some(list(map(str, frame.columns)))}.")
         if columns.get("box") is None:
             columns["box"] = _column_of(frame, ["box"])
+    named_by = images if hasattr(images, "iloc") else columns.get("label")
     pictures = [images] if is_picture(images) else images
-    given = {
-        name: list(column) if is_several(column) else [column] for name, column in columns.items() if column is not None
-    }
-    rows = _row_names(pictures if hasattr(pictures, "iloc") else columns.get("label"))
+    given = {name: list(own) if _is_several(own) else [own] for name, own in columns.items() if own is not None}
     if given:
         pictures = list(pictures)
     for name, values in given.items():
         if len(values) != len(pictures):
-            raise PcocError(
-                f"There are {len(pictures)} images, but {len(values)} {name}{'es' if name == 'box' else 's'}."
-            )
-    for place, (row, picture) in enumerate(zip(rows, pictures, strict=False)):
-        try:
-            yield _item(picture, {name: values[place] for name, values in given.items()})
-        except PcocError as error:
-            raise PcocError(f"Row {row}: {error}") from None
-
-
-def is_several(value: object) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str)
-
-
-def as_names(value: Any) -> list[str]:
-    return list(map(as_name, value if is_several(value) else [value]))
+            plural = "boxes" if name == "box" else f"{name}s"
+            raise PcocError(f"There are {len(pictures)} images, but {len(values)} {plural}.")
+    told = []
+    for row, *values in zip(_row_names(named_by), *given.values(), strict=False) if given else ():
+        with _naming(row):
+            told.append(_told(dict(zip(given, values, strict=True))))
+    for row, picture, known in zip(_row_names(named_by), pictures, told or itertools.repeat(_told({})), strict=False):
+        with _naming(row):
+            item = _read(picture, known)
+        yield item

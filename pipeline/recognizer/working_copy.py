@@ -177,7 +177,7 @@ class WorkingCopy:
 
     def _in_step(self, author: Author) -> Saved:
         """Saves its own changes, and takes in those of others. The caller has the folder's lock."""
-        if self.knowledge is self._last_saved().knowledge:
+        if self.knowledge is self._last_saved().knowledge and not self.pictures.unsaved:
             self._hold(self._stored())
         else:
             self._commit(replace(author, window=None))

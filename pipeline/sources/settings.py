@@ -60,3 +60,8 @@ class SourceSettings(ReadingSettings):
         if self.val_share + self.test_share > 1:
             raise ValueError("val_share and test_share add up to more than 1")
         return self
+
+
+class UnlabelledSettings(Settings):
+    unlabelled: str | None = None
+    """A folder of images with no labels, to learn from too."""

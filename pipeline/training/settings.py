@@ -8,6 +8,7 @@ from pipeline.episodes.settings import AugmentSettings, DomainSettings, SeedSett
 from pipeline.evaluation.settings import ValidationImageSettings
 from pipeline.model.settings import ComputeSettings, EncoderSettings, HeadSettings, ServedSettings
 from pipeline.schema import FILE_ONLY, Settings, known_or_own
+from pipeline.sources.settings import UnlabelledSettings
 from pipeline.store.settings import CacheSettings
 
 DOMAIN_IMAGES = 3000
@@ -96,9 +97,7 @@ class PretrainingSettings(TrainingSettings):
     """Images a batch, in pre-training or for a recogniser."""
 
 
-class StudentSettings(Settings):
-    unlabelled: str | None = None
-    """A folder of images with no labels to learn from too."""
+class StudentSettings(UnlabelledSettings):
     distil_weight: float = Field(default=5, ge=0)
     """The weight of seeing images as its own model does."""
     guess_weight: float = Field(default=1, ge=0)

@@ -18,6 +18,7 @@ from pipeline.schema import Settings, Stored, stored_version
 STATE = "recognizer.json"
 LOCK = ".lock"
 PREVIOUS = "previous-"  # Before the names of the files of the model that the last switch left.
+FORMER_FILES = ("taught.safetensors", "review.json")  # Of versions 1 and 2.
 PICTURES = ("thumbnail", "copy")  # Kinds of row.
 
 
@@ -49,7 +50,7 @@ class TableFiles(NamedTuple):
 
 
 def is_recognizer(folder: Path) -> bool:
-    return any(saved_file(folder, name).is_file() for name in (STATE, TAUGHT))
+    return any(saved_file(folder, name).is_file() for name in (STATE, TAUGHT, FORMER_FILES[0]))
 
 
 def format_of(folder: Path) -> int:

@@ -26,6 +26,7 @@ from pipeline.images.positions import without_position
 from pipeline.locations import digest, save_files, saved_file
 from pipeline.model.files import CONFIG, WEIGHTS, load_model, model_files, read_config, read_tensors
 from pipeline.recognizer.storage.folder import (
+    FORMER_FILES,
     PICTURES,
     STATE,
     RecognizerFormat,
@@ -38,8 +39,7 @@ from pipeline.recognizer.storage.rows import tensor_bytes
 from pipeline.recognizer.storage.table import TAUGHT, Damaged, Table, damaged, transaction
 from pipeline.schema import Stored, parse_stored, stored_json
 
-_TENSORS = "taught.safetensors"  # Of version 1.
-_REVIEW = "review.json"  # Beside version 2.
+_TENSORS, _REVIEW = FORMER_FILES
 
 
 class _StateV1(Stored):
@@ -226,5 +226,5 @@ def migrate_in_place(folder: Path) -> None:
         if rows.one("config")[0] != config_checksum((folder / CONFIG).read_bytes()):
             raise damaged(folder / CONFIG)
     save_files(folder, {**model, STATE: stored_json(RecognizerFormat()), TAUGHT: write_table})
-    for name in (_TENSORS, _REVIEW):
+    for name in FORMER_FILES:
         (folder / name).unlink(missing_ok=True)

@@ -16,6 +16,7 @@ from pipeline.model.files import CONFIG, HEAD, WEIGHTS, load_model, model_files
 from pipeline.model.network import Model, ModelConfig
 from pipeline.recognizer.storage.changes import ROLES, Changes
 from pipeline.recognizer.storage.folder import (
+    FORMER_FILES,
     LOCK,
     PICTURES,
     PREVIOUS,
@@ -127,8 +128,8 @@ def create(folder: Path, now: Knowledge, since: Knowledge | None, pictures: Pict
 
     (folder / f"{TAUGHT}-journal").unlink(missing_ok=True)
     save_files(folder, {**model, STATE: stored_json(RecognizerFormat()), TAUGHT: write_table})
-    for name in _MODEL_FILES:
-        (folder / (PREVIOUS + name)).unlink(missing_ok=True)
+    for name in (*FORMER_FILES, *(PREVIOUS + name for name in _MODEL_FILES)):
+        (folder / name).unlink(missing_ok=True)
     return Saved.of(folder, version, now)
 
 
