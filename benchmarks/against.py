@@ -1,4 +1,4 @@
-"""Start-up, prediction and saving, beside another checkout of pcoc. The two take turns, and use only the manual's API."""
+"""Start-up, prediction and saving, beside another checkout of pcoc. The two take turns, and use only the public API."""
 
 import argparse
 import json
