@@ -85,6 +85,7 @@ def main() -> None:
         photos = write_photos(scratch / "photos", 150)
         sides = {options.other.resolve(): scratch / "other", HERE: scratch / "here"}
         for checkout, folder in sides.items():
+            _python(checkout, "-m", "compileall", "-q", "pipeline")  # As an install does.
             _python(checkout, "-c", _TEACH, folder / "small", folder / "large", photos[0].parent, DINO, TINY)
         rounds = [[_round(*side, photos, number) for side in sides.items()] for number in range(options.rounds)]
     rows = []

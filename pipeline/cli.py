@@ -137,6 +137,7 @@ def _interrupt(*_: Any) -> None:
 
 
 def main(command: str | None = None) -> None:
+    gc.freeze()  # What has been imported stays until the exit, so the collector need not search it.
     for stop in (signal.SIGINT, signal.SIGTERM):  # The second is what `ray job stop` and schedulers send.
         signal.signal(stop, _interrupt)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

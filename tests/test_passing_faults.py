@@ -136,7 +136,7 @@ def test_only_training_tunes_cudnn(train, tmp_path, monkeypatch):
 def test_the_lock_file_is_kept_on_every_system(saved, monkeypatch):
     locks = []
     monkeypatch.setattr(
-        "pipeline.recognizer.storage.folder.FileLock",
+        "pipeline.recognizer.storage.locking.FileLock",
         lambda *a, **k: locks.append(filelock.FileLock(*a, **k)) or locks[-1],
     )
     Recognizer.load(saved).save(saved)

@@ -15,8 +15,9 @@ from pipeline.model.embedder import Embedder, identity
 from pipeline.model.network import Model
 from pipeline.model.settings import ComputeSettings, DeviceSettings, InferenceSettings
 from pipeline.recognizer.storage.changes import Changes
-from pipeline.recognizer.storage.folder import check_target, is_recognizer, locked, version_of, writing
+from pipeline.recognizer.storage.folder import check_target, is_recognizer, version_of
 from pipeline.recognizer.storage.history import Author, Change, Undone
+from pipeline.recognizer.storage.locking import locked, writing
 from pipeline.recognizer.storage.pictures import PictureStore
 from pipeline.recognizer.storage.saving import (
     Saved,

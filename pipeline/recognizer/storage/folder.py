@@ -1,22 +1,17 @@
-"""A recogniser's files and its lock. This is the door: behind it, every recogniser is of today's version."""
+"""A recogniser's files. This is the door: behind it, every recogniser is of today's version."""
 
 import hashlib
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock, Timeout
-
 from pipeline.errors import PcocError
 from pipeline.guard import claim_folder
-from pipeline.locations import finish_saving, saved_file
-from pipeline.recognizer.storage.table import PATIENCE, TAUGHT, Table, busy
+from pipeline.locations import saved_file
+from pipeline.recognizer.storage.table import PATIENCE, TAUGHT, Table
 from pipeline.schema import Settings, Stored, stored_version
 
 STATE = "recognizer.json"
-LOCK = ".lock"
 PREVIOUS = "previous-"  # Before the names of the files of the model that the last switch left.
 FORMER_FILES = ("taught.safetensors", "review.json")  # Of versions 1 and 2.
 PICTURES = ("thumbnail", "copy")  # Kinds of row.
@@ -98,28 +93,3 @@ def version_of(folder: Path, patience: float = PATIENCE) -> Version:
 def config_checksum(config: bytes) -> str:
     """Ties the rows to `config.json`, which has the checksums of the weights."""
     return hashlib.sha256(config).hexdigest()[:16]
-
-
-@contextmanager
-def locked(folder: Path, reading: bool = False, patience: float = 10 * PATIENCE) -> Iterator[None]:
-    if not folder.is_dir():  # The lock would make it again.
-        raise PcocError(f"{folder} has been moved or deleted. Put it back, or open it where it is now.")
-    with ExitStack() as stack:
-        try:  # Readers look for the file, which Windows would otherwise lose with each release.
-            stack.enter_context(FileLock(folder / LOCK, patience, preserve_lock_file=True))
-        except Timeout:
-            raise busy(folder) from None
-        except OSError:
-            if not reading:  # A folder that cannot be written to does not change under its reader.
-                raise
-        yield
-
-
-@contextmanager
-def writing(folder: Path) -> Iterator[None]:
-    try:
-        with locked(folder):
-            finish_saving(folder)
-            yield
-    except OSError as error:
-        raise PcocError(f"Cannot save to {folder}: {error.strerror or error}. It still opens as before.") from None

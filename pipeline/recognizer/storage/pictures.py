@@ -74,8 +74,7 @@ class PictureStore:
         if not self.saved:
             return None
         try:
-            with self.saved.reading() as table:
-                row = table.get(kind, example.id)
+            row = self.saved.get(kind, example.id)
         except Damaged:
             warn(f"The stored {kind} of {example.name} is damaged, and is not used. Teaching the image again mends it.")
             return None

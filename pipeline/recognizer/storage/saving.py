@@ -17,19 +17,18 @@ from pipeline.model.network import Model, ModelConfig
 from pipeline.recognizer.storage.changes import ROLES, Changes
 from pipeline.recognizer.storage.folder import (
     FORMER_FILES,
-    LOCK,
     PICTURES,
     PREVIOUS,
     STATE,
     RecognizerFormat,
     Version,
     config_checksum,
-    locked,
     table_files,
     upgrade,
     version_of,
 )
 from pipeline.recognizer.storage.history import Author, Change, read_history
+from pipeline.recognizer.storage.locking import LOCK, locked
 from pipeline.recognizer.storage.pictures import PictureStore
 from pipeline.recognizer.storage.rows import Vectors, read_knowledge, read_vectors, with_stored_fit, write_changes
 from pipeline.recognizer.storage.table import PATIENCE, TAUGHT, HeldTable, Table

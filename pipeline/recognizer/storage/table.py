@@ -150,11 +150,14 @@ class Table:
             self.database.execute(f"delete {where}", [kind, key])
 
     def put(self, kind: str, key: str = "", record: Any = None, data: bytes = b"") -> None:
-        self.delete(kind, key)
         text = json.dumps(record, separators=(",", ":"))
         checksum = _checksum(kind, key, text, data)
+        insert = "insert into rows values (?, ?, ?, ?, ?) on conflict do nothing"
+        row = [kind, key, checksum, text, data]
+        if not self.database.execute(insert, row).rowcount:
+            self.delete(kind, key)
+            self.database.execute(insert, row)
         self._added[kind] += checksum
-        self.database.execute("insert into rows values (?, ?, ?, ?, ?)", [kind, key, checksum, text, data])
 
 
 class HeldTable:
@@ -165,10 +168,16 @@ class HeldTable:
         self._lock = threading.Lock()
         with _explained(file):
             self._database = _connect(file, "ro", PATIENCE)
+        self._table = Table(self._database, file)
         weakref.finalize(self, self._database.close)
 
     @contextmanager
     def reading(self) -> Iterator[Table]:
         with self._lock, _explained(self._file), self._database:
             self._database.execute("begin")
-            yield Table(self._database, self._file)
+            yield self._table
+
+    def get(self, kind: str, key: str) -> Row | None:
+        """One row needs no transaction."""
+        with self._lock, _explained(self._file):
+            return self._table.get(kind, key)
