@@ -63,7 +63,7 @@ def _python(checkout: Path, *arguments: object) -> str:
 
 
 def _round(checkout: Path, folder: Path, photos: list[Path], number: int) -> dict[str, float]:
-    commands = {
+    commands: dict[str, list[object]] = {
         "--help": ["--help"],
         "classes": ["classes", folder / "small"],
         "rename": ["rename", folder / "small", f"class {number}", f"kind {number}"],
