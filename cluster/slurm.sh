@@ -11,19 +11,30 @@ set -euo pipefail
 [ $# -gt 0 ] || { echo "Name a command, as in: sbatch cluster/slurm.sh meta-train --data ..." >&2; exit 2; }
 command -v pcoc >/dev/null || { echo "There is no pcoc command. Activate its environment before sbatch." >&2; exit 2; }
 
-# Other users share the network and /tmp, so each job has a token, a port and a folder of its own.
+# Other users share the network and /tmp, so each job has a token, ports and a folder of its own.
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_worker_niceness=0
 export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/ MLFLOW_DISABLE_TELEMETRY=true
 head=$SLURMD_NODENAME
-host=$(getent ahostsv4 "$(hostname)" | awk 'NR == 1 { print $1 }')
-port=$((20000 + SLURM_JOB_ID % 10000))
+# Debian gives a machine's own name the address 127.0.1.1, which no other node can reach.
+addresses="$(getent ahostsv4 "$(hostname)" || true) $(hostname -I)"
+host=${PCOC_HEAD_ADDRESS:-$(tr -s ' ' '\n' <<<"$addresses" | awk '/^[0-9.]+$/ && !/^127\./ && !seen++')}
+[ -n "$host" ] || { echo "This node has no address that others can reach. Set PCOC_HEAD_ADDRESS." >&2; exit 2; }
+free_port() { python -c 'import socket; print(socket.create_server(("", 0)).getsockname()[1])'; }
+port=$(free_port)
+
+# Ray would plan with all of the node's memory. With --mem 0 the job has all of it.
+megabytes=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * SLURM_CPUS_PER_TASK))}
 start=(ray start --block --disable-usage-stats --num-cpus "$SLURM_CPUS_PER_TASK")
+if [ "$megabytes" -gt 0 ]; then
+  start+=(--memory $((megabytes * 1048576 * 3 / 4)) --object-store-memory $((megabytes * 1048576 / 4)))
+fi
+start+=(--min-worker-port 0 --max-worker-port 0 --dashboard-agent-listen-port 0) # 0 takes any free port.
 step=(srun --overlap --cpus-per-task "$SLURM_CPUS_PER_TASK")
 
 # Slurm ends these steps with the script.
 "${step[@]}" --nodes 1 --ntasks 1 --nodelist "$head" "${start[@]}" --head --node-ip-address "$host" --port "$port" \
-  --include-dashboard false --temp-dir "/tmp/ray-$SLURM_JOB_ID" >/dev/null &
+  --ray-client-server-port "$(free_port)" --include-dashboard false --temp-dir "/tmp/ray-$SLURM_JOB_ID" >/dev/null &
 others=$((SLURM_JOB_NUM_NODES - 1))
 if [ "$others" -gt 0 ]; then
   "${step[@]}" --nodes "$others" --ntasks "$others" --exclude "$head" "${start[@]}" --address "$host:$port" >/dev/null &

@@ -65,6 +65,39 @@ def test_torch_takes_over_from_a_conversion_that_is_wrong_or_damaged(converted, 
         assert ("OpenVINO does not suit" in capsys.readouterr().err) == said
 
 
+def test_a_passing_error_does_not_decide_for_good_and_a_lasting_one_is_not_met_each_time(
+    converted, pretrained, monkeypatch, capsys
+):
+    def failing(*arguments):
+        raise RuntimeError("no memory just now")
+
+    passing, lasting = (open_model(f"hf:{pretrained}/{name}") for name in ("vit", "resnet"))
+    with monkeypatch.context() as patch:
+        patch.setattr(runtime, "_convert", failing)
+        for model in (passing, lasting, lasting, lasting):
+            assert torch.equal(served(model), by_torch(model))
+    assert capsys.readouterr().err.count("no memory just now") == 3
+    served(passing)
+    assert len(list(converted.glob("*/*.xml"))) == 1
+    monkeypatch.setattr(runtime, "DAY", 0)
+    served(lasting)
+    assert len(list(converted.glob("*/*.xml"))) == 2
+
+
+def test_float32_is_tried_where_bf16_falls_short(converted, pretrained, monkeypatch):
+    class Rough(runtime.Compiled):
+        def __init__(self, graph, precision):
+            super().__init__(graph, "f32")
+            self.error = 10 if precision == "bf16" else 0
+
+        def __call__(self, images):
+            return super().__call__(images) + self.error
+
+    monkeypatch.setattr(runtime, "Compiled", Rough)
+    model = open_model(f"hf:{pretrained}/resnet").requires_grad_(False)
+    assert runtime.compiled(model, torch.bfloat16, "signature").error == 0
+
+
 def test_a_converted_backbone_needs_no_hub_library_and_sends_no_telemetry(converted, pretrained, tmp_path):
     write_classes(tmp_path / "photos", {"a": 1, "b": 2}, 3)
     pcoc("teach", f"hf:{pretrained}/vit", tmp_path / "photos", "--out", tmp_path / "r")

@@ -13,6 +13,7 @@ from pipeline.model.compute import Compute
 from pipeline.model.network import create_model
 from pipeline.model.settings import EncoderSettings
 from pipeline.store.store import ClassRows
+from pipeline.training.inbox_loss import InboxLoss
 from pipeline.training.learner import Learner
 from pipeline.training.muon import Muon
 from pipeline.training.objectives import ClosedSet, Lifelong
@@ -180,3 +181,24 @@ def test_muon_leaves_a_kernel_whose_gradient_is_zero_and_moves_one_that_starts_a
     still.grad, empty.grad = torch.zeros_like(still), torch.ones_like(empty)
     Muon([still, empty], lr=0.01).step()
     assert (still == 1).all() and (empty < 0).all()
+
+
+@pytest.mark.parametrize("overflowing", ["backbone", "served"])
+def test_a_float16_overflow_anywhere_makes_every_optimiser_skip_the_step(overflowing):
+    torch.manual_seed(0)
+    model = create_model(EncoderSettings(), 16)
+    learner = Learner(model, InboxLoss(()), Compute(CPU.device, torch.float16))
+    choose_parameters(learner)
+    stepper = Stepper(learner, LoopSettings(optimizer="muon"), 1e-3, 1, workers=1)
+    stepper.scaler = torch.amp.GradScaler("cpu", init_scale=1)
+    arrays = episode(0)
+    arrays["unlabelled"] = arrays["labels"][:0]
+    weight = {"backbone": next(model.backbone.parameters()), "served": model.served.pairs.weight}[overflowing]
+    before = deepcopy(dict(learner.named_parameters()))
+    with weight.register_hook(lambda gradient: gradient * torch.inf):
+        stepper([arrays], 0.5)
+    torch.testing.assert_close(dict(learner.named_parameters()), before, atol=0, rtol=0)
+    assert len(stepper.optimizers) == 3 and stepper.scaler.get_scale() == 0.5
+    stepper([arrays], 0.5)
+    assert all(p.isfinite().all() for p in learner.parameters())
+    assert not torch.equal(model.served.pairs.weight, before["model.served.pairs.weight"])

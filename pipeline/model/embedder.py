@@ -118,10 +118,10 @@ class Embedder:
         model.std = model.std.to(compute.device)
         return cls(model, compute, cache and hub, hub and compute.device.type == "cpu" and runtime.available())
 
-    def _runtime(self, images: Tensor) -> runtime.Compiled | None:
+    def _runtime(self) -> runtime.Compiled | None:
         with self._converting:
             if self._to_convert:
-                self._compiled = runtime.compiled(self.model, self.compute.dtype, self._signature(), images[:4])
+                self._compiled = runtime.compiled(self.model, self.compute.dtype, self._signature())
                 self._to_convert = False
         return self._compiled
 
@@ -135,7 +135,7 @@ class Embedder:
         piece = 512 if device.type == "cuda" else max(4, 2**17 // model.config.framing.size**2)  # Fits a CPU's cache.
         found = []
         for batch in map(torch.from_numpy, batches):
-            compiled = self._runtime(batch)
+            compiled = self._runtime()
             for images in batch.split(BATCH if compiled else piece):
                 with self._shortcuts or nullcontext():
                     features = model.encode(images.to(device), self.compute, compiled).cpu()

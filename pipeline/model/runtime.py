@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import time
 import warnings
 from contextlib import suppress
 from importlib import import_module
@@ -12,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import interpolate, pad
 
 from pipeline.console import warn
 from pipeline.locations import digest, home, new_folder
@@ -20,7 +22,9 @@ from pipeline.model.network import Model
 
 LEAST_COSINE = 0.999  # To torch's features in float32. A backbone that falls short stays with torch.
 KEPT = 8  # Converted backbones, the most recently used.
+DAY = 86_400  # Seconds.
 _GRAPH = "backbone.xml"
+_PRECISION = "precision.txt"
 _REFUSED = "refused.txt"
 _EXACT = Compute(torch.device("cpu"))
 
@@ -47,9 +51,9 @@ class _Features(nn.Module):
 class Compiled:
     """`Model.features`, with one image on each thread at a time."""
 
-    def __init__(self, graph: Path, dtype: torch.dtype) -> None:
+    def __init__(self, graph: Path, precision: str) -> None:
         options = {
-            "INFERENCE_PRECISION_HINT": "bf16" if dtype == torch.bfloat16 else "f32",
+            "INFERENCE_PRECISION_HINT": precision,
             "INFERENCE_NUM_THREADS": torch.get_num_threads(),
             "NUM_STREAMS": torch.get_num_threads(),
             "ENABLE_CPU_PINNING": False,  # Every actor of a pool would take the first core.
@@ -65,40 +69,68 @@ class Compiled:
         return torch.cat([torch.from_numpy(request.get_output_tensor().data) for request in requests])
 
 
-def _convert(model: Model, dtype: torch.dtype, sample: Tensor, folder: Path) -> None:
-    """Leaves the graph in `folder`, or the reason why there is none."""
-    expected = model.features(sample, _EXACT)
+def _probe(size: int) -> Tensor:
+    """The same pictures for every conversion: colour at all scales, as in photos, and two that are mostly blank."""
+    generator = torch.Generator().manual_seed(0)
+    grains = (torch.randn(4, 3, side, side, generator=generator) / side**0.5 for side in (2, 4, 8, 16, 32, 64))
+    pictures = 128 + 60 * torch.stack([interpolate(grain, size, mode="bicubic") for grain in grains]).sum(0)
+    pictures[2:] = pictures[2:].mean(1, keepdim=True)
+    margin = size // 4
+    pictures[2:] = pad(pictures[2:, :, margin:-margin, margin:-margin], [margin] * 4, value=255)
+    return pictures.clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 1).contiguous()
+
+
+def _convert(model: Model, dtype: torch.dtype, folder: Path) -> None:
+    """Leaves the graph in `folder` with the first precision that gives torch's features, or the reason why none does."""
+    probe = _probe(model.config.framing.size)
+    expected = model.features(probe, _EXACT)
     openvino = _openvino()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            graph = openvino.convert_model(_Features(model), example_input=sample[:1], input=[*sample[:1].shape])
-        openvino.save_model(graph, folder / _GRAPH, compress_to_fp16=False)
-        cosine = torch.cosine_similarity(Compiled(folder / _GRAPH, dtype)(sample), expected).min()
-        reason = None if cosine >= LEAST_COSINE else f"its features have a cosine of only {cosine:.4f} to torch's"
-    except Exception as error:  # Its converter raises many kinds, and torch can always take over.
-        reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
-    if reason:
-        warn(f"OpenVINO does not suit {model.config.backbone}, so torch runs it: {reason}")
-        for file in list(folder.iterdir()):
-            file.unlink()
-        (folder / _REFUSED).write_text(reason, "utf-8")
+    with warnings.catch_warnings(action="ignore"):
+        graph = openvino.convert_model(_Features(model), example_input=probe[:1], input=[*probe[:1].shape])
+    openvino.save_model(graph, folder / _GRAPH, compress_to_fp16=False)
+    for precision in ("bf16", "f32") if dtype == torch.bfloat16 else ("f32",):
+        cosine = torch.cosine_similarity(Compiled(folder / _GRAPH, precision)(probe), expected).min()
+        if cosine >= LEAST_COSINE:
+            (folder / _PRECISION).write_text(precision, "utf-8")
+            return
+    reason = f"its features have a cosine of only {cosine:.4f} to torch's"
+    warn(f"OpenVINO does not suit {model.config.backbone}, so torch runs it: {reason}")
+    for file in list(folder.iterdir()):
+        file.unlink()
+    (folder / _REFUSED).write_text(reason, "utf-8")
 
 
-def compiled(model: Model, dtype: torch.dtype, signature: str, sample: Tensor) -> Compiled | None:
-    """None if torch has to run it. `sample` has a few framed images, on which a conversion is checked."""
-    folder = home() / "cache" / "openvino" / digest(signature, _openvino().get_version())
-    with suppress(OSError):  # Another process may finish first, or the cache may be read-only.
+def _try_to_convert(model: Model, dtype: torch.dtype, folder: Path) -> None:
+    """An error may pass, so the next process tries again. After two in a day, none tries until the day is over."""
+    failures = folder.parent.with_name("openvino-failures") / folder.name
+    recent = [file for file in failures.glob("*") if time.time() - file.stat().st_mtime < DAY]
+    if len(recent) >= 2:
+        return
+    with new_folder(folder) as draft:
+        warn(f"Converting {model.config.backbone} for OpenVINO, once.")
+        try:
+            _convert(model, dtype, draft)
+        except Exception as error:  # Its converter raises many kinds, and torch can always take over.
+            cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
+            warn(f"OpenVINO failed to convert {model.config.backbone}, so torch runs it for now: {cause}")
+            failures.mkdir(parents=True, exist_ok=True)
+            (failures / str(time.time_ns())).write_text(cause, "utf-8")
+            raise OSError from error
+    for old in sorted(folder.parent.iterdir(), key=os.path.getmtime)[:-KEPT]:
+        shutil.rmtree(old)
+
+
+def compiled(model: Model, dtype: torch.dtype, signature: str) -> Compiled | None:
+    """None if torch has to run it."""
+    folder = home() / "cache" / "openvino" / digest(signature, _openvino().get_version(), _PRECISION)
+    with suppress(OSError):  # The conversion failed, another process finished first, or the cache is read-only.
         if not folder.exists():
-            with new_folder(folder) as draft:
-                warn(f"Converting {model.config.backbone} for OpenVINO, once.")
-                _convert(model, dtype, sample.to(torch.uint8), draft)
-            for old in sorted(folder.parent.iterdir(), key=os.path.getmtime)[:-KEPT]:
-                shutil.rmtree(old)
+            _try_to_convert(model, dtype, folder)
         os.utime(folder)
     if not folder.exists() or (folder / _REFUSED).exists():
         return None
     try:
-        return Compiled(folder / _GRAPH, dtype)
-    except RuntimeError:  # It is damaged, so the next process converts it again.
+        return Compiled(folder / _GRAPH, (folder / _PRECISION).read_text("utf-8"))
+    except (RuntimeError, OSError):  # It is damaged, so the next process converts it again.
         shutil.rmtree(folder, ignore_errors=True)
         return None

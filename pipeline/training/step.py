@@ -1,8 +1,9 @@
-"""One optimiser step. Nothing in it waits for the device."""
+"""One optimiser step. Only in float16 does it wait for the device, to learn of an overflow."""
 
 import math
 from collections.abc import Collection
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -42,6 +43,18 @@ def choose_parameters(learner: Learner, given: Collection[str] = ()) -> None:
     # In the paper the encoder scales its output to suit Σε. On a sphere it cannot, so Σε has to follow the encoder.
     if "noise_var" in given or not model.config.normalize:
         model.head.log_noise_var.requires_grad_(False)
+
+
+class _Together:
+    """Several optimisers as one, so that a float16 overflow in any gradient makes all of them skip the step."""
+
+    def __init__(self, optimizers: list[torch.optim.Optimizer]) -> None:
+        self.optimizers = optimizers
+        self.param_groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+
+    def step(self) -> None:
+        for optimizer in self.optimizers:
+            optimizer.step()
 
 
 class Stepper:
@@ -84,13 +97,12 @@ class Stepper:
         self.learner.train()
         self.learner.zero_grad()
         losses = self.backward(episodes)
-        for optimizer in self.optimizers:
-            self.scaler.unscale_(optimizer)
+        together: Any = _Together(self.optimizers)
+        self.scaler.unscale_(together)
         nn.utils.clip_grad_norm_(self.learner.parameters(), self.learner.objective.max_gradient_norm)
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = group["peak"] * schedule(progress)
-            self.scaler.step(optimizer)
+        for group in together.param_groups:
+            group["lr"] = group["peak"] * schedule(progress)
+        self.scaler.step(together)
         self.scaler.update()
         return losses
 

@@ -53,11 +53,12 @@ class SearchSettings(DomainSettings):
     steps: int = Field(default=60, ge=1)
     """With --mode retrain, the most steps a trial."""
     alpha: Range | None = None
-    """A value or LOW:HIGH, within [0, 1). Default: 0:0.99."""
+    """A value or LOW:HIGH, within [0, 1). Default: 0:0.9, and for the paper's head 0:0.99."""
     beta: Range | None = None
-    """A value or LOW:HIGH. Default: β + α from 0.01 to 1000."""
+    """A value or LOW:HIGH. Default: β + α from 0.1 to 20, and for the paper's head from 0.01 to 1,000."""
     noise_var: Range | None = None
-    """A value or LOW:HIGH. Default: within a factor of 3 of the shipped Σε, or 32 of the paper head's."""
+    """A value or LOW:HIGH. Default: within a factor of 3 of the shipped value, and for the paper's head within a
+    factor of 32 of the measured variance."""
     prior_var: Range | None = None
     """A value or LOW:HIGH. Default: as for Σε."""
     temperature: Range | None = None
