@@ -26,6 +26,7 @@ class Settings(BaseModel):
         defer_build=True,
     )
     _typed: set[str] = PrivateAttr(default_factory=set)  # Set by the user, in a flag or a config file.
+    _idle: set[str] = PrivateAttr(default_factory=set)  # Found to have no effect.
 
     @classmethod
     def has_flag(cls, name: str) -> bool:
@@ -40,8 +41,14 @@ class Settings(BaseModel):
         """Those of a part's settings that were set."""
         return self.model_dump(include=set(part.model_fields), exclude_unset=True)
 
+    def in_force(self) -> dict[str, Any]:
+        """The settings that have a value and an effect."""
+        values = self.model_dump(mode="json", exclude=self._idle, exclude_none=True)
+        return {name: value for name, value in values.items() if value != []}
+
     def warn_idle(self, reason: str, *names: str) -> None:
         """Warns, once, of each of these settings that the user has changed although it has no effect."""
+        self._idle.update(names)
         for name in names:
             if name in self._typed and getattr(self, name) != type(self).model_fields[name].default:
                 self._typed.remove(name)

@@ -87,8 +87,8 @@ def test_a_model_that_is_no_better_than_its_start_says_so(train, trained, tmp_pa
     out = train(tmp_path, "--init", trained, "--lr", 5, "--steps", 4, *TASK)
     assert "Warning: this model is no better, beyond chance, than" in capsys.readouterr().out
     assert "the starting model" in tags(out)["pcoc.verdict"]
-    assert "the starting model (+0.0 ± 0.0)" in tags(out)["mlflow.note.content"]
-    assert "the starting model (+0.0" not in tags(trained)["mlflow.note.content"]
+    assert "the starting model (+0.000 ± 0.000)" in tags(out)["mlflow.note.content"]
+    assert "the starting model (+0.000" not in tags(trained)["mlflow.note.content"]
 
 
 def test_mlflow_has_the_data_set_a_telling_name_and_a_model_that_it_can_load(trained, tmp_path):

@@ -24,7 +24,7 @@ from samples import (
 
 from pipeline import PcocError, PosteriorHead, Recognizer
 from pipeline.episodes.inboxes import Inboxes
-from pipeline.evaluation.scorecard import Scorecard, gain
+from pipeline.evaluation.scorecard import Scorecard, margin
 from pipeline.heads.constants import DIMENSIONS
 from pipeline.heads.cues import Alone
 from pipeline.heads.network import default_head
@@ -76,9 +76,7 @@ def test_a_gain_has_a_paired_interval_over_classes():
     def scorecard(*scores):
         return Scorecard(metrics={}, classes={"own": list(scores)})
 
-    assert gain(scorecard(0.9, 0.6, 0.8), scorecard(0.8, 0.6, 0.6)) == pytest.approx(
-        (0.1, 4.303 * 0.1 / 3**0.5), rel=1e-3
-    )
+    assert margin(scorecard(0.9, 0.6, 0.8), scorecard(0.8, 0.6, 0.6)) == pytest.approx(4.303 * 0.1 / 3**0.5, rel=1e-3)
 
 
 def test_on_one_data_set_the_gradient_reaches_the_head_the_output_layer_and_the_encoder(train, trained, tmp_path):

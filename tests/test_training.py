@@ -29,21 +29,24 @@ def test_training_learns_and_is_recorded(trained):
     history = checkpoint(trained).progress.history
     assert history[-1][1]["loss"] < 0.7 * history[1][1]["loss"]
     assert history[-1][1]["val_score"] > history[0][1]["val_score"]
-    assert history[-1][1]["noise_var"] < history[0][1]["noise_var"]
+    assert history[-1][1]["paper_noise_var"] < history[0][1]["paper_noise_var"]
     assert status(trained) == "FINISHED"
     assert logged_steps(trained) == [1, 10, 20, 30, 40]
     logged = {key for (key,) in query("select key from metrics where run_uuid = ?", run_id(trained))}
     assert {
         "query_loss",
         "adaptation_loss",
-        "beta",
-        "prior_var",
+        "paper_beta",
+        "paper_prior_var",
         "val_auroc",
         "images_per_second",
         "data_wait_share",
     } <= logged
     params = dict(query("select key, value from params where run_uuid = ?", run_id(trained)))
-    assert (params["n_way"], params["chunk_size"]) == ("10", "None")
+    assert (params["n_way"], params["n_query"], params["lr"], params["backbone"]) == ("10", "10", "0.003", "conv4")
+    assert "None" not in params.values() and not params.keys() & {"tasks", "alpha", "beta", "distil_weight"}
+    assert float(params["paper_beta"]) == pytest.approx(load_model(trained).head.beta.item(), rel=1e-4)
+    assert float(params["served_beta"]) == pytest.approx(load_model(trained).served.posterior.beta.item(), rel=1e-4)
     assert params["data_fingerprint"] == load_model(trained).config.origin.fingerprint
     assert torch.equal(find_model(run_id(trained)).output.weight, load_model(trained).output.weight)
 
@@ -216,8 +219,10 @@ def test_the_paper_preset_learns_and_keeps_the_papers_head(train, tmp_path):
     (_, first), *_, (_, values) = history
     losses = [logged["loss"] for _, logged in history if "loss" in logged]
     assert losses[-1] < losses[0] and values["val_score"] > first["val_score"]
-    assert values["noise_var"] == first["noise_var"] and values["prior_var"] != first["prior_var"]
-    assert (values["temperature"], values["count_exponent"], values["alpha"]) == (1, 1, 0.5)
+    assert (
+        values["paper_noise_var"] == first["paper_noise_var"] and values["paper_prior_var"] != first["paper_prior_var"]
+    )
+    assert (values["paper_temperature"], values["paper_count_exponent"], values["paper_alpha"]) == (1, 1, 0.5)
 
 
 def test_a_frozen_backbone_is_embedded_once_and_stays_as_it_is(train, trained, tmp_path, capsys):

@@ -1,26 +1,26 @@
-"""Batches that mix a recogniser's confirmed images with unlabelled ones."""
+"""What a teacher adds to each episode."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.episodes.tasks import Episode, Episodes
-
 
 @dataclass(frozen=True)
-class Lessons(Episodes):
-    """The first `confirmed_a_batch` images of a batch are confirmed. The other arrays go by the store's rows."""
+class Lessons:
+    """Further images, drawn whatever their class, and how the teacher sees each image."""
 
-    confirmed: np.ndarray  # Rows.
-    unlabelled: np.ndarray  # Rows.
-    labels: np.ndarray  # Confirmed or guessed, and -1 for neither.
-    targets: np.ndarray  # The teacher's unit vectors.
-    confirmed_a_batch: int
-    size: int
+    rows: np.ndarray  # That may be drawn.
+    further: int
+    targets: np.ndarray  # By row: the teacher's unit vector.
+    weights: np.ndarray  # By row: how much its label counts.
 
-    def sample(self, rng: np.random.Generator, index: int) -> Episode:
-        own = self.labels[self.confirmed]
-        weights = np.bincount(own)[own] ** -0.5  # Classes come by the square root of their size.
-        rows = rng.choice(self.confirmed, self.confirmed_a_batch, p=weights / weights.sum())
-        rows = np.r_[rows, rng.choice(self.unlabelled, self.size - len(rows))].astype(np.int64)
-        return {"rows": rows, "labels": self.labels[rows], "targets": self.targets[rows].astype(np.float32)}
+    def added_to(self, episode: dict[str, np.ndarray], rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """The further images come last, with the label -1."""
+        rows = np.r_[episode["rows"], rng.choice(self.rows, self.further)]
+        return {
+            **episode,
+            "rows": rows,
+            "labels": np.r_[episode["labels"], np.full(self.further, -1)],
+            "targets": self.targets[rows].astype(np.float32),
+            "weights": self.weights[rows].astype(np.float32),
+        }

@@ -32,7 +32,8 @@ class TaskSettings(Settings):
 
 class AugmentSettings(Settings):
     augment: Augmentation = "photos"
-    """photos: crops, mirrors and colour. glyphs: small distortions. rotations: any angle, and mirrors."""
+    """photos: crops, mirrors and colour. glyphs: small distortions. rotations: any angle, and mirrors.
+    For top blocks or a recogniser, the default is rotations if the images are found to have no upright."""
     train_size: Annotated[int | None, FILE_ONLY] = Field(default=None, ge=16, le=1024)
     """Side of the augmented training crops, if smaller and so faster than the encoder's input."""
     turn_classes: bool = False

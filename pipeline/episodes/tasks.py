@@ -1,15 +1,17 @@
 """Training episodes. Each is a pure function of (seed, index), whichever process makes it and when."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
 
 from pipeline.episodes.augment import TURNS, draw_augmentation
+from pipeline.episodes.lessons import Lessons
 from pipeline.episodes.settings import Augmentation
 from pipeline.episodes.task_shape import TaskShape
 from pipeline.store.store import ClassRows
+from pipeline.store.tokens import TokenFiles
 
 Episode = dict[str, np.ndarray]
 """`inputs` and `labels` of N images in random order, their augmentation, and the sampler's own arrays."""
@@ -18,15 +20,21 @@ Episode = dict[str, np.ndarray]
 @dataclass(frozen=True)
 class Episodes:
     classes: ClassRows
-    read: Callable[[np.ndarray], np.ndarray]  # Rows to images, or to a frozen backbone's features.
+    read: Callable[[np.ndarray], np.ndarray]  # Rows to images, or to what frozen blocks have made of them.
     seed: int
     augment: Augmentation
     turn_classes: bool
+    lessons: Lessons | None = field(default=None, kw_only=True)
 
     def __call__(self, index: int) -> Episode:
         episode = self.sample(np.random.default_rng([self.seed, index]), index)
+        episode["rows"] = self.classes.at(episode["rows"])
         turns = episode.pop("turns", None)
         rng = np.random.default_rng([self.seed, index, 1])
+        if self.lessons:
+            episode = self.lessons.added_to(episode, rng)
+        if isinstance(self.read, TokenFiles):  # Its views were augmented when they were made.
+            return {**episode, "inputs": self.read.any_view(episode["rows"], rng)}
         drawn = draw_augmentation(rng, self.augment, len(episode["rows"]), turns if self.turn_classes else None)
         return {**episode, **drawn, "inputs": self.read(episode["rows"])}
 

@@ -1,5 +1,6 @@
 """The inbox protocols: a few taught images of some classes, and an unsorted heap of those and of new ones."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ FEW_CLASSES, IMAGES_IF_FEW = 10, (10, 40)  # With fewer classes, each gives more
 STRAYS = 60  # The pictures that an inbox's strays are drawn from.
 LOPSIDED = {"lopsided": 0, "lopsided_new": -1}  # The place of the large class, among the known and then the new ones.
 MIXED = (None, "lopsided", None, None, "lopsided", None, "lopsided_new")
+COMMONEST = 100  # Images of the first class of a long tail. The n-th has 1/n as many, in the inbox and taught.
 Rows = list[np.ndarray]  # By class, the known ones first.
 
 
@@ -66,6 +68,16 @@ def _odd(
     return support, query
 
 
+def _thinned(new_share: float, query: Rows, ways: int, rng: np.random.Generator) -> Rows:
+    """Without some known images, or some new ones, so that the new ones have this share."""
+    known, new = (rng.permutation(np.concatenate([np.zeros(0, int), *side])) for side in (query[:ways], query[ways:]))
+    if not len(new):
+        return query
+    size = min(len(known) / (1 - new_share), len(new) / new_share)
+    kept = np.r_[known[: max(1, round(size * (1 - new_share)))], new[: max(1, round(size * new_share))]]
+    return [np.intersect1d(rows, kept) for rows in query]
+
+
 def _drawn(sizes: np.ndarray, count: int, kind: str | None, rng: np.random.Generator) -> np.ndarray:
     """An inbox's classes. The one that is most of a lopsided inbox is drawn by its size."""
     if kind not in LOPSIDED:
@@ -86,7 +98,7 @@ def sample_inboxes(
     shots = min(protocol.shape.max_shot, max(1, int(classes.counts.max(initial=2)) // 2))
     for rows in (start + np.arange(count) for start, count in zip(classes.starts, classes.counts, strict=True)):
         taught, asked = (rows, rows) if teachable is None else (rows[teachable[rows]], rows[~teachable[rows]])
-        least = 1 if protocol.varied else shots
+        least = 1 if protocol.varied or protocol.oddity == "long_tail" else shots
         if len(taught) >= least and len(asked) > (least if teachable is None else 0):
             pools.append((rows, taught, asked))
     protocol, notes = _fitted(protocol, len(pools), split)
@@ -97,6 +109,7 @@ def sample_inboxes(
     assert protocol.inbox
     rng = np.random.default_rng(seed)
     low, high = protocol.inbox
+    sizes = np.array([len(rows) for rows, _, _ in pools])
     tasks = []
     for number in range(protocol.tasks):
         ways = protocol.shape.n_way
@@ -110,14 +123,21 @@ def sample_inboxes(
         rest = []
         unlabelled = []
         oddity = MIXED[number % len(MIXED)] if protocol.oddity == "mixed" else protocol.oddity
-        for k, chosen in enumerate(_drawn(np.array([len(rows) for rows, _, _ in pools]), ways + novel, oddity, rng)):
+        drawn = _drawn(sizes, ways + novel, oddity, rng)
+        ranks = 1 + np.argsort(-sizes[drawn], kind="stable").argsort()
+        for k, (chosen, rank) in enumerate(zip(drawn, ranks, strict=True)):
             rows, taught, asked = pools[chosen]
-            support.append(rng.choice(taught, min(wanted, len(taught), len(rows) - 1) * (k < ways), replace=False))
+            own_shots = math.ceil(wanted / rank) if oddity == "long_tail" else wanted
+            support.append(rng.choice(taught, min(own_shots, len(taught), len(rows) - 1) * (k < ways), replace=False))
             size, others = (len(rows), 0) if protocol.everything else rng.integers(low, high + 1, 2)
+            if oddity == "long_tail":
+                size = math.ceil(COMMONEST / rank)
             rest.append(rng.permutation(np.setdiff1d(asked, support[-1])))
             query.append(rest[-1][:size])
             unlabelled.append(rng.permutation(np.setdiff1d(rows, np.r_[support[-1], query[-1]]))[:others])
         support, query = _odd(oddity, support, query, rest, int(classes.counts.sum()), rng)
+        if protocol.new_share:
+            query = _thinned(protocol.new_share, query, ways, rng)
         support_labels, labels = (np.repeat(np.arange(len(part)), list(map(len, part))) for part in (support, query))
         taught_rows, asked_rows, unlabelled_rows = map(np.concatenate, (support, query, unlabelled))
         unlabelled_rows = unlabelled_rows[~np.isin(unlabelled_rows, asked_rows)]

@@ -27,6 +27,7 @@ class Protocol:
     inbox: tuple[int, int] | None = None  # The fewest and the most queries of a class, which are judged together too.
     everything: bool = False  # An inbox of all classes and images of the split.
     oddity: str | None = None  # What is odd about the inbox. docs/evaluation.md describes each.
+    new_share: float | None = None  # An inbox is thinned until this share of its images are of new classes.
 
     @property
     def teaches(self) -> bool:
@@ -51,6 +52,7 @@ PROTOCOLS = {
     "inbox_varied": replace(_INBOX, shape=TaskShape(20, 8, 1, 10), varied=True),
     "inbox_strays": replace(_INBOX, shape=TaskShape(20, 0, 5, 5), oddity="strays"),
     "inbox_mixed": replace(_INBOX, shape=TaskShape(20, 8, 1, 10), varied=True, oddity="mixed"),
+    "inbox_long_tail": replace(_INBOX, shape=TaskShape(20, 8, 1, 20), oddity="long_tail"),
     **{f"inbox_{oddity}": replace(_INBOX, oddity=oddity) for oddity in _ODDITIES},
     "varied": Protocol(TaskShape(14, 7, 1, 10, 6), varied=True),
 }

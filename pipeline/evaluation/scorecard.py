@@ -45,8 +45,8 @@ def class_scores(outcomes: Outcomes, classes: np.ndarray) -> np.ndarray:
     return np.array([np.mean(parts) for parts in means if parts])
 
 
-def gain(own: Scorecard, rival: Scorecard) -> tuple[float, float]:
-    """The mean gain in a class's score, and half the width of its 95% interval by Student's t over the classes.
+def margin(own: Scorecard, rival: Scorecard) -> float:
+    """Half the width of a 95% interval of the gain in score, by Student's t over the classes' own gains.
 
     More tasks of the same few classes would not narrow it. It is infinite if the two cannot be paired.
     """
@@ -55,6 +55,6 @@ def gain(own: Scorecard, rival: Scorecard) -> tuple[float, float]:
     mine = own.classes.get("own", [])
     theirs = rival.classes.get("own", [])
     if len(mine) != len(theirs) or len(mine) < 2:
-        return sum(own.metrics.get(n, 0) - rival.metrics.get(n, 0) for n in ("known_accuracy", "auroc")) / 2, np.inf
+        return np.inf
     gains = np.subtract(mine, theirs)
-    return float(gains.mean()), float(t.ppf(0.975, len(gains) - 1) * gains.std(ddof=1) / len(gains) ** 0.5)
+    return float(t.ppf(0.975, len(gains) - 1) * gains.std(ddof=1) / len(gains) ** 0.5)

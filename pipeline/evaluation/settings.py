@@ -25,6 +25,7 @@ ProtocolName = Literal[
     "inbox_dominant",
     "inbox_lopsided",
     "inbox_lopsided_new",
+    "inbox_long_tail",
     "inbox_mostly_new",
     "inbox_twins",
     "inbox_shifted",

@@ -30,17 +30,21 @@ def on_pool(loader: Loader, pieces: Sequence[Any], pool: PoolSettings, compute: 
     return pool_map(loader, pieces, pool, compute)
 
 
+def pool_for(model: Model, images: int, config: OnModel | Training) -> PoolSettings:
+    given = config.model_dump(include={*PoolSettings.model_fields})
+    if not (os.environ.get("RAY_ADDRESS") or (model.config.architecture and images >= WORTH_A_CLUSTER)):
+        given["no_ray"] = True
+    if isinstance(config, Training) and not config.autoscale:
+        given["workers"] = None  # That is how many train. All can embed.
+    return PoolSettings(**given)
+
+
 def _extract(model: Model, store: Store, split: str, rows: np.ndarray, config: OnModel | Training) -> np.ndarray:
     if isinstance(store, Embeddings):
         return store.vectors[split][rows]
     say(f"Embedding {len(rows):,} {split} images")
-    given = config.model_dump(include={*PoolSettings.model_fields})
-    if not (os.environ.get("RAY_ADDRESS") or (model.config.architecture and len(rows) >= WORTH_A_CLUSTER)):
-        given["no_ray"] = True
-    if isinstance(config, Training) and not config.autoscale:
-        given["workers"] = None  # That is how many train. All can embed.
     pieces = [rows[start : start + ROWS_A_PIECE] for start in range(0, len(rows), ROWS_A_PIECE)]
-    found = on_pool(partial(store_embedder, model, store, split), pieces, PoolSettings(**given), config)
+    found = on_pool(partial(store_embedder, model, store, split), pieces, pool_for(model, len(rows), config), config)
     return np.concatenate(list(progress(found, len(rows), "Embedded", len)))
 
 

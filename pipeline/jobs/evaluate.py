@@ -120,7 +120,7 @@ def _images(config: Evaluate, store: Store, hold_out: int) -> tuple[Images, Imag
     def of(split: str) -> Images:
         held_out = store.classes("train").held_out(hold_out, split) if hold_out else None
         classes = store.classes(split).first(config.val_images if split == "val" else None)
-        return Images(store, split, classes, held_out, config.taught_from)
+        return Images(store, split, classes, held_out, config.taught_from, config.new_share)
 
     if len(store.classes("val")) < 2:
         notes.append("There are no validation classes, so the baselines are fitted on other draws of these very ones.")

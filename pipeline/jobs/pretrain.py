@@ -8,4 +8,4 @@ from pipeline.training.planning import pretraining_plan
 
 
 def run(config: Pretrain) -> None:
-    carry_out("pretrain", config, open_setup(config), [Stage(partial(pretraining_plan, config))], {})
+    carry_out("pretrain", config, open_setup(config), [Stage(partial(pretraining_plan, config))])

@@ -69,7 +69,7 @@ _FOR_A_RECOGNIZER = Usage(
     usual=(*_USUAL_TRAINING, "unlabelled"),
     settings=_ANY_TRAINING
     | _fields(StudentSettings, BackboneSettings, EncoderSettings, FindingSettings, CacheSettings) - {"whiten"}
-    | {"data", "augment", "train_size", "batch_size", "max_side"},
+    | {"data", "augment", "train_size", "batch_size", "max_side", "views", "served_lr"},
 )
 _ACROSS_DOMAINS = Usage(
     description="Train the served head alone, across several data sets.",
@@ -82,9 +82,9 @@ _ACROSS_DOMAINS = Usage(
 
 
 class MetaTrain(Training, MetaTrainingSettings):
-    """Meta-train an encoder and its heads on the classes of one data set."""
+    """Meta-train an encoder and its heads on the classes of one data set. Of a hub transformer, the top blocks."""
 
-    usual = (*_USUAL_TRAINING, "frozen", "objective")
+    usual = (*_USUAL_TRAINING, "frozen", "image_size", "objective")
     example = "pcoc meta-train --data photos/ --backbone hf:facebook/dinov2-small --out mine"
 
     @classmethod
@@ -121,7 +121,7 @@ class Evaluate(PoolSettings, FinetuneSettings, OnModel):
 
 
 class TuneCrp(SearchSettings, OnModel):
-    """Search α, β, Σε and the head's other values on validation classes, or on several domains."""
+    """Search α, β, Σε and the head's other values on validation classes, on several domains, or for a recogniser."""
 
     usual = (
         "model",
@@ -130,6 +130,7 @@ class TuneCrp(SearchSettings, OnModel):
         "out",
         "trials",
         "protocol",
+        "new_share",
         "objective",
         "search",
         "alpha",

@@ -52,5 +52,8 @@ def run(config: MetaTrain) -> None:
         say("\nAUROC and the share grouped rightly, in the held-out domains:")
         rows = [[s.name, *(f"{best.metrics[f'{s.name}/{m}']:.3f}" for m in _BY_DOMAIN)] for s in sources[-held:]]
         table(["domain", "cosine class means", "no correction", "predict", "discover", "grouped"], rows)
-        finish(model, best, {"cosine class means": best.class_means(), "the starting head": start}, job)
-        say(f"To use it: pcoc teach hf:NAME SOURCE --head {job.out} --out RECOGNIZER")
+        rivals = {"cosine class means": best.class_means(), "the starting head": start}
+        if "the starting head" in finish(model, best, rivals, job):
+            say("Next: keep the head that you started from, or train with more domains or more --tasks.")
+        else:
+            say(f"Next: pcoc teach hf:NAME SOURCE --head {job.out} --out RECOGNIZER")

@@ -10,12 +10,13 @@ from typing import Any
 from pipeline.console import say
 from pipeline.errors import PcocError
 from pipeline.evaluation.scorecard import Scorecard
+from pipeline.jobs.embedding import store_features
 from pipeline.jobs.inputs import open_data
-from pipeline.jobs.verdict import BOTH, judge
-from pipeline.locations import Location
+from pipeline.jobs.verdict import COLUMNS, judge
+from pipeline.locations import Location, digest
 from pipeline.model.compute import Compute
 from pipeline.model.files import CONFIG, HEAD, WEIGHTS, fingerprints, requirements, save_model
-from pipeline.model.network import Model, Origin, refuse_other_encoder
+from pipeline.model.network import ID_START, Model, Origin, refuse_other_encoder
 from pipeline.runs import tracking
 from pipeline.runs.folders import RECORD, Running, job_run
 from pipeline.runs.models import find_model
@@ -98,6 +99,7 @@ def _train(plan: Plan, config: Training, store: Store, run: Running, report: _Pr
         "pass a bucket or a shared disk as --storage": run.folder / RECORD,
     }
     resources.check_nodes(shared, tracking.where())
+    run.tracker.log_params({"workers": team.workers})
     say(f"Training on {team.workers} {'GPU' if team.gpu else 'CPU'} worker{'s' if team.workers > 1 else ''}")
     if team.awaited:
         say("Waiting for the cluster to grow. `ray status` shows how far it is.")
@@ -120,6 +122,7 @@ def run_plan(
     plan: Plan, config: Training, model: Model, store: Store, run: Running, prefix: str = ""
 ) -> tuple[Scorecard, Best]:
     """Trains, and gives `model` the best weights. Returns how it stood at the start, and how it stands with those."""
+    run.tracker.log_params({prefix + name: value for name, value in plan.in_force().items()})
     try:
         _train(plan, config, store, run, _Progress(run.tracker, prefix))
     except PcocError as error:
@@ -133,47 +136,87 @@ def origin_settings(config: Training) -> dict[str, Any]:
     return config.model_dump(mode="json", exclude=paths | {"unlabelled"})
 
 
-def finish(model: Model, best: Best, rivals: dict[str, Scorecard], run: Running, on_images: bool = False) -> None:
+def keep(model: Model, standing: Scorecard, step: int, run: Running) -> None:
+    """Writes the model. Every job logs it under the same names, so that MLflow can compare any of their runs."""
     save_model(model, run.out / "model")
-    run.tracker.log(best.step, {f"best_val_{name}": value for name, value in best.metrics.items()})
+    own = model.config
+    view = own.model_dump(include={"backbone", "average_turns", "dim", "normalize"})
+    view |= {"image_size": own.framing.size, "framing": own.framing.mode}
+    run.tracker.log_params(view | model.head_values("served") | model.head_values("paper"))
+    run.tracker.log(step, {f"best_val_{name}": value for name, value in standing.metrics.items()})
     run.tracker.log_model(run.out / "model", requirements(model))
+
+
+def finish(model: Model, best: Best, rivals: dict[str, Scorecard], run: Running, on_images: bool = False) -> list[str]:
+    """Returns the rivals that the model does not beat."""
+    keep(model, best, best.step, run)
     say(f"\nKept the model of step {best.step}. On held-out {'images' if on_images else 'validation classes'}:")
-    judge(best, rivals, run.tracker, "accuracy" if on_images else BOTH)
+    return judge(best, rivals, run.tracker, ["known_accuracy"] if on_images else list(COLUMNS))
 
 
-def carry_out(
-    job: str, config: Training, setup: Setup, stages: list[Stage], tags: dict[str, str], own_code: Sequence[Path] = ()
-) -> None:
+def _origin(job: str, config: Training, setup: Setup, run: Running) -> Origin:
+    store = setup.store
+    earlier = setup.model.config.origin or Origin(job="", run_id="", store="", fingerprint="")
+    seen = {"classes": sorted({*earlier.classes, *store.classes("train").names})}
+    if setup.teacher:
+        trained = setup.teacher.confirmed.trained
+        seen = {
+            "classes": sorted({*earlier.classes, *(example.label for example in trained)}),
+            "labelled": sorted({*earlier.labelled, *(example.id[:ID_START] for example in trained)}),
+            "unlabelled": sorted({*earlier.unlabelled, *(image[:ID_START] for image in setup.teacher.unlabelled)}),
+        }
+    return Origin(
+        job=job,
+        run_id=run.tracker.id,
+        store=store.location.uri,
+        fingerprint=store.manifest.fingerprint,
+        hold_out=setup.hold_out,
+        settings=origin_settings(config),
+    ).model_copy(update=seen)
+
+
+def _conclude(config: Training, setup: Setup, best: Best, starts: list[Scorecard], run: Running) -> None:
+    """`starts` has the model's standing before each stage."""
+    if teacher := setup.teacher:
+        features = store_features(teacher.model, setup.store, [("train", setup.store.classes("train"))], config)
+        rivals = {"the recogniser's model": teacher.standing(features.whole()), "the starting model": starts[0]}
+        finish(setup.model, best, rivals, run, on_images=True)
+        say(f"Next: pcoc compare {config.data} --models {run.out}")
+        return
+    rivals = {
+        "cosine class means": best.class_means(),
+        "the starting model": starts[0],
+        "cosine class means at the start": starts[0].class_means(),
+        **({"the pre-trained model": starts[-1]} if len(starts) > 1 else {}),
+    }
+    if "the starting model" in finish(setup.model, best, rivals, run):
+        say("More classes would narrow the intervals, and more --tasks may raise the gain.")
+    say(f"Next, for the test classes: pcoc evaluate --model {run.out}")
+    say(f"To use it: pcoc teach {run.out} SOURCE --out RECOGNIZER")
+
+
+def carry_out(job: str, config: Training, setup: Setup, stages: list[Stage], own_code: Sequence[Path] = ()) -> None:
     """Runs the stages in turn, each from the model that validated best in the one before, and writes the last's."""
     model = setup.model
     store = setup.store
-    source = setup.model.config.origin
-    inputs = fingerprints(model, "init") if config.init or config.head else {}
-    with job_run(job, config, [store], inputs, MODEL_FILES, source, tags) as run:
+    teacher = setup.teacher
+    inputs = fingerprints(model, "init") if config.init or config.head or teacher else {}
+    if teacher:
+        inputs["labels"] = digest(
+            [one.key for one in teacher.confirmed.trained], fingerprints(teacher.model, "teacher")
+        )
+    source = (teacher.model if teacher else model).config.origin
+    with job_run(job, config, [store], inputs, MODEL_FILES, source) as run:
         if run is None:
             return
         run.tracker.log_files(own_code)
-        say(f"Data: {summary(store)}")
-        origin = Origin(
-            job=job,
-            run_id=run.tracker.id,
-            store=store.location.uri,
-            fingerprint=store.manifest.fingerprint,
-            hold_out=setup.hold_out,
-            settings=origin_settings(config),
-            classes=sorted({*(source.classes if source else ()), *store.classes("train").names}),
-        )
+        if not teacher:
+            say(f"Data: {summary(store)}")
+        origin = _origin(job, config, setup, run)
         starts = []
         for stage in stages:
             plan = stage.plan(setup, run.folder / (stage.prefix + CHECKPOINT))
             model.revise(origin=origin)
             start, best = run_plan(plan, config, model, store, run, stage.prefix)
             starts.append(start)
-        rivals = {
-            "cosine class means": best.class_means(),
-            "the starting model": starts[0],
-            "cosine class means at the start": starts[0].class_means(),
-            **({"the pre-trained model": starts[-1]} if len(starts) > 1 else {}),
-        }
-        finish(model, best, rivals, run)
-        say(f"For the test classes: pcoc evaluate --model {run.out / 'model'}")
+        _conclude(config, setup, best, starts, run)

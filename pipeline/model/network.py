@@ -27,6 +27,12 @@ MAX_DEFAULT_DIM = 512
 MIDDLE = (0.5, 0.75)  # Shares of the backbone's depth.
 ID_START = 12  # Characters.
 _BUILDING = threading.Lock()
+HeadName = Literal["served", "paper"]
+
+
+def named(head: HeadName, values: dict[str, Any]) -> dict[str, Any]:
+    """Both heads have an α, a β and so on, so a log says whose they are."""
+    return {f"{head}_{name}": value for name, value in values.items()}
 
 
 class Origin(Settings):
@@ -103,6 +109,12 @@ class Model(nn.Module):
         """A copy of all that follows the backbone."""
         return deepcopy(self, {id(self.backbone): self.backbone})
 
+    def at_size(self, size: int) -> "Model":
+        """A copy with another input size, which shares the backbone."""
+        other = self.sharing_backbone()
+        other.revise(framing=self.config.framing.model_copy(update={"size": size}))
+        return other
+
     def built(self, compute: Compute) -> nn.Module:
         """The backbone, ready to run."""
         if isinstance(self.backbone, Deferred):
@@ -151,6 +163,9 @@ class Model(nn.Module):
         """Features (..., width) to embeddings (..., D). On the sphere, a dimension has variance 1."""
         z = (output or self.output)(features)
         return nn.functional.normalize(z, dim=-1) * self.config.dim**0.5 if self.config.normalize else z
+
+    def head_values(self, head: HeadName) -> dict[str, float]:
+        return named(head, (self.served.posterior if head == "served" else self.head).values())
 
     def base(self) -> Classes:
         """The base classes, as if each had been seen `pseudo_count` times at its mean."""

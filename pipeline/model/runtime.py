@@ -81,7 +81,7 @@ def _probe(size: int) -> Tensor:
 
 
 def _convert(model: Model, dtype: torch.dtype, folder: Path) -> None:
-    """Leaves the graph in `folder` with the first precision that gives torch's features, or the reason why none does."""
+    """Leaves the graph in `folder` with the first precision that gives torch's features, or else the reason."""
     probe = _probe(model.config.framing.size)
     expected = model.features(probe, _EXACT)
     openvino = _openvino()

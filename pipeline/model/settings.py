@@ -40,7 +40,8 @@ class EncoderSettings(FramingSettings):
     backbone: str | None = None
     """conv4 (the default), resnet12, resnet18, hf:NAME from the Hugging Face hub, or your own module:Class."""
     image_size: int | None = Field(default=None, ge=16, le=1024)
-    """Side of the encoder's input in pixels. Default: a hub backbone's own, else the data's, up to 84."""
+    """Side of the encoder's input in pixels. Default: a hub backbone's own, else the data's, up to 84.
+    For top blocks on small images, or for a recogniser, a smaller one is chosen on the validation images."""
     crop_fraction: Annotated[float | None, FILE_ONLY] = Field(default=None, gt=0, le=1)
     """Central share of the shorter side that is kept. Implies --framing crop. Default: a hub backbone's, else 1."""
     dim: Annotated[int | None, FILE_ONLY] = Field(default=None, ge=1, le=8192)

@@ -22,6 +22,7 @@ from pipeline.runs.settings import Job, storage_root
 from pipeline.schema import Stored, parse_stored
 from pipeline.store.store import Store
 from pipeline.store.summary import store_name, summary
+from pipeline.tuning.settings import HEAD_VALUES
 
 RECORD = "run.json"
 CONFIG_FILE = "config.yaml"
@@ -91,11 +92,17 @@ def _first_record(files: list[Location], job: str, settings: dict[str, Any]) -> 
     return next(iter(records.values()), None)
 
 
-def earlier_model(config: Job) -> str | None:
-    """The model that this run took by default when it began, which need not be the newest any more."""
+def earlier_record(config: Job) -> Record | None:
+    """Of this run, if it has begun before."""
     files = [storage_root(config.storage) / "runs" / config.run_name / RECORD] if config.run_name else []
     files += [Location.of(output_folder(config.out) / RECORD)] if config.out else []
-    return next((parse_stored(Record, file.read(), file).source_run for file in files if file.exists()), None)
+    return next((parse_stored(Record, file.read(), file) for file in files if file.exists()), None)
+
+
+def earlier_model(config: Job) -> str | None:
+    """The model that this run took by default when it began, which need not be the newest any more."""
+    record = earlier_record(config)
+    return record.source_run if record else None
 
 
 @contextmanager
@@ -106,7 +113,6 @@ def job_run(
     inputs: dict[str, str],
     results: Sequence[str],
     source: Origin | None,
-    tags: dict[str, str] | None = None,
 ) -> Iterator[Running | None]:
     """Yields None if this run has finished before and the first of its `results`, the files it writes, is there.
 
@@ -144,8 +150,10 @@ def job_run(
             link = {"pcoc.source_run": source.run_id} if source else {}
             data = f"{len(stores)} domains" if others else store_name(stores[0])
             shown = config.run_name or f"{job} on {data}" + (f": {out.name}" if config.out else "")
-            own = {"pcoc.job": job, "pcoc.name": config.run_name or out.name, **link, **(tags or {})}
-            tracker = tracking.Run.start(shown, {**everything, **inputs}, own)
+            own = {"pcoc.job": job, "pcoc.name": config.run_name or out.name, **link}
+            # A head's values are logged by the job, which knows the head that they are for.
+            params = {key: value for key, value in config.in_force().items() if key not in {*_PLACES, *HEAD_VALUES}}
+            tracker = tracking.Run.start(shown, params | inputs, own)
             for s in stores:
                 tracker.log_dataset(store_name(s), s.manifest.fingerprint, s.location.uri, summary(s), job)
         record = Record(

@@ -4,6 +4,7 @@ from typing import Any
 
 from pipeline.console import say, warn
 from pipeline.locations import Location
+from pipeline.model.network import HeadName, named
 from pipeline.runs import tracking
 from pipeline.schema import Stored, parse_stored
 from pipeline.tuning.space import Judge, Trial
@@ -16,8 +17,9 @@ class _Record(Stored):
 class Ledger:
     """A trial is written here before it becomes an MLflow child run, so resuming can make the two agree."""
 
-    def __init__(self, file: Location, tracker: tracking.Run, total: int) -> None:
+    def __init__(self, file: Location, tracker: tracking.Run, total: int, head: HeadName) -> None:
         self.file = file
+        self.head = head
         self.tracker = tracker
         self.total = total
         self.trials = parse_stored(_Record, file.read(), file).trials if file.exists() else []
@@ -33,7 +35,7 @@ class Ledger:
         trial = self.trials[number]
         # MLflow compares runs by a metric's last value, which should be the trial's best.
         again = [(trial.history[-1][0] + 1, trial.metrics)] if len(trial.history) > 1 else []
-        params = {name: f"{value:.6g}" for name, value in trial.values.items()}
+        params = named(self.head, trial.values)
         self.tracker.log_child(_name(number), params, trial.history + again, "FINISHED" if trial.metrics else "FAILED")
 
     def add(self, trial: Trial, error: str | None, judge: Judge) -> None:

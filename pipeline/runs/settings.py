@@ -52,11 +52,14 @@ class OnModel(
 ):
     model: str | None = Field(default=None, description=f"{_MODEL} Default: the newest finished one.")
     data: str | None = None
-    """A store, or any source that ingest reads. Default: the model's own. evaluate also takes Parquet of embeddings."""
+    """A store, or any source that ingest reads. Default: the model's own. evaluate also takes Parquet of embeddings,
+    and tune-crp, without --model, a recogniser to tune for."""
     tasks: int | None = Field(default=None, ge=1, le=100_000)
     """Tasks a protocol. Default: 300; 600 for the five-way ones, and 100 for an inbox (40 in a search)."""
     taught_from: str | None = None
     """For an inbox: teach only images whose file or table has this in its name, and ask about the others."""
+    new_share: float | None = Field(default=None, gt=0, lt=1)
+    """For an inbox: the share of its images that are of new classes. Default: the protocol's, mostly about 0.3."""
 
 
 def storage_root(storage: str | None) -> Location:

@@ -116,7 +116,7 @@ def _metrics(step: int, values: dict[str, float]) -> list[Any]:
 
 
 def _params(values: dict[str, Any]) -> list[Any]:
-    return [Param(name, str(value)) for name, value in values.items()]
+    return [Param(name, f"{value:.6g}" if isinstance(value, float) else str(value)) for name, value in values.items()]
 
 
 def _loader(folder: Path) -> list[str]:
@@ -185,6 +185,12 @@ class Run:
                 if not warned:
                     warn(f"MLflow at {where()} does not answer. The job goes on, and will send its metrics later.")
                 warned = True
+
+    def log_params(self, values: dict[str, Any]) -> None:
+        """Those that have a value, and that the run lacks. MLflow lets none change."""
+        logged = _patiently(lambda: self._client.get_run(self.id)).data.params
+        fresh = {name: value for name, value in values.items() if value is not None and name not in logged}
+        _patiently(lambda: self._client.log_batch(self.id, params=_params(fresh)))
 
     def tag(self, name: str, value: str) -> None:
         _patiently(lambda: self._client.set_tag(self.id, name, value))

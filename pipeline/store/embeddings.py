@@ -1,7 +1,7 @@
-"""A Parquet file of ready-made embeddings and their labels, which `evaluate` reads as it would a store."""
+"""Ready-made embeddings and their labels, from a Parquet file or a recogniser, which jobs read as a store."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +47,17 @@ def _matrix(file: Path, column: pa.ChunkedArray) -> np.ndarray:
     return values.reshape(len(column), -1)
 
 
+def _manifest(content: bytes, counts: dict[str, dict[str, int]]) -> Manifest:
+    return Manifest(
+        fingerprint=hashlib.sha256(content).hexdigest()[:16],
+        source_signature="",
+        max_side=0,
+        median_side=0,
+        row_group=0,
+        splits={split: SplitRecord(classes=counts.get(split, {})) for split in SPLITS},
+    )
+
+
 @dataclass(frozen=True)
 class Embeddings(Store):
     vectors: dict[str, np.ndarray]  # By split, in the order of its classes.
@@ -85,16 +96,18 @@ class Embeddings(Store):
         # Shuffled, since a limit such as --val-images takes the first of each class.
         rng = np.random.default_rng(0)
         order = {split: [int(i) for name in classes[split] for i in rng.permutation(rows[name])] for split in SPLITS}
-        manifest = Manifest(
-            fingerprint=hashlib.sha256(matrix.tobytes() + repr((classes, order)).encode()).hexdigest()[:16],
-            source_signature="",
-            max_side=0,
-            median_side=0,
-            row_group=0,
-            splits={split: SplitRecord(classes={name: len(rows[name]) for name in classes[split]}) for split in SPLITS},
-        )
+        counts = {split: {name: len(rows[name]) for name in classes[split]} for split in SPLITS}
+        manifest = _manifest(matrix.tobytes() + repr((classes, order)).encode(), counts)
         sources = {split: [str(paths[i] or "") for i in order[split]] for split in SPLITS}
         return cls(Location.of(file), manifest, {split: matrix[order[split]] for split in SPLITS}, sources)
+
+    @classmethod
+    def for_validation(cls, where: Path, labels: list[str], matrix: np.ndarray, sources: list[str]) -> "Embeddings":
+        """Every class is a validation class."""
+        order = np.argsort(labels, kind="stable")
+        counts = {"val": dict(sorted(Counter(labels).items()))}
+        manifest = _manifest(matrix.tobytes() + repr(labels).encode(), counts)
+        return cls(Location.of(where), manifest, {"val": matrix[order]}, {"val": [sources[row] for row in order]})
 
     @property
     def width(self) -> int:

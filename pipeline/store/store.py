@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -54,11 +54,19 @@ class Manifest(Stored):
 
 @dataclass(frozen=True)
 class ClassRows:
-    """Class k owns rows starts[k] to starts[k] + counts[k]."""
+    """Class k owns rows starts[k] to starts[k] + counts[k]. With an `order`, those are places in it."""
 
     names: list[str]
     starts: np.ndarray
     counts: np.ndarray
+    order: np.ndarray | None = None
+
+    @classmethod
+    def labelled(cls, labels: np.ndarray) -> "ClassRows":
+        """Of rows in any order, from each one's number of a class, or -1."""
+        rows = np.flatnonzero(labels >= 0)
+        numbers, counts = np.unique(labels[rows], return_counts=True)
+        return replace(cls.packed(list(map(str, numbers)), counts), order=rows[labels[rows].argsort(stable=True)])
 
     @classmethod
     def packed(cls, names: list[str], counts: np.ndarray) -> "ClassRows":
@@ -71,17 +79,20 @@ class ClassRows:
         return np.repeat(np.arange(len(self)), self.counts)
 
     def rows(self) -> np.ndarray:
-        return np.arange(self.counts.sum()) + (self.starts - self.compact().starts)[self.labels()]
+        return self.at(np.arange(self.counts.sum()) + (self.starts - self.compact().starts)[self.labels()])
+
+    def at(self, places: np.ndarray) -> np.ndarray:
+        return places if self.order is None else self.order[places]
 
     def compact(self) -> "ClassRows":
         """The same classes, in an array that holds `rows()` alone."""
         return ClassRows.packed(self.names, self.counts)
 
     def first(self, limit: int | None) -> "ClassRows":
-        return self if limit is None else ClassRows(self.names, self.starts, np.minimum(self.counts, limit))
+        return self if limit is None else replace(self, counts=np.minimum(self.counts, limit))
 
     def select(self, indices: np.ndarray) -> "ClassRows":
-        return ClassRows([self.names[k] for k in indices], self.starts[indices], self.counts[indices])
+        return ClassRows([self.names[k] for k in indices], self.starts[indices], self.counts[indices], self.order)
 
     def without_last(self, held: int) -> "ClassRows":
         if held and self.counts.min() < held + 2:
@@ -90,13 +101,13 @@ class ClassRows:
                 f"--hold-out {held} leaves too little of class {self.names[k]!r}, which has "
                 f"{self.counts[k]} images. Lower it."
             )
-        return ClassRows(self.names, self.starts, self.counts - held)
+        return replace(self, counts=self.counts - held)
 
     def held_out(self, held: int, split: str) -> "ClassRows":
         """The last `held` images of each class: their first half validates and their second half tests."""
         half = held // 2
         skip, count = (0, half) if split == "val" else (half, held - half)
-        return ClassRows(self.names, self.starts + self.counts - held + skip, np.full(len(self), count))
+        return replace(self, starts=self.starts + self.counts - held + skip, counts=np.full(len(self), count))
 
 
 @dataclass(frozen=True)

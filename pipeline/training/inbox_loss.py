@@ -11,7 +11,6 @@ from pipeline.heads.cues import Alone, Graph
 from pipeline.heads.grouping import Tree
 from pipeline.heads.neighbours import twins
 from pipeline.heads.network import Scores, ServedHead
-from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import class_means
 from pipeline.heads.support import Support
 from pipeline.model.network import Model
@@ -50,7 +49,7 @@ def served_losses(head: ServedHead, z: Tensor, episode: Arrays) -> Arrays:
     taught = episode["support"]
     query = episode["query"]
     support = Support.of(z[taught], labels[taught])
-    if len(episode["unlabelled"]) > 1:
+    if len(episode.get("unlabelled", ())) > 1:
         support = support.with_unlabelled(z[episode["unlabelled"]])
     place = twins(z[query], support.twin_limit(z[query]))
     inbox = class_means(z[query], place)
@@ -86,6 +85,7 @@ class InboxLoss(Objective):
     """Without `project`, the features may come from any backbone, and only the head trains."""
 
     max_gradient_norm = 2.0  # Episodes differ widely, and an odd one must not count for many.
+    head = "served"
 
     def __init__(self, given: Collection[str], project: bool = True) -> None:
         """`given` names the head's values that the user chose. Of those, Σε and the temperature stay fixed."""
@@ -96,9 +96,6 @@ class InboxLoss(Objective):
     def trains(self, model: Model) -> list[nn.Parameter]:
         own = [weight for name, weight in model.served.named_parameters() if name not in self.fixed]
         return [*own, *(model.output.parameters() if self.project else ())]
-
-    def head(self, model: Model) -> PosteriorHead:
-        return model.served.posterior
 
     def forward(self, model: Model, features: Tensor, episode: Arrays) -> Arrays:
         return served_losses(model.served, model.project(features) if self.project else normalize(features), episode)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from pipeline.episodes.warp import warp
 from pipeline.model.compute import Compute
 from pipeline.model.network import Model
+from pipeline.model.tokens import top_features
 from pipeline.training.objectives import Arrays, Objective
 from pipeline.training.replay import batch_norms, replayed
 
@@ -24,8 +25,10 @@ class Learner(nn.Module):
         chunk_size: int | None = None,
         train_size: int | None = None,
         keep_statistics: bool = False,
+        top: int = 0,
     ) -> None:
-        """With `keep_statistics`, BatchNorm normalises by its running statistics and never updates them."""
+        """With `keep_statistics`, BatchNorm normalises by its running statistics and never updates them. Where an
+        episode has tokens in place of images, they are for the last `top` blocks."""
         super().__init__()
         self.model = model
         self.objective = objective
@@ -33,6 +36,7 @@ class Learner(nn.Module):
         self.chunk_size = chunk_size
         self.train_size = train_size or model.config.framing.size
         self.keep_statistics = keep_statistics
+        self.top = top
         # cuDNN tunes itself anew for each batch size, so a GPU sees only a few of them.
         self.multiple = GPU_MULTIPLE if compute.device.type == "cuda" else 1
 
@@ -87,5 +91,7 @@ class Learner(nn.Module):
         # The backward pass begins with the last chunk, so keeping its activations does not raise the peak.
         return torch.cat([*found, last()])[:count]
 
-    def _embed(self, images: Tensor, geometry: Tensor | None, colour: Tensor | None) -> Tensor:
-        return self.model.features(warp(images, geometry, colour, self.train_size), self.compute)
+    def _embed(self, inputs: Tensor, geometry: Tensor | None, colour: Tensor | None) -> Tensor:
+        if inputs.ndim == 3:
+            return top_features(self.model, inputs, self.top, self.compute)
+        return self.model.features(warp(inputs, geometry, colour, self.train_size), self.compute)

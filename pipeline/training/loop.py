@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from copy import deepcopy
 
 import torch
 import torch.distributed as dist
@@ -21,7 +20,7 @@ from pipeline.training.objectives import Arrays
 from pipeline.training.plan import Plan
 from pipeline.training.prefetch import prefetch
 from pipeline.training.start import judged, measure_batch_norm, start_from_data, variants
-from pipeline.training.step import Stepper, choose_parameters, schedule
+from pipeline.training.step import DIVERGED, Stepper, choose_parameters, schedule
 
 Report = Callable[[History, int], None]  # From rank 0: metrics, and the number of the last step.
 Stream = Callable[[Callable[[int], Episode], range], Iterator[Episode]]
@@ -39,16 +38,16 @@ def _validate(learner: Learner, plan: Plan, step: int, first: bool = False) -> t
     validation = plan.validation
     if isinstance(validation, HeldOut):
         return Best(step=step, validation_scores=[], **dict(validation.scorecard(model.served))), snapshot(model)
-    if isinstance(validation, HeldOutImages):
-        return Best(step=step, validation_scores=[], **dict(validation.scorecard(model, compute))), snapshot(model)
     assert start
     if first and start.batch_norm:
         measure_batch_norm(model, start.sample, compute)
     features = validation.features(model, compute)
     if not features.isfinite().all():
-        raise PcocError(f"The backbone's output is not finite at step {step}. Lower --lr, or try --precision float32.")
+        raise PcocError(f"The backbone's output is not finite at step {step}. {DIVERGED}")
     if first or start.when == "each validation":
         start_from_data(model, start, validation, features, compute)
+    if isinstance(validation, HeldOutImages):
+        return Best(step=step, validation_scores=[], **dict(validation.scorecard(model, features))), snapshot(model)
     candidates = [model] if first else [model, *variants(model, start, compute)]
     verdicts = [(one, *judged(one, start, validation, features)) for one in candidates]
     model, head, batches, scorecard = max(verdicts, key=lambda verdict: verdict[3].metrics["score"])
@@ -70,7 +69,7 @@ def _first_checkpoint(learner: Learner, plan: Plan) -> Checkpoint:
         best=best,
         start=Scorecard(metrics=best.metrics, classes=best.classes),
         output_gain=(weight.square().mean() * weight.shape[1]).sqrt().item(),
-        history=[(0, {**_logged(best), **learner.objective.head(learner.model).values()})],
+        history=[(0, {**_logged(best), **learner.model.head_values(learner.objective.head)})],
     )
     return Checkpoint(progress, snapshot(learner), {}, weights)
 
@@ -105,8 +104,7 @@ class _Window:
         if len(bad) or broken_weights:
             at = step - len(table) + 1 + int(bad[0]) if len(bad) else step
             raise PcocError(
-                f"The {'loss' if len(bad) else 'gradient'} is not finite at step {at}, so training stopped. "
-                "Lower --lr, or try --precision float32."
+                f"The {'loss' if len(bad) else 'gradient'} is not finite at step {at}, so training stopped. {DIVERGED}"
             )
         seconds = time.perf_counter() - self.began
         return {
@@ -127,9 +125,7 @@ def train(plan: Plan, compute: Compute, report: Report, stream: Stream = local_s
     indices = range(cursor + rank, cursor + left * per_step, workers)
     # The data workers start up while the model does.
     with prefetch(stream(plan.episodes, indices) if indices else iter(()), compute.device) as episodes:
-        learner = Learner(
-            plan.model(), deepcopy(plan.objective), compute, settings.chunk_size, plan.train_size, plan.keep_statistics
-        )
+        learner = plan.learner(compute)
         compute.place(learner)
         if plan.keep_statistics and not (plan.frozen or settings.chunk_size):  # Chunks then change no gradient.
             learner.chunk_size = learner.chunk_to_fit()
@@ -195,7 +191,7 @@ class _Worker:
             if scorecard.metrics["score"] >= best.metrics["score"]:
                 best = scorecard
                 self.best_weights = weights
-        metrics = metrics | self.learner.objective.head(model).values()
+        metrics = metrics | model.head_values(self.learner.objective.head)
         history = [*self.progress.history, (step, metrics)]
         scaler = self.stepper.scaler.state_dict()
         now = {"step": step, "cursor": cursor, "best": best, "history": history, "scaler": scaler}

@@ -8,9 +8,8 @@ from torch.nn.functional import cross_entropy, nll_loss
 
 from pipeline.errors import PcocError
 from pipeline.heads.closed_set import pcoc_logits, prototype_logits
-from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Classes, stream_targets
-from pipeline.model.network import Model
+from pipeline.model.network import HeadName, Model
 from pipeline.plugins import own_instance
 
 Arrays = dict[str, Tensor]
@@ -20,14 +19,11 @@ class Objective(nn.Module):
     """Shapes come from array lengths and settings, never from values, so a GPU is not made to wait."""
 
     max_gradient_norm = 10.0
+    head: HeadName = "paper"  # The one that it trains.
 
     def trains(self, model: Model) -> list[nn.Parameter]:
         """The model's parameters, outside the backbone, that this loss depends on."""
         return [*model.output.parameters(), *model.head.parameters()]
-
-    def head(self, model: Model) -> PosteriorHead:
-        """The one whose values are logged."""
-        return model.head
 
 
 class Lifelong(Objective):

@@ -1,30 +1,33 @@
 """Turns a job's settings into plans for pre-training and for meta-training."""
 
-from collections.abc import Callable, Sequence
+import math
 from dataclasses import replace
 
 from pipeline.console import say
 from pipeline.episodes.augment import TURNS
 from pipeline.episodes.domains import Domain, Domains
 from pipeline.episodes.inboxes import MAX_IMAGES, Inboxes
-from pipeline.episodes.settings import Augmentation
+from pipeline.episodes.settings import Augmentation, TaskSettings
 from pipeline.episodes.task_shape import Fit, TaskShape, fit_task
 from pipeline.episodes.tasks import Batches, Episodes, Streams, Tasks
-from pipeline.evaluation.features import FeatureFile
+from pipeline.evaluation.compare.cross_validation import HeldOutImages
 from pipeline.evaluation.validation.tasks import HeldOut, Labelled, Validation
 from pipeline.locations import Location
 from pipeline.model.files import snapshot
 from pipeline.model.network import Model
 from pipeline.store.store import ClassRows
 from pipeline.training.checkpoint import Tensors
+from pipeline.training.encoder_loss import EncoderLoss
 from pipeline.training.inbox_loss import InboxLoss
+from pipeline.training.inputs import Caches, Inputs, inputs_of, is_frozen, training_classes
 from pipeline.training.objectives import ClosedSet, Discriminant, Incremental, Lifelong, Objective, Own
 from pipeline.training.plan import Plan, Start
 from pipeline.training.settings import MetaTrainingSettings, PretrainingSettings
 from pipeline.training.setup import Setup
+from pipeline.training.teacher import FURTHER
+from pipeline.training.top_blocks import on_tokens
 
 FROZEN_LR = 3e-4
-Embed = Callable[[Sequence[tuple[str, ClassRows]]], FeatureFile]  # Embeds splits' classes by the frozen backbone.
 ByDomain = dict[str, dict[str, Labelled]]  # And then by backbone.
 
 
@@ -73,45 +76,82 @@ def inner_pretraining_plan(config: MetaTrainingSettings, setup: Setup, checkpoin
     return pretraining_plan(config.model_copy(update={**own, "tasks_per_step": None}), setup, checkpoint)
 
 
-def is_frozen(config: MetaTrainingSettings, setup: Setup) -> bool:
-    if config.frozen is not None:
-        return config.frozen
-    return bool(setup.model.config.architecture) and not config.train_blocks
+def _refines(config: MetaTrainingSettings, setup: Setup) -> bool:
+    """Whether this is a student, or top blocks on cached tokens. Both train on many small episodes."""
+    return bool(setup.teacher or on_tokens(config, setup.model))
 
 
-def _training_classes(config: MetaTrainingSettings, setup: Setup) -> ClassRows:
-    return setup.train_classes().first(config.frozen_images if is_frozen(config, setup) else None)
+def _usual_shape(config: MetaTrainingSettings, setup: Setup, classes: int) -> TaskShape:
+    """A small episode has about four images of each of its classes, and more where there are few classes."""
+    if not _refines(config, setup):
+        return TaskShape()
+    images = config.batch_size * (1 - FURTHER if setup.teacher else 1)
+    kinds = max(2, min(classes, round(images / 3.5)))
+    novel = max(1, kinds // 4)
+    return TaskShape(kinds - novel, novel, 1, math.ceil(0.8 * images / kinds), max(2, round(0.55 * images / kinds)))
 
 
-def check_task(config: MetaTrainingSettings, setup: Setup) -> Fit:
-    """The task's sizes for this data. It refuses sizes that do not fit, before any long work."""
-    if not is_frozen(config, setup):
-        config.warn_idle("when the backbone trains", "frozen_images")
-    elif not config.pretrain_tasks:
+def _fit(config: MetaTrainingSettings, setup: Setup, classes: ClassRows) -> Fit:
+    usual = _usual_shape(config, setup, int((classes.counts > 1).sum()))
+    return fit_task(classes, "train", usual, TaskSettings() if setup.teacher else config)
+
+
+def check_task(config: MetaTrainingSettings, setup: Setup) -> None:
+    """Refuses sizes that do not fit this data before any long work, and names the settings that have no effect."""
+    tokens = on_tokens(config, setup.model)
+    if config.objective != "served":
+        config.warn_idle("without --objective served", "served_lr")
+    if config.objective != "lpcoc":
+        config.warn_idle(f"with --objective {config.objective}", "adaptation_weight")
+    if not (config.pretrain_tasks or _refines(config, setup)):
+        config.warn_idle("without --pretrain-tasks", "batch_size")
+    if tokens and not config.pretrain_tasks:
+        config.warn_idle("on cached tokens", "train_size", "optimizer")
+    if not tokens:
+        config.warn_idle("unless a hub transformer's top blocks train", "views")
+    if not (tokens or is_frozen(config, setup)):
+        config.warn_idle("when the whole backbone runs in each step", "frozen_images")
+    if is_frozen(config, setup) and not config.pretrain_tasks:
         of_backbone = ("augment", "train_size", "turn_classes", "chunk_size", "weight_decay", "train_blocks")
         config.warn_idle("on a frozen backbone (see --no-frozen)", *of_backbone, "optimizer")
-    fit = fit_task(_training_classes(config, setup), "train", TaskShape(), config)
-    for note in fit.notes:
-        say(note)
-    return fit
+    if not setup.teacher:
+        for note in _fit(config, setup, training_classes(config, setup)).notes:
+            say(note)
 
 
-def _task(config: MetaTrainingSettings, images: Labelled, fit: Fit, frozen: bool) -> tuple[Episodes, Objective]:
+def _task(config: MetaTrainingSettings, setup: Setup, inputs: Inputs, fit: Fit) -> tuple[Episodes, Objective]:
+    frozen = is_frozen(config, setup)
+    images = inputs.train
     augment: Augmentation = "none" if frozen else config.augment
     drawing = (config.seed, augment, config.turn_classes and not frozen)
     if config.setting == "incremental":
         length = min(config.stream_length, int(images.classes.counts.sum()))
         return Streams(images.classes, images.read, *drawing, fit.shape.n_way, length), Incremental()
+    tasks = Tasks(images.classes.select(fit.usable), images.read, *drawing, fit.shape, lessons=inputs.lessons)
+    if config.objective == "served" and _refines(config, setup):
+        return tasks, EncoderLoss(config.head_values(), config.distil_weight)
     if config.objective == "served":
         shape = fit.shape  # An inbox that the backbone embeds is no larger than the largest task of this shape.
         budget = MAX_IMAGES if frozen else shape.n_way * shape.max_shot + (shape.n_way + shape.n_novel) * shape.n_query
         return Inboxes(images.classes, images.read, *drawing, budget), InboxLoss(config.head_values())
-    tasks = Tasks(images.classes.select(fit.usable), images.read, *drawing, fit.shape)
     if config.objective == "lpcoc":
         return tasks, Lifelong(fit.shape.n_way, config.adaptation_weight)
     if ":" in config.objective:
         return tasks, Own(config.objective, fit.shape.n_way)
     return tasks, ClosedSet(fit.shape.n_way, bayesian=config.objective == "pcoc")
+
+
+def _validation(config: MetaTrainingSettings, setup: Setup, inputs: Inputs) -> Validation | HeldOutImages:
+    if setup.teacher:
+        return HeldOutImages(setup.teacher.confirmed.folds, inputs.val, setup.teacher.settings)
+    return Validation(
+        images=inputs.val,
+        tasks=config.val_tasks,
+        held_out=inputs.held_out,
+        closed_set=config.objective in ("pcoc", "protonet"),
+        protocol="incremental_frozen" if inputs.held_out else "open_set",
+        served=config.validate_on == "served" and config.setting != "incremental",
+    )
 
 
 def _without_backbone(model: Model) -> Tensors:
@@ -143,22 +183,13 @@ def domains_plan(
     )
 
 
-def meta_training_plan(
-    config: MetaTrainingSettings, fit: Fit, embed: Embed, setup: Setup, checkpoint: Location
-) -> Plan:
+def meta_training_plan(config: MetaTrainingSettings, caches: Caches, setup: Setup, checkpoint: Location) -> Plan:
     model = setup.model
     frozen = is_frozen(config, setup)
     incremental = config.setting == "incremental"
-
-    def labelled(split: str, classes: ClassRows) -> Labelled:
-        return (
-            Labelled(classes.compact(), embed([(split, classes)])) if frozen else Labelled(classes, setup.pixels(split))
-        )
-
-    images = labelled("train", _training_classes(config, setup))
-    held_out = None
-    if incremental and setup.hold_out:
-        held_out = labelled("train", setup.store.classes("train").held_out(setup.hold_out, "val"))
+    inputs = inputs_of(config, setup, caches)
+    images = inputs.train
+    fit = _fit(config, setup, images.classes)
     refit = not setup.fitted_here or config.whiten is not None
     base = images.classes.names if incremental else []
     measure_base = incremental and (refit or model.config.base_classes != base)
@@ -166,7 +197,7 @@ def meta_training_plan(
         model.set_base(base, model.base_means.new_zeros(len(base), model.config.dim))
     model.revise(setting=config.setting, pseudo_count=config.pseudo_count)
     usable = images if incremental else replace(images, classes=images.classes.select(fit.usable))
-    episodes, objective = _task(config, images, fit, frozen)
+    episodes, objective = _task(config, setup, inputs, fit)
     if of_served := config.objective == "served" and not incremental:
         model.served.posterior.assign(**config.head_values())
     return Plan(
@@ -184,15 +215,9 @@ def meta_training_plan(
             batch_norm=setup.from_scratch,
             output=refit,
             base_means=measure_base,
+            moving_features=not frozen,
         ),
-        validation=Validation(
-            images=labelled("val", setup.val_classes),
-            tasks=config.val_tasks,
-            held_out=held_out,
-            closed_set=config.objective in ("pcoc", "protonet"),
-            protocol="incremental_frozen" if held_out else "open_set",
-            served=config.validate_on == "served" and not incremental,
-        ),
+        validation=_validation(config, setup, inputs),
         settings=config,
         compute=config,
         lr=config.lr or (FROZEN_LR if frozen else setup.default_lr(pretraining=False)),

@@ -16,7 +16,8 @@ DOMAIN_IMAGES = 3000
 
 class BudgetSettings(SeedSettings):
     tasks: int = Field(default=1000, ge=1)
-    """The budget, in episodes (for pre-training, in batches)."""
+    """The budget, in episodes (for pre-training, in batches).
+    For top blocks or a recogniser the default is from 100 to 500, by the size and number of the images."""
     steps: int | None = Field(default=None, ge=0)
     """The budget in optimiser steps. Overrides --tasks."""
     tasks_per_step: int | None = Field(default=None, ge=1)
@@ -34,11 +35,13 @@ class BudgetSettings(SeedSettings):
 class BackboneSettings(Settings):
     lr: float | None = Field(default=None, gt=0)
     """The peak learning rate. Default: 0.003 from scratch, and 0.0003 with --init or a frozen backbone.
-    For a hub backbone 0.00001, or if it has BatchNorm 0.0001, and 0.001 in pre-training."""
+    For a hub transformer's top blocks 0.00004, and 0.00001 for all of it. For a hub backbone with BatchNorm 0.0001,
+    and 0.001 in pre-training."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     """muon trains the backbone's convolutions by Muon, without decay. A network from scratch learns sooner by it."""
     train_blocks: int | None = Field(default=None, ge=1)
-    """Train only this many of the backbone's last blocks. A ResNet-18 has 8, and a small ViT 12. Default: all."""
+    """Train only this many of the backbone's last blocks. A ResNet-18 has 8, and a small ViT 12.
+    Default: in meta-training a hub transformer, the top third, and otherwise all."""
     chunk_size: int | None = Field(default=None, ge=4)
     """Embed an episode this many images at a time and replay them for the gradient.
     Bounds memory. Default: none; for a hub backbone, what fits."""
@@ -72,7 +75,8 @@ class ObjectiveSettings(Settings):
     Its streams take the place of lpcoc's or served's episodes."""
     objective: Annotated[str, known_or_own("lpcoc", "served", "pcoc", "protonet")] = "lpcoc"
     """lpcoc is the paper's loss, and served that of predict's and discover's answers, which trains their head too.
-    Or the appendix's closed-set models pcoc and protonet, or your own loss as module:Class."""
+    That is the default for a hub transformer's top blocks. Or the appendix's closed-set models pcoc and protonet, or
+    your own loss as module:Class."""
     adaptation_weight: Annotated[float, FILE_ONLY] = Field(default=0.1, ge=0)
     """Weight of the adaptation loss."""
     stream_length: Annotated[int, FILE_ONLY] = Field(default=500, ge=2, le=100_000)
@@ -94,14 +98,14 @@ class TrainingSettings(CacheSettings, ComputeSettings, AugmentSettings, ServedSe
 
 class PretrainingSettings(TrainingSettings):
     batch_size: int = Field(default=64, ge=2)
-    """Images a batch, in pre-training or for a recogniser."""
+    """Images a batch, in pre-training. About as many make an episode for top blocks, or for a recogniser."""
 
 
 class StudentSettings(UnlabelledSettings):
     distil_weight: float = Field(default=5, ge=0)
     """The weight of seeing images as its own model does."""
     guess_weight: float = Field(default=1, ge=0)
-    """With --unlabelled, the weight of the labels that discover is sure of."""
+    """With --unlabelled, how much a label that discover is sure of counts beside a confirmed one. 0 leaves them out."""
 
 
 class DomainTrainingSettings(DomainSettings):
@@ -121,9 +125,11 @@ class MetaTrainingSettings(
     pretrain_lr: Annotated[float | None, FILE_ONLY] = Field(default=None, gt=0)
     """The peak learning rate of that pre-training. Default: as for `pcoc pretrain`."""
     frozen: bool | None = None
-    """Embed the store once, and train only what follows. Default: for hub backbones, without --train-blocks."""
+    """Embed the store once, and train only what follows. Default: for hub backbones that are no plain transformer."""
     frozen_images: int | None = Field(default=None, ge=2)
-    """With a frozen backbone, the most images of a training class that are embedded. Default: all."""
+    """The most images of a training class that frozen blocks are run on. Default: all that the budget can use."""
+    views: int = Field(default=8, ge=1, le=1000)
+    """For top blocks, the most views of an image whose tokens are kept. All but the first are augmented."""
 
     @model_validator(mode="after")
     def _objective(self) -> Self:

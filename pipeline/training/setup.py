@@ -17,6 +17,7 @@ from pipeline.store.pixels import Pixels, sample_pictures
 from pipeline.store.store import ClassRows, Store
 from pipeline.training.replay import batch_norms
 from pipeline.training.settings import TrainingSettings
+from pipeline.training.teacher import Teacher
 
 
 def held_out_images(model: Model, store: Store) -> int:
@@ -42,7 +43,8 @@ class Setup:
     store: Store
     model: Model
     hold_out: int
-    val_classes: ClassRows
+    val_classes: ClassRows  # With a teacher, the confirmed images, of which it holds some out.
+    teacher: Teacher | None = None
 
     @classmethod
     def of(cls, config: TrainingSettings, store: Store, model: Model | None) -> "Setup":

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pipeline.evaluation.compare.cross_validation import HeldOutImages
 from pipeline.evaluation.protocols import Batch, Protocol
 from pipeline.evaluation.scorecard import Scorecard
 from pipeline.evaluation.validation.tasks import Labelled, Validation, embed, make_tasks
@@ -56,15 +57,20 @@ def judged(
 def variants(model: Model, start: Start, compute: Compute) -> list[Model]:
     """Copies of a meta-trained model, with what episodes overfit measured afresh. They share its backbone.
 
-    A network from scratch gets its output layer centred again, as it is and halfway back to the closed form.
+    A network from scratch gets its output layer centred again, as it is and halfway back to the closed form. A
+    pre-trained one whose blocks train gets the closed form itself.
     """
-    from_scratch = not model.config.architecture
-    if start.when != "once" or not start.validation_head or not (from_scratch or len(model.base_means)):
+    shares: list[float | None] = [None] if len(model.base_means) else []
+    if not model.config.architecture:
+        shares = [0.0, 0.5]
+    elif start.moving_features:
+        shares = [1.0]
+    if start.when != "once" or not start.validation_head or not shares:
         return []
     features = start.sample.features(model, compute)
     labels = torch.from_numpy(start.sample.classes.labels())
     found = []
-    for share in (0.0, 0.5) if from_scratch else (None,):
+    for share in shares:
         variant = model.sharing_backbone()
         if share is not None:
             pull_back(variant.output, features, labels, start.whiten is not False, share)
@@ -89,7 +95,9 @@ def measure_batch_norm(model: Model, sample: Labelled, compute: Compute) -> None
     model.eval()
 
 
-def start_from_data(model: Model, start: Start, validation: Validation, val_features: Tensor, compute: Compute) -> None:
+def start_from_data(
+    model: Model, start: Start, validation: Validation | HeldOutImages, val_features: Tensor, compute: Compute
+) -> None:
     features = start.sample.features(model, compute)
     labels = torch.from_numpy(start.sample.classes.labels())
     tasks, _ = make_tasks(Protocol(start.shape, FIT_TASKS), start.sample.classes, None, "train", 0)
@@ -107,6 +115,8 @@ def start_from_data(model: Model, start: Start, validation: Validation, val_feat
         head = PosteriorHead(**{**kept, "noise_var": noise_var, "prior_var": prior_var, **start.given})
         refit(head, tasks.whole(z), start, model.config.normalize)
         model.head.load_state_dict(head.state_dict())
-        score = judged(model, start, validation, val_features)[2].metrics["score"] if undecided else 0
+        score = 0.0
+        if undecided and isinstance(validation, Validation):
+            score = judged(model, start, validation, val_features)[2].metrics["score"]
         candidates.append((score, snapshot(model)))
     model.load_state_dict(max(candidates, key=lambda candidate: candidate[0])[1])

@@ -18,6 +18,7 @@ from pipeline.training.settings import LoopSettings
 from pipeline.training.soap import Soap
 
 WARM_UP = 0.03
+DIVERGED = "Lower --lr, or try --precision float32."
 MUON_GAIN = 5.0  # Lets one learning rate suit both optimisers.
 
 
@@ -114,6 +115,8 @@ class Stepper:
                 try:
                     losses = (self.parallel or self.learner)(episode)
                     self.scaler.scale(losses["loss"] / len(episodes)).backward()
+                except torch.linalg.LinAlgError:  # The served head's metric, of features that are not finite.
+                    raise PcocError(f"The features are not finite, so training stopped. {DIVERGED}") from None
                 except (RuntimeError, MemoryError) as error:
                     if is_out_of_memory(error):
                         raise PcocError(out_of_memory(self.learner.chunk_size)) from None

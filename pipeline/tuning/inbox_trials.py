@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.evaluation.metrics import measure
+from pipeline.evaluation.metrics import Estimate, estimate, measure
+from pipeline.evaluation.outcomes import Outcomes
 from pipeline.evaluation.validation.inboxes import WATCHED, ValidationInboxes
 from pipeline.heads.fitting import Values
 from pipeline.heads.network import ServedHead, default_head
@@ -34,12 +35,28 @@ class Reanswer:
         head.posterior.assign(**values)
         return head
 
+    def _answers(self, values: Values) -> list[Outcomes]:
+        head = self.with_values(values)
+        return [answer(head) for one in self.domains for answer in (one.predict, one.discover)]
+
+    @property
+    def _metrics(self) -> list[str]:
+        return list(dict.fromkeys((self.objective, *WATCHED, "grouped", "novel_ece")))
+
     def measure(self, values: Values) -> Values:
         """Each metric's mean over the domains, and over `predict` and `discover` where both have it."""
-        head = self.with_values(values)
-        names = dict.fromkeys((self.objective, *WATCHED, "grouped", "novel_ece"))
-        found = [measure(answer(head), names, True) for one in self.domains for answer in (one.predict, one.discover)]
-        return {name: float(np.mean(own)) for name in names if (own := [m[name] for m in found if name in m])}
+        found = [measure(answers, self._metrics, True) for answers in self._answers(values)]
+        return {name: float(np.mean(own)) for name in self._metrics if (own := [m[name] for m in found if name in m])}
+
+    def estimate(self, values: Values) -> dict[str, Estimate]:
+        """The same, with what an interval needs."""
+        found = [estimate(answers, self._metrics, True) for answers in self._answers(values)]
+        parts = {name: [one[name] for one in found if name in one] for name in self._metrics}
+        return {
+            name: Estimate(float(np.mean([one.mean for one in own])), np.mean([one.resampled for one in own], 0))
+            for name, own in parts.items()
+            if own
+        }
 
     def __call__(self, values: Values, checkpoint: Location, report: Report) -> None:
         report(0, self.measure(values))

@@ -20,7 +20,17 @@ MetricName = Literal[
     "found_at_5",
     "novel_ece",
 ]
-ProtocolName = Literal["inbox_varied", "inbox", "varied", "open_set", "long_tail", "incremental", "incremental_frozen"]
+ProtocolName = Literal[
+    "inbox_varied",
+    "inbox",
+    "inbox_lopsided",
+    "inbox_long_tail",
+    "varied",
+    "open_set",
+    "long_tail",
+    "incremental",
+    "incremental_frozen",
+]
 HEAD_VALUES = ("alpha", "beta", "noise_var", "prior_var", "temperature", "count_exponent")
 
 
@@ -46,7 +56,7 @@ class SearchSettings(DomainSettings):
     objective: MetricName = "nll"
     """The validation metric to improve. With --protocol inbox the default is grouped."""
     protocol: ProtocolName = "inbox_varied"
-    """The two inboxes search the served head, by the mean of predict's and discover's answers. The others search the
+    """The inboxes search the served head, by the mean of predict's and discover's answers. The others search the
     paper's head, and the default is varied with --mode retrain or for an I-PCOC model."""
     max_accuracy_loss: Annotated[float, FILE_ONLY] = Field(default=0.005, ge=0, le=1)
     """How much known_accuracy a winner may cost."""
@@ -81,7 +91,7 @@ class SearchSettings(DomainSettings):
         }
         if not self.protocol.startswith("inbox") and (self.objective == "grouped" or self.domains):
             raise ValueError(
-                f"{'domains' if self.domains else 'objective grouped'} needs protocol inbox or inbox_varied"
+                f"{'domains' if self.domains else 'objective grouped'} needs protocol inbox_varied, or another inbox"
             )
         for name in HEAD_VALUES:
             ends = getattr(self, name)

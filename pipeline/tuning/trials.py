@@ -19,7 +19,7 @@ from pipeline.tuning.space import Report, Space
 
 # Retraining takes these from the run that made the model.
 INHERITED = {*AugmentSettings.model_fields, *TaskSettings.model_fields, *ObjectiveSettings.model_fields}
-INHERITED |= {"chunk_size", "frozen", "frozen_images", "fit_images", "train_blocks"}
+INHERITED |= {"chunk_size", "frozen", "frozen_images", "fit_images", "train_blocks", "batch_size", "views"}
 
 
 @dataclass(frozen=True)

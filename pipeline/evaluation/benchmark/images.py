@@ -24,6 +24,7 @@ class Images:
     classes: ClassRows
     held_out: ClassRows | None = None
     taught_from: str | None = None  # An inbox's taught images have this in their source's name, and its own do not.
+    new_share: float | None = None  # Of an inbox's images.
 
     def parts(self) -> list[tuple[str, ClassRows]]:
         return [(self.split, self.classes), *([("train", self.held_out)] if self.held_out else [])]
@@ -42,7 +43,7 @@ class Images:
         return found
 
     def tasks(self, name: str, count: int | None, seed: int) -> tuple[TaskSet, list[str]]:
-        protocol = replace(PROTOCOLS[name], tasks=count or PROTOCOLS[name].tasks)
+        protocol = replace(PROTOCOLS[name], tasks=count or PROTOCOLS[name].tasks, new_share=self.new_share)
         if protocol.inbox:
             return sample_inboxes(protocol, self.classes.compact(), self.split, seed, self._teachable())
         return make_tasks(protocol, self.classes, self.held_out, self.split, seed)

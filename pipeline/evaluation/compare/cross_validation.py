@@ -12,15 +12,14 @@ from torch import Tensor
 
 from pipeline.evaluation.baselines import STRENGTHS, logistic_logits
 from pipeline.evaluation.scorecard import Scorecard, placements
+from pipeline.evaluation.validation.tasks import Labelled
 from pipeline.heads.calibration import fold_numbers
 from pipeline.heads.constants import FALSE_ALARMS, FOLDS
 from pipeline.knowledge.examples import Example
 from pipeline.knowledge.settings import CalibrationSettings, RememberedSettings
 from pipeline.knowledge.state import Knowledge
 from pipeline.model.compute import Compute
-from pipeline.model.embedder import Embedder
 from pipeline.model.network import Model
-from pipeline.store.pixels import Pixels
 
 METRICS = ("accuracy", "auroc", "found", "false_alarms")
 Marks = dict[str, np.ndarray]  # For each metric, each image's part in it: (N,), and NaN where it has none.
@@ -145,12 +144,13 @@ class HeldOutImages:
     """Validates a model that trains for a recogniser, on confirmed images that it does not train on."""
 
     folds: Folds
-    pixels: Pixels
-    rows: np.ndarray  # Of the folds' examples.
+    images: Labelled  # The folds' examples, in their order.
     settings: CalibrationSettings
 
+    def features(self, model: Model, compute: Compute) -> Tensor:
+        return self.images.features(model, compute)
+
     @torch.no_grad()
-    def scorecard(self, model: Model, compute: Compute) -> Scorecard:
-        features = Embedder(model, compute).pixels(self.pixels.batches(self.rows))
+    def scorecard(self, model: Model, features: Tensor) -> Scorecard:
         after_backbone = deepcopy(model, {id(model.backbone): torch.nn.Identity()}).cpu().requires_grad_(False)
-        return self.folds.scorecard(self.folds.served(after_backbone, features.nan_to_num(0, 0, 0), self.settings))
+        return self.folds.scorecard(self.folds.served(after_backbone, features, self.settings))

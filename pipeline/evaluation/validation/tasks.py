@@ -21,8 +21,10 @@ from pipeline.heads.statistics import Classes
 from pipeline.model.compute import Compute
 from pipeline.model.embedder import Embedder
 from pipeline.model.network import Model
+from pipeline.model.tokens import images_at_once, top_features
 from pipeline.store.pixels import Pixels
 from pipeline.store.store import ClassRows
+from pipeline.store.tokens import TokenFiles
 
 TASKS_AN_INBOX = 5  # An inbox has about as many images as so many other tasks.
 SCORE_QUANTILES = 999
@@ -30,13 +32,19 @@ SCORE_QUANTILES = 999
 
 @dataclass(frozen=True)
 class Labelled:
-    """Some classes' images, or their cached features."""
+    """Some classes' images, or their cached tokens or features."""
 
     classes: ClassRows
     read: Callable[[np.ndarray], np.ndarray]
 
+    @torch.no_grad()
     def features(self, model: Model, compute: Compute) -> Tensor:
         rows = self.classes.rows()
+        if isinstance(self.read, TokenFiles):
+            size = images_at_once(self.read.shape[0], compute)
+            pieces = (torch.from_numpy(self.read(rows[start : start + size])) for start in range(0, len(rows), size))
+            top = partial(top_features, model.eval(), top=self.read.top, compute=compute)
+            return torch.cat([top(tokens.to(compute.device)).cpu() for tokens in pieces])
         if isinstance(self.read, Pixels):
             return Embedder(model, compute).pixels(self.read.batches(rows))
         return torch.from_numpy(self.read(rows))

@@ -1,0 +1,1 @@
+"""The steps of `tune-crp`: one search, and what it needs for each of the two heads."""
