@@ -47,6 +47,7 @@ bench: .venv/.peers
 	$(BIN)/python -m benchmarks.bulk
 	$(BIN)/python -m benchmarks.episodes
 	$(BIN)/python -m benchmarks.training $(ARGS)
+	$(BIN)/python -m benchmarks.top_blocks
 	$(BIN)/python -m benchmarks.scoring
 
 gpu-check: setup

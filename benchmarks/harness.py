@@ -10,11 +10,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
@@ -86,3 +88,30 @@ def config(**keys: object) -> str:
     file = Path(tempfile.gettempdir(), f"pcoc-{digest(keys)}.yaml")
     file.write_text(json.dumps(keys))
     return f"--config={file}"
+
+
+def watched_pcoc(record: Path, *arguments: object) -> dict[str, float]:
+    """Runs a command, unless its `record` is there. Gives its minutes, and the peak GiB of all its processes."""
+    if record.exists():
+        return json.loads(record.read_text())
+    began = time.monotonic()
+    peak = 0
+    with psutil.Popen([sys.executable, "-m", "pipeline", *map(str, arguments)]) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):  # One has just ended.
+                peak = max(peak, sum(one.memory_full_info().pss for one in [process, *process.children(True)]))
+            time.sleep(5)
+    if process.returncode:
+        sys.exit(process.returncode)
+    found = {"minutes": (time.monotonic() - began) / 60, "peak_gib": peak / 2**30}
+    record.parent.mkdir(parents=True, exist_ok=True)
+    record.write_text(json.dumps(found))
+    return found
+
+
+def speed_ratios(recognizers: dict[str, Any], files: list[Any], rounds: int = 5) -> dict[str, float]:
+    """How many times as fast as the first each one predicts: the median of rounds in which they take turns."""
+    for recognizer in recognizers.values():
+        recognizer.predict(files[:8])
+    times = [[seconds(partial(one.predict, files), 1) for one in recognizers.values()] for _ in range(rounds)]
+    return {name: statistics.median(own[0] / own[n] for own in times) for n, name in enumerate(recognizers)}

@@ -1,27 +1,34 @@
 """Trains for one recogniser's task, and scores the result beside its own model on images that neither has seen.
 
 Some of a source's classes are taught. The unlabelled images and the scored ones are of all its classes. Flags that
-it does not know go to the training.
+it does not know go to the training. The same command goes on where it stopped.
 """
 
 import argparse
 import subprocess
 import sys
-import time
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.generated import DINO
+from benchmarks.harness import speed_ratios, watched_pcoc
 from pipeline import Recognizer
-from pipeline.console import say, table
+from pipeline.console import table
 from pipeline.sources.folders import Naming
 from pipeline.sources.listing import list_labelled
 from pipeline.sources.settings import ReadingSettings
 
-TIMED = 96  # Images.
+TIMED = 192  # Images.
+STUDENTS = {
+    "default": (),
+    "no-guesses": ("--guess-weight", 0),
+    "no-distillation": ("--distil-weight", 0),
+    "labels-alone": (),
+}
 
 
 def _pcoc(*arguments: object) -> None:
@@ -46,45 +53,66 @@ def _lay_out(options: argparse.Namespace, work: Path) -> None:
         (folder / f"{number}.jpg").write_bytes(image.content)
 
 
-def _scores(folder: Path, work: Path) -> list[str]:
-    files = sorted((work / "scored").glob("*/*"))
-    recognizer = Recognizer.load(folder, cache=True)
-    truth = np.array([file.parent.name for file in files])
-    found = recognizer.predict(files)
-    known = np.isin(truth, recognizer.labels)
-    right = truth == [one.nearest for one in found]
-    by_class = np.mean([right[truth == label].mean() for label in set(truth[known])])
-    uncached = Recognizer.load(folder)
-    uncached.predict(files[:8])
-    began = time.perf_counter()
-    rate = len(uncached.predict(files[:TIMED])) / (time.perf_counter() - began)
-    auroc = roc_auc_score(~known, [one.p_novel for one in found])
-    return [*(f"{value:.3f}" for value in (right[known].mean(), by_class, auroc)), f"{rate:.1f}"]
+class _Answers(NamedTuple):
+    """For each scored image."""
+
+    known: np.ndarray
+    right: np.ndarray
+    p_novel: np.ndarray
+
+    @classmethod
+    def of(cls, folder: Path, files: list[Path]) -> "_Answers":
+        recognizer = Recognizer.load(folder, cache=True)
+        truth = np.array([file.parent.name for file in files])
+        found = recognizer.predict(files)
+        right = truth == [one.nearest for one in found]
+        return cls(np.isin(truth, recognizer.labels), right, np.array([one.p_novel for one in found]))
+
+    def figures(self, rows: np.ndarray) -> np.ndarray:
+        """The accuracy and the AUROC on these images."""
+        known = self.known[rows]
+        return np.array([self.right[rows][known].mean(), roc_auc_score(~known, self.p_novel[rows])])
+
+    def beside(self, teacher: "_Answers") -> list[str]:
+        """Both figures, each with its gain and a paired 95% interval over the images."""
+        everything = np.arange(len(self.known))
+        samples = np.random.default_rng(0).choice(everything, (400, len(everything)))
+        margins = 1.96 * np.std([self.figures(rows) - teacher.figures(rows) for rows in samples], 0)
+        columns = zip(self.figures(everything), teacher.figures(everything), margins, strict=True)
+        return [cell for own, other, margin in columns for cell in (f"{own:.3f}", f"{own - other:+.3f} ± {margin:.3f}")]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("source", help="Labelled images, such as plankton's test.parquet.")
-    parser.add_argument("work", type=Path, help="A new folder for the images, recognisers and runs.")
+    parser.add_argument("work", type=Path, help="A folder for the images, recognisers and runs.")
     parser.add_argument("--classes", type=int, default=20)
     parser.add_argument("--shots", type=int, default=20)
     parser.add_argument("--unlabelled", type=int, default=5000)
+    parser.add_argument("--students", nargs="+", choices=STUDENTS, default=["default"])
     options, others = parser.parse_known_args()
     work = options.work
-    taught = options.work / "taught"
-    unlabelled = ("--unlabelled", options.work / "unlabelled")
+    unlabelled = ("--unlabelled", work / "unlabelled")
     _lay_out(options, work)
-    _pcoc("teach", DINO, taught, *unlabelled, "--out", work / "frozen")
-    rows = [["frozen DINOv2-small", *_scores(work / "frozen", work), ""]]
-    for name, flags in {"with unlabelled images": unlabelled, "on the labels alone": ()}.items():
-        began = time.monotonic()
-        run = work / name.replace(" ", "-")
-        _pcoc("meta-train", "--data", work / "frozen", *flags, *others, "--out", run)
-        minutes = f"{(time.monotonic() - began) / 60:.1f}"
-        _pcoc("teach", run / "model", taught, *unlabelled, "--out", run / "recognizer")
-        rows.append([f"trained {name}", *_scores(run / "recognizer", work), minutes])
-        say(" ".join(rows[-1]))
-    table(["", "accuracy", "mean over classes", "AUROC", "images/s", "minutes to train"], rows)
+    folders = {"teacher": work / "frozen"}
+    if not folders["teacher"].exists():
+        _pcoc("teach", DINO, work / "taught", *unlabelled, "--out", folders["teacher"])
+    costs = {}
+    for name in options.students:
+        flags = (*(() if name == "labels-alone" else unlabelled), *STUDENTS[name], *others, "--out", work / name)
+        costs[name] = watched_pcoc(work / f"{name}.json", "meta-train", "--data", folders["teacher"], *flags)
+        folders[name] = work / f"{name}-recognizer"
+        if not folders[name].exists():
+            _pcoc("teach", work / name, work / "taught", *unlabelled, "--out", folders[name])
+    files = sorted((work / "scored").glob("*/*"))
+    answers = {name: _Answers.of(folder, files) for name, folder in folders.items()}
+    timed = files[:: max(1, len(files) // TIMED)][:TIMED]
+    speeds = speed_ratios({name: Recognizer.load(folder) for name, folder in folders.items()}, timed)
+    rows = [
+        [name, *own.beside(answers["teacher"]), *(f"{n:.1f}" for n in (speeds[name], *costs.get(name, {}).values()))]
+        for name, own in answers.items()
+    ]
+    table(["", "accuracy", "gain", "AUROC", "gain", "times as fast", "minutes to train", "peak GiB"], rows)
 
 
 if __name__ == "__main__":

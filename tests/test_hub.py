@@ -16,6 +16,7 @@ from pipeline.model.compute import Compute
 from pipeline.model.embedder import Embedder
 from pipeline.model.files import load_model, open_model, save_model
 from pipeline.model.settings import ComputeSettings
+from pipeline.model.tokens import token_shape
 
 CPU = Compute(torch.device("cpu"))
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(256, size=(4, 6, 3), dtype=np.uint8)).resize((480, 320), 3)
@@ -84,8 +85,9 @@ def authors(family, config):
 
 
 @torch.no_grad()
-def check(folder, pixels, embed, tmp_path):
-    """`pixels` is PHOTO as the authors prepare it. The model must also reopen from its own files."""
+def check(folder, pixels, embed, tmp_path, plain_transformer):
+    """`pixels` is PHOTO as the authors prepare it. The model must also reopen from its own files, and a plain
+    transformer must give the same from its lower blocks' tokens."""
     save_model(open_model(f"hf:{folder}"), tmp_path / "saved")
     model = load_model(tmp_path / "saved")
     framed = torch.tensor(frame(PHOTO, model.config.framing))[None]
@@ -94,6 +96,7 @@ def check(folder, pixels, embed, tmp_path):
     expected = embed(ours)
     assert expected.std() > 1e-4
     torch.testing.assert_close(model.features(framed, CPU), expected, atol=1e-4 * expected.abs().max(), rtol=1e-3)
+    assert (token_shape(model, 1) is not None) == plain_transformer
 
 
 @pytest.mark.parametrize("family", hubs.FAMILIES)
@@ -106,7 +109,8 @@ def test_a_transformers_family_gives_its_authors_embedding_and_preprocessing(fam
     processor = getattr(hf, f"{kind}ImageProcessor")(**view)
     for part in (network.eval(), processor):
         part.save_pretrained(tmp_path / "hub")
-    check(tmp_path / "hub", processor(PHOTO, return_tensors="pt").pixel_values, embed, tmp_path)
+    pixels = processor(PHOTO, return_tensors="pt").pixel_values
+    check(tmp_path / "hub", pixels, embed, tmp_path, "patch_size" in settings.get("vision_config", settings))
 
 
 @pytest.mark.parametrize("resize", ["shortest", "squash"])
@@ -124,20 +128,22 @@ def test_open_clips_format(resize, tmp_path):
     network, view = open_clip.CLIP(**config).eval(), {"mean": [0.4, 0.5, 0.6], "std": [0.2] * 3, "resize_mode": resize}
     save_file(network.state_dict(), tmp_path / "open_clip_model.safetensors")
     (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": config, "preprocess_cfg": view}))
-    check(tmp_path, open_clip.image_transform(32, False, **view)(PHOTO)[None], network.encode_image, tmp_path)
+    check(tmp_path, open_clip.image_transform(32, False, **view)(PHOTO)[None], network.encode_image, tmp_path, True)
 
 
-@pytest.mark.parametrize("crop_mode", ["center", "squash"])
-def test_timms_format(crop_mode, tmp_path):
+@pytest.mark.parametrize(("name", "crop_mode"), [("resnet", "center"), ("resnet", "squash"), ("vit", "center")])
+def test_timms_format(name, crop_mode, tmp_path):
     import timm
 
     view = {"input_size": (3, 32, 32), "crop_pct": 0.8, "crop_mode": crop_mode}
-    network = timm.create_model("test_resnet", pretrained_cfg_overlay=view).eval()
+    network = timm.create_model(f"test_{name}", pretrained_cfg_overlay=view).eval()
     timm.models._hub.save_for_hf(network, tmp_path / "hub", safe_serialization=True)
     pixels = timm.data.create_transform(**timm.data.resolve_data_config(model=network))(PHOTO)[None]
-    check(
-        tmp_path / "hub", pixels, lambda x: network.forward_head(network.forward_features(x), pre_logits=True), tmp_path
-    )
+
+    def embed(x):
+        return network.forward_head(network.forward_features(x), pre_logits=True)
+
+    check(tmp_path / "hub", pixels, embed, tmp_path, name == "vit")
 
 
 def test_other_families_and_gated_models_are_refused_with_the_reason(tmp_path, monkeypatch):

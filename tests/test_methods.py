@@ -194,3 +194,21 @@ def test_a_few_classes_without_splits_are_evaluated_as_they_are(trained, tmp_pat
     )
     output = capsys.readouterr().out
     assert "4 known + 2 new classes" in output and "no validation classes" in output
+
+
+@pytest.mark.parametrize("new_share", [0.03, 0.8])
+def test_an_inbox_is_thinned_to_the_share_of_new_images_that_is_asked_for(new_share):
+    classes = ClassRows.packed(list(map(str, range(30))), np.full(30, 60))
+    protocol = replace(PROTOCOLS["inbox"], tasks=10, new_share=new_share)
+    tasks, _ = sample_inboxes(protocol, classes, "val", 0, None)
+    shares = (tasks.labels >= tasks.known).sum(1) / (tasks.labels >= 0).sum(1)
+    assert (shares - new_share).abs().max() < 0.01
+
+
+def test_in_a_long_tail_the_largest_classes_are_commonest_both_taught_and_asked():
+    classes = ClassRows.packed(list(map(str, range(28))), 400 // np.arange(1, 29))
+    tasks, _ = sample_inboxes(replace(PROTOCOLS["inbox_long_tail"], tasks=1), classes, "val", 0, None)
+    taught, asked = (np.bincount(classes.labels()[rows[0]], minlength=28) for rows in (tasks.support, tasks.query))
+    assert asked.tolist() == np.ceil(100 / np.arange(1, 29)).tolist()
+    assert (taught > 0).sum() == 20 and (taught[taught > 0] == np.ceil(20 / np.arange(1, 29))[taught > 0]).all()
+    assert not np.isin(tasks.support, tasks.query).any()

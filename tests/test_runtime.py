@@ -90,8 +90,8 @@ def test_float32_is_tried_where_bf16_falls_short(converted, pretrained, monkeypa
             super().__init__(graph, "f32")
             self.error = 10 if precision == "bf16" else 0
 
-        def __call__(self, images):
-            return super().__call__(images) + self.error
+        def in_requests(self, images, sizes):
+            return super().in_requests(images, sizes) + self.error
 
     monkeypatch.setattr(runtime, "Compiled", Rough)
     model = open_model(f"hf:{pretrained}/resnet").requires_grad_(False)

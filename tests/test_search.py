@@ -19,6 +19,7 @@ from pipeline.evaluation.protocols import Batch
 from pipeline.heads.statistics import Classes, stream_targets
 from pipeline.locations import Location
 from pipeline.model.files import load_model, save_model
+from pipeline.tuning.inbox_trials import served_space
 from pipeline.tuning.sampler import distributions, sampler
 from pipeline.tuning.space import Judge, Space, Trial
 from pipeline.tuning.trials import Rescore, first_guess
@@ -213,3 +214,43 @@ def test_the_search_changes_what_predict_and_discover_say(joined, trained, store
         grouped.append(sum(group.size for group in together.groups))
     assert all(after < 0.5 * before for before, after in zip(*losses, strict=True)), losses
     assert grouped[0] < 10 and grouped[1] > 20
+
+
+@pytest.mark.processes
+def test_a_search_for_a_recogniser_suits_its_share_of_new_images(joined, trained, tmp_path, capsys):
+    photos = write_classes(tmp_path / "photos", {str(k): 100 + k for k in range(10)}, 24, noise=55)
+    pcoc("teach", trained, photos, "--out", tmp_path / "r")
+    inbox = [picture(kind, n, noise=55) for kind in range(100, 130) for n in range(50, 52 if kind < 110 else 54)]
+    before = [one.p_novel for one in Recognizer.load(tmp_path / "r").predict(inbox)]
+    flags = ("--new-share", 0.8, "--trials", 16, "--tasks", 8, "--search", "paper", "--parallel", 1)
+    pcoc("tune-crp", "--data", tmp_path / "r", *flags, keys(max_accuracy_loss=0.05), "--out", tmp_path / "out")
+    said = capsys.readouterr().out
+    assert "Embedding" not in said and f"Next: pcoc switch {tmp_path / 'r'} {tmp_path / 'out'}" in said
+    pcoc("switch", tmp_path / "r", tmp_path / "out")
+    after = [one.p_novel for one in Recognizer.load(tmp_path / "r").predict(inbox)]
+    new = np.arange(len(inbox)) >= 20
+    assert log_loss(new, after) < log_loss(new, before)
+
+    def logged(table, out):
+        return {key for (key,) in query(f"select key from {table} where run_uuid = ?", run_id(out))}
+
+    shared = {key for key in logged("metrics", trained) if key.startswith("best_val_")}
+    assert "best_val_discover_auroc" in shared and shared <= logged("metrics", tmp_path / "out")
+    assert {"served_alpha", "paper_alpha", "image_size"} <= logged("params", trained) & logged(
+        "params", tmp_path / "out"
+    )
+
+
+def test_a_recogniser_with_too_few_classes_is_not_tuned(trained, tmp_path):
+    pcoc("teach", trained, write_classes(tmp_path / "photos", {"a": 1, "b": 2}, 6), "--out", tmp_path / "r")
+    with pytest.raises(PcocError, match="needs 4 classes"):
+        pcoc("tune-crp", "--data", tmp_path / "r")
+
+
+def test_the_help_gives_the_ranges_that_are_searched():
+    config = parse("tune-crp", [])
+    served, paper = served_space(config, CURRENT).ranges, space_of().ranges
+    said = {name: field.description for name, field in type(config).model_fields.items()}
+    for ranges in (served, paper):
+        assert f"{ranges['alpha'].low:g}:{ranges['alpha'].high:g}" in said["alpha"]
+        assert f"from {ranges['strength'].low:g} to {ranges['strength'].high:,g}" in said["beta"]

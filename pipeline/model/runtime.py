@@ -22,6 +22,7 @@ from pipeline.model.network import Model
 
 LEAST_COSINE = 0.999  # To torch's features in float32. A backbone that falls short stays with torch.
 KEPT = 8  # Converted backbones, the most recently used.
+SMALL, TOGETHER = 128, 8  # Images of up to so many pixels a side go this many to a request.
 DAY = 86_400  # Seconds.
 _GRAPH = "backbone.xml"
 _PRECISION = "precision.txt"
@@ -49,24 +50,43 @@ class _Features(nn.Module):
 
 
 class Compiled:
-    """`Model.features`, with one image on each thread at a time."""
+    """`Model.features`, with one request on each thread at a time.
+
+    A small image is too little work to repay reading the weights, so where there are enough, several go together.
+    """
 
     def __init__(self, graph: Path, precision: str) -> None:
-        options = {
+        self._core = _openvino().Core()
+        self._threads = torch.get_num_threads()
+        self._options = {
             "INFERENCE_PRECISION_HINT": precision,
-            "INFERENCE_NUM_THREADS": torch.get_num_threads(),
-            "NUM_STREAMS": torch.get_num_threads(),
+            "INFERENCE_NUM_THREADS": self._threads,
+            "NUM_STREAMS": self._threads,
             "ENABLE_CPU_PINNING": False,  # Every actor of a pool would take the first core.
         }
-        self._network = _openvino().Core().compile_model(graph, "CPU", options)
+        self._read = self._core.read_model(graph)
+        self._shape = self._read.input().partial_shape
+        self._networks = {1: self._compile(1)}
 
-    def __call__(self, images: Tensor) -> Tensor:
-        requests = [self._network.create_infer_request() for _ in images]
-        for request, image in zip(requests, images.to(torch.uint8).contiguous().numpy(), strict=True):
-            request.start_async([image[None]])
+    def _compile(self, images: int) -> Any:
+        graph = self._read.clone()
+        graph.reshape([images, *(side.get_length() for side in list(self._shape)[1:])])
+        return self._core.compile_model(graph, "CPU", self._options)
+
+    def in_requests(self, images: Tensor, sizes: list[int]) -> Tensor:
+        for size in set(sizes) - self._networks.keys():
+            self._networks[size] = self._compile(size)
+        requests = [self._networks[size].create_infer_request() for size in sizes]
+        for request, own in zip(requests, images.to(torch.uint8).contiguous().split(sizes), strict=True):
+            request.start_async([own.numpy()])
         for request in requests:
             request.wait()
         return torch.cat([torch.from_numpy(request.get_output_tensor().data) for request in requests])
+
+    def __call__(self, images: Tensor) -> Tensor:
+        rounds = len(images) // (TOGETHER * self._threads) if self._shape[0].is_dynamic else 0
+        full = rounds * self._threads
+        return self.in_requests(images, [TOGETHER] * full + [1] * (len(images) - TOGETHER * full))
 
 
 def _probe(size: int) -> Tensor:
@@ -82,14 +102,18 @@ def _probe(size: int) -> Tensor:
 
 def _convert(model: Model, dtype: torch.dtype, folder: Path) -> None:
     """Leaves the graph in `folder` with the first precision that gives torch's features, or else the reason."""
-    probe = _probe(model.config.framing.size)
+    size = model.config.framing.size
+    probe = _probe(size)
     expected = model.features(probe, _EXACT)
+    example, sizes = (probe[:2], [1, 3]) if size <= SMALL else (probe[:1], [1] * 4)
+    shape = [-1 if size <= SMALL else 1, size, size, 3]
     openvino = _openvino()
     with warnings.catch_warnings(action="ignore"):
-        graph = openvino.convert_model(_Features(model), example_input=probe[:1], input=[*probe[:1].shape])
+        graph = openvino.convert_model(_Features(model), example_input=example, input=shape)
     openvino.save_model(graph, folder / _GRAPH, compress_to_fp16=False)
     for precision in ("bf16", "f32") if dtype == torch.bfloat16 else ("f32",):
-        cosine = torch.cosine_similarity(Compiled(folder / _GRAPH, precision)(probe), expected).min()
+        found = Compiled(folder / _GRAPH, precision).in_requests(probe, sizes)
+        cosine = torch.cosine_similarity(found, expected).min()
         if cosine >= LEAST_COSINE:
             (folder / _PRECISION).write_text(precision, "utf-8")
             return

@@ -48,7 +48,7 @@ def _validate(learner: Learner, plan: Plan, step: int, first: bool = False) -> t
         start_from_data(model, start, validation, features, compute)
     if isinstance(validation, HeldOutImages):
         return Best(step=step, validation_scores=[], **dict(validation.scorecard(model, features))), snapshot(model)
-    candidates = [model] if first else [model, *variants(model, start, compute)]
+    candidates = [model] if first and not start.moving_features else [model, *variants(model, start, compute)]
     verdicts = [(one, *judged(one, start, validation, features)) for one in candidates]
     model, head, batches, scorecard = max(verdicts, key=lambda verdict: verdict[3].metrics["score"])
     if validation.served:

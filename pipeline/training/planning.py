@@ -215,7 +215,7 @@ def meta_training_plan(config: MetaTrainingSettings, caches: Caches, setup: Setu
             batch_norm=setup.from_scratch,
             output=refit,
             base_means=measure_base,
-            moving_features=not frozen,
+            moving_features=bool(model.config.architecture) and not frozen,
         ),
         validation=_validation(config, setup, inputs),
         settings=config,

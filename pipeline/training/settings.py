@@ -102,7 +102,7 @@ class PretrainingSettings(TrainingSettings):
 
 
 class StudentSettings(UnlabelledSettings):
-    distil_weight: float = Field(default=5, ge=0)
+    distil_weight: float = Field(default=3, ge=0)
     """The weight of seeing images as its own model does."""
     guess_weight: float = Field(default=1, ge=0)
     """With --unlabelled, how much a label that discover is sure of counts beside a confirmed one. 0 leaves them out."""

@@ -63,7 +63,7 @@ def variants(model: Model, start: Start, compute: Compute) -> list[Model]:
     shares: list[float | None] = [None] if len(model.base_means) else []
     if not model.config.architecture:
         shares = [0.0, 0.5]
-    elif start.moving_features:
+    if start.moving_features:
         shares = [1.0]
     if start.when != "once" or not start.validation_head or not shares:
         return []
@@ -103,7 +103,9 @@ def start_from_data(
     tasks, _ = make_tasks(Protocol(start.shape, FIT_TASKS), start.sample.classes, None, "train", 0)
     candidates = []
     # Whitening random features only helps until they have been trained, so it would win unfairly.
-    undecided = start.whiten is None and start.output and not (start.batch_norm and start.when == "once")
+    # Pre-trained blocks learn more without it, and get it as one of their `variants`.
+    will_move = start.when == "once" and (start.batch_norm or start.moving_features)
+    undecided = start.whiten is None and start.output and not will_move
     for whiten in (False, True) if undecided else (bool(start.whiten),):
         if start.output:
             fit_output(model.output, features, labels, whiten)

@@ -28,8 +28,7 @@ SMALL_TOKENS = 50
 PASSES = 20  # The most times that an image is seen on average, by default.
 VALIDATIONS = 4
 SIDES = (4, 5, 6, 7, 8, 10, 12, 16)  # The inputs that are tried, in sixteenths of the backbone's own.
-SMALL_SIDE = 7  # Smaller images may be enlarged to this.
-STUDENT_SIDE = 8  # A student has at most a quarter of the patches.
+SMALL_SIDE = 7  # A fifth of the patches. Smaller images may be enlarged to this, and a student has no more.
 TOLERANCE = 0.005  # Of the validation score, that a smaller input may cost.
 TRIAL_IMAGES = 600
 UPRIGHT = 0.03  # The share of a quarter turn's effect that all images have in common, from which they have an upright.
@@ -102,7 +101,7 @@ def _sizes_to_try(setup: Setup, top: int) -> list[int]:
     patches = math.isqrt(shape[0])
     sizes = {side: own // patches * round(patches * side / 16) for side in SIDES} | {16: own}
     roomy = [side for side in SIDES if side >= SMALL_SIDE and sizes[side] >= setup.store.manifest.median_side]
-    largest = min(roomy[0] if roomy else 16, STUDENT_SIDE if setup.teacher else 16)
+    largest = SMALL_SIDE if setup.teacher else min(roomy, default=16)
     if largest == 16:
         return [own]
     tried = sorted({size for side, size in sizes.items() if side <= largest and size >= 16})[-3:]
