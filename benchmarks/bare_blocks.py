@@ -28,7 +28,7 @@ def measure(steps: int, cached: bool) -> dict[str, float]:
     compute = Compute.start(ComputeSettings(device="cpu"))
     model = create_model(EncoderSettings(backbone=DINO, image_size=98))
     freeze_before(model.backbone, TOP)
-    learner = Learner(model, EncoderLoss((), 0), compute, keep_statistics=True, top=TOP)
+    learner = Learner(model, EncoderLoss(0), compute, keep_statistics=True, top=TOP)
     compute.place(learner)
     choose_parameters(learner)
     stepper = Stepper(learner, LoopSettings(), 4e-5, 1, workers=1)

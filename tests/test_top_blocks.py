@@ -74,7 +74,7 @@ def test_tokens_give_the_gradient_that_images_give(pretrained, chunk_size):
     model = open_model(f"hf:{pretrained / 'vit'}")
     model.backbone.network.embeddings.requires_grad_(False)
     model.backbone.network.encoder.layer[0].requires_grad_(False)
-    learner = Learner(model, EncoderLoss((), 0), CPU, chunk_size, top=2)
+    learner = Learner(model, EncoderLoss(0), CPU, chunk_size, top=2)
     choose_parameters(learner)
     images = np.stack([picture(row // 6, row) for row in range(36)])
     classes = ClassRows.packed(list("abcdef"), np.full(6, 6))
@@ -131,7 +131,9 @@ def test_by_default_the_top_third_and_the_served_head_train_and_gain(job, train,
     assert said.index("MiB, and are read from") < said.index("step ")
     changed = moved(tmp_path, start)
     assert changed and all(name.startswith(("network.encoder.layer.2.", "network.layernorm")) for name in changed)
-    assert not torch.equal(checkpoint(tmp_path).learner["model.served.pairs.weight"], start.served.pairs.weight)
+    learned = checkpoint(tmp_path).learner
+    head = {k for k, v in start.served.state_dict().items() if not torch.equal(v, learned[f"model.served.{k}"])}
+    assert {name.partition(".")[0] for name in head} == {"pairs", "images", "deep", "classes", "novelty"}
     history = checkpoint(tmp_path).progress.history
     assert history[-1][1]["val_score"] > history[0][1]["val_score"] + 0.01
     assert params(tmp_path).items() >= {"train_blocks": "1", "frozen": "False", "objective": "served"}.items()

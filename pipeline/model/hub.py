@@ -195,6 +195,7 @@ def rebuild(architecture: dict[str, Any], size: int) -> nn.Module:
         vision = {**architecture["config"]["vision_cfg"], "timm_model_pretrained": False}
         no_text = {"vocab_size": 1, "width": 1, "heads": 1, "layers": 1}
         return library.CLIP(**{**architecture["config"], "vision_cfg": vision}, text_cfg=no_text).visual
+    library.logging.set_verbosity_error()
     config = library.AutoConfig.for_model(**architecture["config"])
     embedding = architecture.get("embedding", "pooled")
     if embedding == "projected":

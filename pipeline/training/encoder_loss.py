@@ -1,14 +1,12 @@
 """The loss that trains a pre-trained encoder further: the served one, a contrast, and a teacher's."""
 
-from collections.abc import Collection
-
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import kl_div, normalize
 
 from pipeline.model.network import Model
 from pipeline.training.inbox_loss import InboxLoss, served_losses
-from pipeline.training.objectives import Arrays
+from pipeline.training.objectives import Arrays, Objective
 
 TEMPERATURE = 0.1
 SERVED_WEIGHT = 0.5
@@ -35,10 +33,20 @@ def distillation(z: Tensor, targets: Tensor) -> Tensor:
     return kl_div(neighbour_log_probabilities(z), wanted, reduction="batchmean", log_target=True)
 
 
-class EncoderLoss(InboxLoss):
-    def __init__(self, given: Collection[str], distil_weight: float) -> None:
-        super().__init__(given)
+class EncoderLoss(Objective):
+    max_gradient_norm = InboxLoss.max_gradient_norm
+    head = "served"
+
+    def __init__(self, distil_weight: float) -> None:
+        super().__init__()
         self.distil_weight = distil_weight
+
+    def trains(self, model: Model) -> list[nn.Parameter]:
+        """Of the head, only the layers that judge an image alone. These episodes are small and have one share of new
+        images, so the rest would forget large and lopsided inboxes, and α and β would suit that share alone."""
+        head = model.served
+        layers = nn.ModuleList([model.output, head.pairs, head.images, head.deep, head.classes, head.novelty])
+        return list(layers.parameters())
 
     def forward(self, model: Model, features: Tensor, episode: Arrays) -> Arrays:
         z = model.project(features)

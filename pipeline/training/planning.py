@@ -129,7 +129,7 @@ def _task(config: MetaTrainingSettings, setup: Setup, inputs: Inputs, fit: Fit) 
         return Streams(images.classes, images.read, *drawing, fit.shape.n_way, length), Incremental()
     tasks = Tasks(images.classes.select(fit.usable), images.read, *drawing, fit.shape, lessons=inputs.lessons)
     if config.objective == "served" and _refines(config, setup):
-        return tasks, EncoderLoss(config.head_values(), config.distil_weight)
+        return tasks, EncoderLoss(config.distil_weight)
     if config.objective == "served":
         shape = fit.shape  # An inbox that the backbone embeds is no larger than the largest task of this shape.
         budget = MAX_IMAGES if frozen else shape.n_way * shape.max_shot + (shape.n_way + shape.n_novel) * shape.n_query
