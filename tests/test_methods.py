@@ -212,3 +212,10 @@ def test_in_a_long_tail_the_largest_classes_are_commonest_both_taught_and_asked(
     assert asked.tolist() == np.ceil(100 / np.arange(1, 29)).tolist()
     assert (taught > 0).sum() == 20 and (taught[taught > 0] == np.ceil(20 / np.arange(1, 29))[taught > 0]).all()
     assert not np.isin(tasks.support, tasks.query).any()
+
+
+def test_a_recognisers_own_inboxes_teach_half_of_nearly_every_class():
+    classes = ClassRows.packed(list(map(str, range(40))), np.arange(2, 42))
+    tasks, _ = sample_inboxes(replace(PROTOCOLS["inbox_varied"], tasks=1, halves=True), classes, "val", 0, None)
+    taught = np.bincount(classes.labels()[tasks.support[0]], minlength=40)
+    assert (taught > 0).sum() == 32 and (taught == classes.counts // 2)[taught > 0].all()

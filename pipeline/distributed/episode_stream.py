@@ -20,13 +20,24 @@ except ImportError:  # The name is private. Without it, training is only slower.
 BLOCK_BYTES = 2**24
 MAX_BLOCKS = 200  # Of a dataset. Ray plans them all before the first, so a long run takes one dataset after another.
 BUFFER_BYTES = 2**28  # Of episodes made ahead, for each worker.
+SHORTEST_REST, LONGEST_REST = 0.05, 0.5  # Seconds.
 
 
 class Rest(ExecutionCallback):
-    """Sleeps 50 ms a step, because Ray Data busy-waits on a full buffer and takes a core and the GIL from training."""
+    """Sleeps at each step, because Ray Data busy-waits on a full buffer and takes a core and the GIL from training."""
+
+    seconds = SHORTEST_REST
 
     def on_execution_step(self, executor: Any) -> None:
-        time.sleep(0.05)
+        time.sleep(Rest.seconds)
+
+
+def _paced(episodes: Iterator[Episode]) -> Iterator[Episode]:
+    """The longer that training takes over an episode, the longer Ray Data may rest. Its steps are not free."""
+    for episode in episodes:
+        given = time.monotonic()
+        yield episode
+        Rest.seconds = min(max((time.monotonic() - given) / 2, SHORTEST_REST), LONGEST_REST)
 
 
 def ray_stream(tasks: int, episodes: Callable[[int], Episode], indices: range) -> Iterator[Episode]:
@@ -47,7 +58,7 @@ def ray_stream(tasks: int, episodes: Callable[[int], Episode], indices: range) -
         window = per_block * MAX_BLOCKS
     context.execution_options.resource_limits = ExecutionResources.for_limits(object_store_memory=buffer)
     for start in range(0, len(indices), window):
-        yield from _made(tasks, episodes, indices[start : start + window], per_block)
+        yield from _paced(_made(tasks, episodes, indices[start : start + window], per_block))
 
 
 def _made(tasks: int, episodes: Callable[[int], Episode], indices: range, per_block: int) -> Iterator[Episode]:

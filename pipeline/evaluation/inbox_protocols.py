@@ -23,7 +23,7 @@ def _fitted(protocol: Protocol, classes: int, split: str) -> tuple[Protocol, lis
     if classes < 2:
         raise PcocError(f"The {split} split has {classes} classes with enough images, and an inbox needs two.")
     novel = min(usual.n_novel, max(1, round(classes * usual.n_novel / (usual.n_way + usual.n_novel))))
-    ways = min(shape.n_way, classes - novel)
+    ways = classes - novel if protocol.halves else min(shape.n_way, classes - novel)
     novel = classes - ways if protocol.everything else min(novel, shape.n_novel)
     images = IMAGES_IF_FEW if classes < FEW_CLASSES else protocol.inbox
     fitted = replace(protocol, shape=replace(shape, n_way=ways, n_novel=novel), inbox=images)
@@ -98,7 +98,7 @@ def sample_inboxes(
     shots = min(protocol.shape.max_shot, max(1, int(classes.counts.max(initial=2)) // 2))
     for rows in (start + np.arange(count) for start, count in zip(classes.starts, classes.counts, strict=True)):
         taught, asked = (rows, rows) if teachable is None else (rows[teachable[rows]], rows[~teachable[rows]])
-        least = 1 if protocol.varied or protocol.oddity == "long_tail" else shots
+        least = 1 if protocol.varied or protocol.halves or protocol.oddity == "long_tail" else shots
         if len(taught) >= least and len(asked) > (least if teachable is None else 0):
             pools.append((rows, taught, asked))
     protocol, notes = _fitted(protocol, len(pools), split)
@@ -115,7 +115,7 @@ def sample_inboxes(
         ways = protocol.shape.n_way
         novel = protocol.shape.n_novel
         wanted = shots
-        if protocol.varied:
+        if protocol.varied and not protocol.halves:
             ways, novel = (int(rng.integers((most + 1) // 2, most + 1)) for most in (ways, novel))
             wanted = min(shots, (5, 1, 2, 10, 3)[number % 5])
         support = []
@@ -128,6 +128,8 @@ def sample_inboxes(
         for k, (chosen, rank) in enumerate(zip(drawn, ranks, strict=True)):
             rows, taught, asked = pools[chosen]
             own_shots = math.ceil(wanted / rank) if oddity == "long_tail" else wanted
+            if protocol.halves:
+                own_shots = len(rows) // 2
             support.append(rng.choice(taught, min(own_shots, len(taught), len(rows) - 1) * (k < ways), replace=False))
             size, others = (len(rows), 0) if protocol.everything else rng.integers(low, high + 1, 2)
             if oddity == "long_tail":

@@ -28,6 +28,7 @@ class Protocol:
     everything: bool = False  # An inbox of all classes and images of the split.
     oddity: str | None = None  # What is odd about the inbox. docs/evaluation.md describes each.
     new_share: float | None = None  # An inbox is thinned until this share of its images are of new classes.
+    halves: bool = False  # An inbox has all classes, and half of a known one's images are taught, whatever the shape.
 
     @property
     def teaches(self) -> bool:

@@ -25,6 +25,7 @@ class Images:
     held_out: ClassRows | None = None
     taught_from: str | None = None  # An inbox's taught images have this in their source's name, and its own do not.
     new_share: float | None = None  # Of an inbox's images.
+    halves: bool = False  # They are a recogniser's own, so an inbox's taught classes are nearly as many and as large.
 
     def parts(self) -> list[tuple[str, ClassRows]]:
         return [(self.split, self.classes), *([("train", self.held_out)] if self.held_out else [])]
@@ -43,7 +44,8 @@ class Images:
         return found
 
     def tasks(self, name: str, count: int | None, seed: int) -> tuple[TaskSet, list[str]]:
-        protocol = replace(PROTOCOLS[name], tasks=count or PROTOCOLS[name].tasks, new_share=self.new_share)
+        usual = PROTOCOLS[name]
+        protocol = replace(usual, tasks=count or usual.tasks, new_share=self.new_share, halves=self.halves)
         if protocol.inbox:
             return sample_inboxes(protocol, self.classes.compact(), self.split, seed, self._teachable())
         return make_tasks(protocol, self.classes, self.held_out, self.split, seed)

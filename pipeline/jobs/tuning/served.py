@@ -17,6 +17,7 @@ from pipeline.jobs.settings import TuneCrp
 from pipeline.jobs.tuning.search import FRESH, Kept, Search, best_trial, confirmed
 from pipeline.model.network import Model
 from pipeline.runs.folders import Running
+from pipeline.store.embeddings import Embeddings
 from pipeline.store.store import Store
 from pipeline.store.summary import store_name
 from pipeline.tuning.inbox_trials import Reanswer, served_space
@@ -45,7 +46,9 @@ def embedded_domains(config: TuneCrp, model: Model, store: Store, sources: list[
         found[source.name] = _Domain(images, embed(model, torch.from_numpy(cached.read(cached.classes.rows()))))
     if not sources:
         classes = store.classes("val").first(config.val_images)
-        images = Images(store, "val", classes, None, config.taught_from, config.new_share)
+        images = Images(
+            store, "val", classes, None, config.taught_from, config.new_share, isinstance(store, Embeddings)
+        )
         features = store_features(model, store, images.parts(), config).whole()
         found[store_name(store)] = _Domain(images, embed(model, features))
     return found
