@@ -26,6 +26,7 @@ from samples import (
 from pipeline import PcocError
 from pipeline.episodes.task_shape import TaskShape
 from pipeline.episodes.tasks import Tasks
+from pipeline.knowledge.results import Group
 from pipeline.locations import Location
 from pipeline.model.compute import Compute
 from pipeline.model.files import load_model, open_model
@@ -36,6 +37,7 @@ from pipeline.training import top_blocks
 from pipeline.training.encoder_loss import EncoderLoss, contrast, distillation
 from pipeline.training.learner import Learner
 from pipeline.training.step import choose_parameters
+from pipeline.training.teacher import guesses
 
 CPU = Compute(torch.device("cpu"))
 QUICK = (keys(val_tasks=10, fit_images=100, log_every=2), "--threads", 1, "--precision", "float32")
@@ -241,3 +243,12 @@ def test_a_student_is_trained_by_the_same_code_with_a_teacher_of_another_width(t
         assert np.mean([one[name] for one in history[-5:]]) < 0.9 * np.mean([one[name] for one in history[:3]])
     pcoc(*job, "--no-ray", "--steps", 1, "--guess-weight", 0, "--out", tmp_path / "no guesses")
     assert "discover is sure" not in capsys.readouterr().out
+
+
+def test_a_group_that_may_be_false_alarms_does_not_train_as_a_new_class():
+    class Found(list):
+        groups = (Group(1, list(range(10)), "a", 0.4), Group(2, list(range(10, 20)), "a", 0.9))
+
+    sure, unsure, new = (SimpleNamespace(label=k, p_nearest=p) for k, p in (("b", 0.9), ("b", 0.6), (None, 0.9)))
+    labels = guesses(Found([*[new] * 20, sure, unsure]), {"a": 0, "b": 1})
+    assert labels.tolist() == [*[-1] * 10, *[2] * 8, -1, -1, 1, -1]

@@ -26,6 +26,7 @@ from pipeline.training.settings import MetaTrainingSettings
 HELD_OUT = 0.2  # Of each class's confirmed images.
 SURE = 0.8  # The probability from which `discover`'s label is trained on.
 GROUP, TYPICAL = 10, 0.8  # A new group of this size trains as a class, with this share of its most typical images.
+REALLY_NEW = 0.7  # The least `p_new` of such a group. A large known class's false alarms form groups too.
 FURTHER = 0.25  # Of an episode's images are drawn whatever their class.
 
 
@@ -100,7 +101,7 @@ class Teacher:
         labels = np.full(len(features), -1)
         labels[confirmed] = [knowledge.numbers[example.label] for example in self.confirmed.trained]
         if inbox and config.guess_weight:
-            labels[unlabelled] = _guesses(Predictor(knowledge).discover(inbox), knowledge.numbers)
+            labels[unlabelled] = guesses(Predictor(knowledge).discover(inbox), knowledge.numbers)
         weights = np.ones(len(features))
         weights[unlabelled] = config.guess_weight
         with torch.no_grad():
@@ -109,10 +110,10 @@ class Teacher:
         return ClassRows.labelled(labels), Lessons(self.rows, further, targets.half().numpy(), weights)
 
 
-def _guesses(found: Discovery, numbers: dict[str, int]) -> np.ndarray:
+def guesses(found: Discovery, numbers: dict[str, int]) -> np.ndarray:
     """Each image's class, or -1. Large new groups are numbered after the taught classes."""
     labels = np.array([numbers[one.label] if one.label is not None and one.p_nearest >= SURE else -1 for one in found])
-    groups = [group for group in found.groups if group.size >= GROUP]
+    groups = [group for group in found.groups if group.size >= GROUP and group.p_new >= REALLY_NEW]
     for number, group in enumerate(groups, len(numbers)):
         labels[group.members[: int(TYPICAL * group.size)]] = number
     say(f"discover is sure of {(labels >= 0).sum():,} unlabelled images, among them {len(groups)} new groups.")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -17,6 +16,7 @@ from pipeline.model.blocks import blocks
 from pipeline.model.compute import Compute
 from pipeline.model.embedder import Embedder
 from pipeline.model.network import Model
+from pipeline.model.settings import ComputeSettings
 from pipeline.model.tokens import token_shape
 from pipeline.store.pixels import Pixels
 from pipeline.training.settings import MetaTrainingSettings
@@ -60,13 +60,8 @@ class _Trial:
 
     @cached_property
     def compute(self) -> Compute:
-        return Compute.start(self.setup.config)
-
-    @cached_property
-    def model(self) -> Model:
-        model = deepcopy(self.setup.model)
-        self.compute.place(model)
-        return model
+        """The driver's, which need not have a GPU."""
+        return Compute.start(ComputeSettings(device="cpu", threads=self.setup.config.threads, keep_freed_memory=False))
 
     def _images(self, model: Model) -> Labelled:
         teacher = self.setup.teacher
@@ -76,14 +71,14 @@ class _Trial:
         return Labelled(classes.first(TRIAL_IMAGES // len(classes)), pixels)
 
     def score(self, size: int) -> float:
-        model = self.model.at_size(size)
+        model = self.setup.model.at_size(size)
         images = self._images(model)
         z = embed(model, images.features(model, self.compute))
         return Validation(images, tasks=100).of_served(model.served, z).metrics["score"]
 
     def has_upright(self, size: int) -> bool:
         """If not, a quarter turn moves each image's features its own way, and their mean stays."""
-        model = self.model.at_size(size)
+        model = self.setup.model.at_size(size)
         images = self._images(model)
         rows = images.classes.rows()
         pixels = images.read(rows[:: math.ceil(len(rows) / 128)])
