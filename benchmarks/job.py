@@ -1,5 +1,6 @@
 """Runs `pcoc meta-train` as a user would, and reads its own metrics."""
 
+import re
 import statistics
 import subprocess
 import sys
@@ -50,14 +51,15 @@ def through_the_job(data: Path | str, flags: str, steps: int, warm_up: int = 0, 
             for step, key in enumerate(("first_step_begins", "first_step_ends")):
                 next(line for line in process.stdout if f" {step}/" in line)
                 found[key] = time.perf_counter() - began
-            while (progress := Checkpoint.load(file).progress).step < steps and process.poll() is None:
-                time.sleep(1)
+            if steps:  # Reading the checkpoint meanwhile would take time from the job.
+                shown = (re.match(r"step +(\d+)/", line) for line in process.stdout)
+                next(step for step in shown if step and int(step[1]) >= steps)
             found["peak_gib"] = _worker_peak(psutil.Process(process.pid))
         finally:
             process.terminate()
             process.communicate()
     if steps:
-        logs = [metrics for step, metrics in progress.history if step > warm_up]
+        logs = [metrics for step, metrics in Checkpoint.load(file).progress.history if step > warm_up]
         found["rate"] = statistics.median(metrics["images_per_second"] for metrics in logs)
         found["wait"] = statistics.mean(metrics["data_wait_share"] for metrics in logs)
     return found
