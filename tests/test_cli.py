@@ -28,7 +28,8 @@ def test_a_choice_may_be_in_any_letter_case_and_a_name_keeps_its_own(tmp_path):
 @pytest.mark.parametrize("preset", [name for name in preset_names() if name != "domains"])
 @pytest.mark.parametrize("job", [["pretrain"], ["meta-train"], ["meta-train", "--setting", "incremental"]])
 def test_presets_are_valid(preset, job):
-    assert parse(job[0], ["--preset", preset, *job[1:]]).image_size in (28, 84, 96)
+    config = parse(job[0], ["--preset", preset, *job[1:]])
+    assert config.backbone == "hf:facebook/dinov2-small" if preset == "plankton" else config.image_size in (28, 84)
 
 
 def test_the_domains_preset_goes_with_domains():

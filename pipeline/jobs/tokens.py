@@ -26,7 +26,7 @@ from pipeline.runs.settings import storage_root
 from pipeline.store.pixels import Pixels
 from pipeline.store.store import Store
 from pipeline.store.tokens import TokenFiles
-from pipeline.training.inputs import Caches, Part
+from pipeline.training.inputs import Caches, ViewedClasses
 
 Piece = tuple[int, int]  # The number of a part, and of a piece of its files.
 
@@ -57,7 +57,12 @@ def _made(
 
 
 def _maker(
-    model: Model, store: Store, parts: Sequence[Part], files: list[TokenFiles], config: MetaTrain, own: ComputeSettings
+    model: Model,
+    store: Store,
+    parts: Sequence[ViewedClasses],
+    files: list[TokenFiles],
+    config: MetaTrain,
+    own: ComputeSettings,
 ) -> Callable[[Piece], np.ndarray]:
     compute = Compute.start(own)
     model = deepcopy(model).eval()
@@ -88,7 +93,7 @@ def _say_their_size(files: list[TokenFiles], to_make: int, cache: Location) -> N
             )
 
 
-def store_tokens(model: Model, store: Store, parts: Sequence[Part], config: MetaTrain) -> list[TokenFiles]:
+def store_tokens(model: Model, store: Store, parts: Sequence[ViewedClasses], config: MetaTrain) -> list[TokenFiles]:
     """For each part, with a row for each of its images, in order. A job that is stopped keeps the pieces it made."""
     assert config.train_blocks
     shape = token_shape(model, config.train_blocks)

@@ -20,7 +20,7 @@ from pipeline.training.top_blocks import on_tokens
 USES = 2  # How often a view is trained on, on average.
 
 
-class Part(NamedTuple):
+class ViewedClasses(NamedTuple):
     """Some classes of a split, and the number of views of each of their images."""
 
     split: str
@@ -28,7 +28,7 @@ class Part(NamedTuple):
     views: np.ndarray
 
     @classmethod
-    def plain(cls, split: str, classes: ClassRows) -> "Part":
+    def plain(cls, split: str, classes: ClassRows) -> "ViewedClasses":
         return cls(split, classes, np.ones(classes.counts.sum(), int))
 
 
@@ -36,7 +36,7 @@ class Caches(NamedTuple):
     """They run frozen blocks over the store's images, unless an earlier job has. Rows follow the parts' images."""
 
     features: Callable[[Model, Sequence[tuple[str, ClassRows]]], FeatureFile]
-    tokens: Callable[[Model, Sequence[Part]], list[TokenFiles]]
+    tokens: Callable[[Model, Sequence[ViewedClasses]], list[TokenFiles]]
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def training_classes(config: MetaTrainingSettings, setup: Setup) -> ClassRows:
     return setup.train_classes().first(config.frozen_images if cached else None)
 
 
-def _viewed(config: MetaTrainingSettings, classes: ClassRows, every_image: bool) -> Part:
+def _viewed(config: MetaTrainingSettings, classes: ClassRows, every_image: bool) -> ViewedClasses:
     """Shares the views that the budget can use evenly among the classes, as episodes draw them. A large class gives
     that many different images, and a small one more views of each."""
     episodes = config.tasks if config.steps is None else config.steps * (config.tasks_per_step or 1)
@@ -69,10 +69,10 @@ def _viewed(config: MetaTrainingSettings, classes: ClassRows, every_image: bool)
     a_class = max(a_class, config.batch_size)
     classes = classes if every_image else classes.first(a_class)
     views = np.clip(np.round(a_class / classes.counts), 1, most).astype(int)
-    return Part("train", classes, views[classes.labels()])
+    return ViewedClasses("train", classes, views[classes.labels()])
 
 
-def _read(config: MetaTrainingSettings, setup: Setup, caches: Caches, parts: list[Part]) -> list[Labelled]:
+def _read(config: MetaTrainingSettings, setup: Setup, caches: Caches, parts: list[ViewedClasses]) -> list[Labelled]:
     model = setup.model
     if is_frozen(config, setup):
         return [Labelled(part.classes.compact(), caches.features(model, [part[:2]])) for part in parts]
@@ -88,17 +88,17 @@ def inputs_of(config: MetaTrainingSettings, setup: Setup, caches: Caches) -> Inp
     if teacher := setup.teacher:
         everything = setup.store.classes("train")
         classes, lessons = teacher.lessons(caches.features(teacher.model, [("train", everything)]).whole(), config)
-        parts = [_viewed(config, everything, every_image=True), Part.plain("train", setup.val_classes)]
+        parts = [_viewed(config, everything, every_image=True), ViewedClasses.plain("train", setup.val_classes)]
         train, val = _read(config, setup, caches, parts)
         return Inputs(Labelled(classes, train.read), val, lessons=lessons)
     classes = training_classes(config, setup)
     incremental = config.setting == "incremental"
     tokens = on_tokens(config, setup.model)
     parts = [
-        _viewed(config, classes, every_image=incremental) if tokens else Part.plain("train", classes),
-        Part.plain("val", setup.val_classes),
+        _viewed(config, classes, every_image=incremental) if tokens else ViewedClasses.plain("train", classes),
+        ViewedClasses.plain("val", setup.val_classes),
     ]
     if incremental and setup.hold_out:
-        parts.append(Part.plain("train", setup.store.classes("train").held_out(setup.hold_out, "val")))
+        parts.append(ViewedClasses.plain("train", setup.store.classes("train").held_out(setup.hold_out, "val")))
     train, val, *held_out = _read(config, setup, caches, parts)
     return Inputs(train, val, next(iter(held_out), None))
