@@ -30,7 +30,7 @@ TIMED = 192  # Images.
 
 
 def _discovered(model: Model, images: Images, inboxes: int) -> dict[str, Estimate]:
-    features = store_features(model, images.store, images.parts(), Evaluate()).whole()
+    features = store_features(model, images.store, images.parts(), Evaluate(no_ray=True)).whole()
     tasks, _ = images.tasks("inbox", inboxes, 0)
     methods = RecognizerMethods(model.requires_grad_(False), features)
     return estimate(Outcomes.join([methods.discover(batch) for batch in tasks.batches(features)]), METRICS, True)
