@@ -22,11 +22,10 @@ def variant(model: Model, changes: list[str]) -> Model:
     sizes = [int(change.removesuffix("px")) for change in changes if change.endswith("px")]
     if sizes and not 16 <= sizes[-1] <= 1024:
         raise PcocError(f"A model's input is from 16 to 1,024 pixels, not {sizes[-1]}.")
-    other = model.sharing_backbone()
+    other = model.at_size(sizes[-1] if sizes else config.framing.size)
     if not changes:
         return other
     other.revise(
-        framing=config.framing.model_copy(update={"size": sizes[-1]} if sizes else {}),
         average_turns=config.average_turns or "turns" in changes,
         middle_layers=config.middle_layers or "middle" in changes,
         validation_scores=[],
