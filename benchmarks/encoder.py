@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.generated import DINO
-from benchmarks.harness import speed_ratios, watched_pcoc
+from benchmarks.harness import speed_ratios, watched
 from pipeline import Recognizer
 from pipeline.console import say, table
 from pipeline.evaluation.as_method import RecognizerMethods
@@ -26,6 +26,7 @@ from pipeline.model.settings import FramingSettings
 from pipeline.store.store import Store
 
 METRICS = ("known_accuracy", "auroc")
+META_TRAIN = ("pipeline", "meta-train")
 TIMED = 192  # Images.
 
 
@@ -53,33 +54,28 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data")
     parser.add_argument("work", type=Path, help="A folder for the runs.")
-    parser.add_argument(
-        "--batches", type=int, default=400, help="Of plain fine-tuning, to take as long as the episodes."
-    )
+    parser.add_argument("--fine-tuning-lr", type=float, default=4e-5)
     parser.add_argument("--inboxes", type=int, default=50)
     options, others = parser.parse_known_args()
     costs = {}
     folders = {}
 
-    def train(name: str, job: str, *flags: object) -> Model:
+    def train(name: str, program: tuple[str, ...], *flags: object) -> Model:
         out = folders[name] = options.work / name.replace(" ", "-")
-        command = (job, "--data", options.data, "--backbone", DINO, *others, *flags, "--out", out)
-        costs[name] = watched_pcoc(out.with_suffix(".json"), *command)
+        command = (*program, "--data", options.data, "--backbone", DINO, *others, *flags, "--out", out)
+        costs[name] = watched(out.with_suffix(".json"), *map(str, command))
         return load_model(out)
 
-    trained = train("top blocks", "meta-train")
+    trained = train("top blocks", META_TRAIN)
     origin = trained.config.origin
     assert origin
     size = ("--image-size", trained.config.framing.size)
-    alike = (f"--{name.replace('_', '-')}={origin.settings[name]}" for name in ("train_blocks", "lr", "augment"))
     view = FramingSettings(framing=trained.config.framing.mode)
     models = {
         "untrained": open_model(DINO, view),
         "untrained at the same size": open_model(f"{DINO}+{size[1]}px", view),
-        "frozen": train("frozen", "meta-train", *size, "--frozen", "--frozen-images", 60),
-        "fine-tuned": train(
-            "fine-tuned", "pretrain", *size, *alike, "--tasks", options.batches, "--validate-every", 200
-        ),
+        "frozen": train("frozen", META_TRAIN, *size, "--frozen", "--frozen-images", 60),
+        "fine-tuned": train("fine-tuned", ("benchmarks.fine_tuning",), *size, "--lr", options.fine_tuning_lr),
         "top blocks": trained,
     }
     store = Store.open(Location(origin.store))

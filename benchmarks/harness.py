@@ -21,6 +21,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from pipeline.console import table
 from pipeline.locations import digest
 
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
@@ -83,6 +84,14 @@ def seconds(call: Callable[[], Any], repeats: int) -> float:
     return statistics.median(times)
 
 
+def ratio_table(ratios: dict[str, list[float]]) -> None:
+    """Each ratio has a value for each round."""
+    table(
+        ["ratio within a round", "median", "least", "most"],
+        [[text, *(f"{f(found):.2f}" for f in (statistics.median, min, max))] for text, found in ratios.items()],
+    )
+
+
 def config(**keys: object) -> str:
     """The flag for settings that only a config file can hold."""
     file = Path(tempfile.gettempdir(), f"pcoc-{digest(keys)}.yaml")
@@ -90,13 +99,13 @@ def config(**keys: object) -> str:
     return f"--config={file}"
 
 
-def watched_pcoc(record: Path, *arguments: object) -> dict[str, float]:
-    """Runs a command, unless its `record` is there. Gives its minutes, and the peak GiB of all its processes."""
+def watched(record: Path, module: str, *arguments: object) -> dict[str, float]:
+    """Runs a module, unless its `record` is there. Gives its minutes, and the peak GiB of all its processes."""
     if record.exists():
         return json.loads(record.read_text())
     began = time.monotonic()
     peak = 0
-    with psutil.Popen([sys.executable, "-m", "pipeline", *map(str, arguments)]) as process:
+    with psutil.Popen([sys.executable, "-m", module, *map(str, arguments)]) as process:
         while process.poll() is None:
             with suppress(psutil.Error):  # One has just ended.
                 peak = max(peak, sum(one.memory_full_info().pss for one in [process, *process.children(True)]))

@@ -15,7 +15,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.generated import DINO
-from benchmarks.harness import speed_ratios, watched_pcoc
+from benchmarks.harness import speed_ratios, watched
 from pipeline import Recognizer
 from pipeline.console import table
 from pipeline.sources.folders import Naming
@@ -100,7 +100,7 @@ def main() -> None:
     costs = {}
     for name in options.students:
         flags = (*(() if name == "labels-alone" else unlabelled), *STUDENTS[name], *others, "--out", work / name)
-        costs[name] = watched_pcoc(work / f"{name}.json", "meta-train", "--data", folders["teacher"], *flags)
+        costs[name] = watched(work / f"{name}.json", "pipeline", "meta-train", "--data", folders["teacher"], *flags)
         folders[name] = work / f"{name}-recognizer"
         if not folders[name].exists():
             _pcoc("teach", work / name, work / "taught", *unlabelled, "--out", folders[name])

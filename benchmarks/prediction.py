@@ -15,7 +15,7 @@ from torch.nn.functional import normalize
 from transformers import AutoImageProcessor, AutoModel
 
 from benchmarks.generated import DINO, WIDTH, write_photos
-from benchmarks.harness import scratch_home, seconds
+from benchmarks.harness import ratio_table, scratch_home, seconds
 from pipeline import Recognizer
 from pipeline.console import say, table
 from pipeline.model.compute import cpu_has
@@ -91,10 +91,7 @@ def compare(scratch: Path, device: str, rounds: int) -> None:
     ]
     table(["median", "images/s"], [[name, f"{statistics.median(r[name] for r in rates):.1f}"] for name in runs])
     ratios = {f"{a} / {b}": [r[a] / r[b] for r in rates] for a, b in RATIOS if {a, b} <= runs.keys()}
-    table(
-        ["ratio within a round", "median", "least", "most"],
-        [[text, *(f"{f(found):.2f}" for f in (statistics.median, min, max))] for text, found in ratios.items()],
-    )
+    ratio_table(ratios)
     cosines = (_directions(ours, photos[:32]) * _directions(exact, photos[:32])).sum(1)
     say(f"The lowest cosine between ours and torch in float32 is {cosines.min():.4f}.")
 

@@ -1,13 +1,12 @@
 """Training speed of DINOv2-small's top four blocks at 98 px: from images, from cached tokens, and through Ray."""
 
 import argparse
-import statistics
 from functools import partial
 
 from benchmarks.generated import DINO
-from benchmarks.harness import config, in_process
+from benchmarks.harness import config, in_process, ratio_table
 from benchmarks.job import scratch_store, through_the_job
-from pipeline.console import say, table
+from pipeline.console import say
 
 RATIOS = [("tokens", "images"), ("the job on Ray", "tokens")]
 
@@ -29,10 +28,7 @@ def main() -> None:
             rounds.append({name: run()["rate"] for name, run in runs.items()})
             say(f"Round {number}, images a second: " + "; ".join(f"{name} {n:.0f}" for name, n in rounds[-1].items()))
     ratios = {f"{a} / {b}": [rates[a] / rates[b] for rates in rounds] for a, b in RATIOS}
-    table(
-        ["ratio within a round", "median", "least", "most"],
-        [[text, *(f"{f(found):.2f}" for f in (statistics.median, min, max))] for text, found in ratios.items()],
-    )
+    ratio_table(ratios)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import KEEP_FREED_MEMORY, config, in_process
+from benchmarks.harness import KEEP_FREED_MEMORY, config, in_process, ratio_table
 from benchmarks.job import scratch_store, task, through_the_job
 from pipeline.console import say, table
 
@@ -100,10 +100,7 @@ def main() -> None:
         ],
     )
     ratios = {text: [r[a]["rate"] / r[b]["rate"] for r in rounds] for text, a, b in RATIOS if {a, b} <= set(runs)}
-    table(
-        ["ratio within a round", "median", "least", "most"],
-        [[text, *(f"{f(found):.2f}" for f in (statistics.median, min, max))] for text, found in ratios.items()],
-    )
+    ratio_table(ratios)
     say(f"The paper's 60,000 tasks would take {60_000 * 720 / medians['ours']['rate'] / 3600:.1f} hours.")
 
 

@@ -177,7 +177,7 @@ def test_files_are_synced_as_windows_allows(saved, monkeypatch):
     ("command", "flags", "cure"),
     [
         ("teach a b", "--finetune-lr 0.1", "--finetune"),
-        ("meta-train --objective protonet", {"adaptation_weight": 1}, "--objective lpcoc"),
+        ("meta-train --setting incremental", {"adaptation_weight": 1}, "--setting lifelong"),
         ("meta-train", {"stream_length": 9}, "--setting incremental"),
         ("meta-train --framing whole", {"crop_fraction": 0.5}, "--framing crop"),
         ("meta-train", {"pretrain_lr": 0.1}, "--pretrain-tasks 5"),
@@ -199,8 +199,9 @@ def test_flags_that_the_data_makes_idle_are_warned_of_and_presets_are_not(train,
     pcoc("teach", saved, tmp_path / "photos", "--label-column", "species")
     train(tmp_path / "a", "--preset", "glyphs", "--image-size", 16, "--steps", 0, "--val-share", 0.3, "--bgr")
     train(tmp_path / "b", "--init", trained, "--frozen", "--steps", 0)
+    train(tmp_path / "c", "--objective", "protonet", "--steps", 0, keys(adaptation_weight=1, val_tasks=10))
     warned = [line.split()[1] for line in capsys.readouterr().err.splitlines() if "has no effect" in line]
-    assert warned == ["--label-column", "--bgr", "--val-share", "--augment"]
+    assert warned == ["--label-column", "--bgr", "--val-share", "--augment", "adaptation_weight"]
 
 
 def test_the_embedding_cache_is_never_stale_and_safe_to_damage(trained, tmp_path, monkeypatch):

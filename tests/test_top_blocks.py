@@ -30,9 +30,11 @@ from pipeline.knowledge.results import Group
 from pipeline.locations import Location
 from pipeline.model.compute import Compute
 from pipeline.model.files import load_model, open_model
+from pipeline.model.output import fit_output
 from pipeline.model.tokens import lower_tokens, token_shape, top_features
 from pipeline.store.store import ClassRows
 from pipeline.store.tokens import TokenFiles
+from pipeline.training import start as start_module
 from pipeline.training import top_blocks
 from pipeline.training.encoder_loss import EncoderLoss, contrast, distillation
 from pipeline.training.learner import Learner
@@ -174,6 +176,15 @@ def test_the_start_is_kept_if_training_harms(job, pretrained, tmp_path):
     start = open_model(f"hf:{pretrained / 'vit'}")
     assert moved(tmp_path, start)
     torch.testing.assert_close(load_model(tmp_path).backbone.state_dict(), start.backbone.state_dict())
+
+
+def test_whitening_competes_at_the_start_if_nothing_is_refitted_later(job, tmp_path, monkeypatch):
+    tried = []
+    monkeypatch.setattr(start_module, "fit_output", lambda *args: tried.append(args[-1]) or fit_output(*args))
+    pcoc(*job, "--no-ray", "--steps", 0, "--out", tmp_path / "later")
+    assert tried == [False]
+    pcoc(*job, "--no-ray", "--steps", 0, "--no-validation-head", "--out", tmp_path / "never")
+    assert tried[1:] == [False, True]
 
 
 def test_a_run_that_diverges_says_so_and_keeps_its_start(job, tmp_path):

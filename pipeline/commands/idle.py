@@ -12,7 +12,6 @@ def _rules(c: Any) -> Iterator[tuple[object, str, tuple[str, ...]]]:
     """Whether a rule applies, the reason, and its settings. A setting that the command lacks reads as None."""
     yield not c("finetune"), "without --finetune", _FINETUNING
     yield c("framing") in ("whole", "squash"), f"with --framing {c('framing')}", ("crop_fraction",)
-    yield c("setting") and c("objective") != "lpcoc", f"with --objective {c('objective')}", ("adaptation_weight",)
     yield c("setting") == "incremental", "with --setting incremental", ("adaptation_weight",)
     yield c("setting") == "lifelong", "without --setting incremental", ("stream_length", "pseudo_count")
     yield c("pretrain_tasks") == 0, "without --pretrain-tasks", ("pretrain_lr",)

@@ -10,11 +10,11 @@ from pipeline.errors import PcocError
 from pipeline.evaluation.compare.cross_validation import in_units
 from pipeline.jobs.own_images import OwnImages
 from pipeline.jobs.settings import MetaTrain
+from pipeline.jobs.training import init_model
 from pipeline.locations import user_path
 from pipeline.model.files import with_head
-from pipeline.model.network import Model, create_model, refuse_other_encoder
+from pipeline.model.network import Model, create_model
 from pipeline.recognizer.api import Recognizer
-from pipeline.runs.models import find_model
 from pipeline.store.store import ClassRows
 from pipeline.training.setup import Setup, settle_on
 from pipeline.training.teacher import Confirmed, Teacher
@@ -33,10 +33,8 @@ def _with_defaults(config: MetaTrain, teacher: Model) -> MetaTrain:
 
 def _student(config: MetaTrain, teacher: Model) -> Model:
     torch.manual_seed(config.seed)
-    if config.init:
-        model = find_model(config.init, config)
-        refuse_other_encoder(model, config, "The --init model")
-    else:
+    model = init_model(config)
+    if model is None:
         model = create_model(config, teacher.config.framing.size)
         model.served = deepcopy(teacher.served)
     model.revise(intake=None)

@@ -40,10 +40,15 @@ class Stage:
     prefix: str = ""
 
 
-def open_setup(config: Training) -> Setup:
+def init_model(config: Training) -> Model | None:
     model = find_model(config.init, config) if config.init else None
     if model:
         refuse_other_encoder(model, config, "The --init model")
+    return model
+
+
+def open_setup(config: Training) -> Setup:
+    model = init_model(config)
     return Setup.of(config, open_data(config.data, config, storage_root(config.storage), config.no_ray), model)
 
 

@@ -54,7 +54,7 @@ def is_frozen(config: MetaTrainingSettings, setup: Setup) -> bool:
 
 
 def training_classes(config: MetaTrainingSettings, setup: Setup) -> ClassRows:
-    cached = is_frozen(config, setup) or on_tokens(config, setup.model)
+    cached = is_frozen(config, setup) or on_tokens(config, setup)
     return setup.train_classes().first(config.frozen_images if cached else None)
 
 
@@ -77,7 +77,7 @@ def _read(config: MetaTrainingSettings, setup: Setup, caches: Caches, parts: lis
     if is_frozen(config, setup):
         return [Labelled(part.classes.compact(), caches.features(model, [part[:2]])) for part in parts]
     images = [Labelled(part.classes, setup.pixels(part.split)) for part in parts]
-    if not on_tokens(config, model):
+    if not on_tokens(config, setup):
         return images
     cached = parts[:1] if model.config.average_turns else parts  # Validation then needs each image's turns.
     tokens = zip(cached, caches.tokens(model, cached), strict=True)
@@ -93,7 +93,7 @@ def inputs_of(config: MetaTrainingSettings, setup: Setup, caches: Caches) -> Inp
         return Inputs(Labelled(classes, train.read), val, lessons=lessons)
     classes = training_classes(config, setup)
     incremental = config.setting == "incremental"
-    tokens = on_tokens(config, setup.model)
+    tokens = on_tokens(config, setup)
     parts = [
         _viewed(config, classes, every_image=incremental) if tokens else ViewedClasses.plain("train", classes),
         ViewedClasses.plain("val", setup.val_classes),

@@ -78,7 +78,7 @@ def inner_pretraining_plan(config: MetaTrainingSettings, setup: Setup, checkpoin
 
 def _refines(config: MetaTrainingSettings, setup: Setup) -> bool:
     """Whether this is a student, or top blocks on cached tokens. Both train on many small episodes."""
-    return bool(setup.teacher or on_tokens(config, setup.model))
+    return bool(setup.teacher or on_tokens(config, setup))
 
 
 def _usual_shape(config: MetaTrainingSettings, setup: Setup, classes: int) -> TaskShape:
@@ -98,7 +98,7 @@ def _fit(config: MetaTrainingSettings, setup: Setup, classes: ClassRows) -> Fit:
 
 def check_task(config: MetaTrainingSettings, setup: Setup) -> None:
     """Refuses sizes that do not fit this data before any long work, and names the settings that have no effect."""
-    tokens = on_tokens(config, setup.model)
+    tokens = on_tokens(config, setup)
     if config.objective != "served":
         config.warn_idle("without --objective served", "served_lr")
     if config.objective != "lpcoc":

@@ -1,6 +1,7 @@
 """The model and the data that a training job starts from."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from pipeline.evaluation.validation.tasks import Labelled
 from pipeline.images.decoding import SCALED_DOWN
 from pipeline.model.files import with_head
 from pipeline.model.network import Model, create_model
+from pipeline.model.tokens import token_shape
 from pipeline.store.pixels import Pixels, sample_pictures
 from pipeline.store.store import ClassRows, Store
 from pipeline.training.replay import batch_norms
@@ -75,6 +77,12 @@ class Setup:
     @property
     def from_scratch(self) -> bool:
         return not (self.model.config.origin or self.model.config.architecture)
+
+    @cached_property
+    def token_shape(self) -> tuple[int, int] | None:
+        """Of what enters the blocks that train, if those are the top of a plain transformer."""
+        top = self.config.train_blocks
+        return token_shape(self.model, top) if top and self.model.config.architecture else None
 
     def default_lr(self, pretraining: bool) -> float:
         if not self.model.config.architecture:

@@ -104,7 +104,8 @@ def start_from_data(
     candidates = []
     # Whitening random features only helps until they have been trained, so it would win unfairly.
     # Pre-trained blocks learn more without it, and get it as one of their `variants`.
-    will_move = start.when == "once" and (start.batch_norm or start.moving_features)
+    whitened_later = start.moving_features and start.validation_head
+    will_move = start.when == "once" and (start.batch_norm or whitened_later)
     undecided = start.whiten is None and start.output and not will_move
     for whiten in (False, True) if undecided else (bool(start.whiten),):
         if start.output:

@@ -38,18 +38,17 @@ MEASURED = ("image_size", "augment")
 Config = TypeVar("Config", bound=MetaTrainingSettings)
 
 
-def on_tokens(config: MetaTrainingSettings, model: Model) -> bool:
+def on_tokens(config: MetaTrainingSettings, setup: Setup) -> bool:
     """Whether the blocks that train can read cached tokens. Turned classes need their images in each step."""
-    if config.frozen or config.turn_classes or not (config.train_blocks and model.config.architecture):
-        return False
-    return token_shape(model, config.train_blocks) is not None
+    return not (config.frozen or config.turn_classes) and setup.token_shape is not None
 
 
-def _top_blocks(config: MetaTrainingSettings, model: Model) -> int | None:
-    """How many train on tokens: the top third, unless the user has said what trains."""
+def _with_top_blocks(config: MetaTrainingSettings, setup: Setup) -> Setup:
+    """The top third trains, unless the user has said what does."""
     if config.frozen is None and config.setting == "lifelong" and "train_blocks" not in config.model_fields_set:
-        config = config.model_copy(update={"train_blocks": max(1, len(list(blocks(model.backbone))) // 3)})
-    return config.train_blocks if on_tokens(config, model) else None
+        top = max(1, len(list(blocks(setup.model.backbone))) // 3)
+        return replace(setup, config=config.model_copy(update={"train_blocks": top}))
+    return setup
 
 
 @dataclass(frozen=True)
@@ -144,7 +143,8 @@ def _training_images(setup: Setup) -> int:
 
 def with_defaults(config: Config, setup: Setup, earlier: Mapping[str, Any]) -> tuple[Config, Setup]:
     """Fills in what the user left open. A resumed run has its `earlier` settings, and measures nothing again."""
-    top = _top_blocks(config, setup.model)
+    proposed = _with_top_blocks(config, setup)
+    top = proposed.config.train_blocks if on_tokens(config, proposed) else None
     if not (top or setup.teacher):
         return config, setup
     images = _training_images(setup)
@@ -162,12 +162,10 @@ def with_defaults(config: Config, setup: Setup, earlier: Mapping[str, Any]) -> t
         "augment": values.get("augment") or _augmentation(trial, size),
         "objective": "served",
         "tasks": int(np.clip(tasks, *EPISODES)),
-        "val_images": 50,
         **({"train_blocks": top, "lr": LR} if top else {"frozen": False}),
     }
     config = config.model_copy(update={name: value for name, value in defaults.items() if name not in given})
     steps = math.ceil(config.tasks / (config.tasks_per_step or 1)) if config.steps is None else config.steps
     every = steps if setup.teacher else math.ceil(steps / VALIDATIONS)  # Few images validate a student.
     config = config.model_copy(update={"validate_every": config.validate_every or max(20, every)})
-    val_classes = setup.val_classes if setup.teacher else setup.val_classes.first(config.val_images)
-    return config, replace(setup, config=config, model=model, val_classes=val_classes)
+    return config, replace(setup, config=config, model=model)
