@@ -54,7 +54,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data")
     parser.add_argument("work", type=Path, help="A folder for the runs.")
-    parser.add_argument("--fine-tuning-lr", type=float, default=4e-5)
+    parser.add_argument("--fine-tuning-lr", type=float, default=6e-5)
     parser.add_argument("--inboxes", type=int, default=50)
     options, others = parser.parse_known_args()
     costs = {}

@@ -26,8 +26,9 @@ from pipeline.training.objectives import Own
 from pipeline.training.plan import Plan
 from pipeline.training.step import out_of_memory
 
-# The loop runs in a thread, and only glibc's main arena can keep large blocks.
-_KEEP_FREED_MEMORY = {"MALLOC_ARENA_MAX": "1"}
+# The loop runs in a thread, whose arena in glibc keeps freed heaps only up to this pad. A block over 64 MB fits in no
+# such heap, so torch asks for huge pages, which fault less often. One arena for all threads would make them queue.
+_KEEP_FREED_MEMORY = {"MALLOC_TOP_PAD_": str(2**27), "THP_MEM_ALLOC_ENABLE": "1"}
 # The others wait in a collective while rank 0 validates. It is Ray that notices a dead worker, and not this limit.
 COLLECTIVE_SECONDS = 86_400
 
