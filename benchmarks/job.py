@@ -13,8 +13,7 @@ import psutil
 
 from benchmarks.harness import config, scratch_home, write_source
 from pipeline import cli
-from pipeline.locations import Location, home
-from pipeline.training.checkpoint import CHECKPOINT, Checkpoint
+from pipeline.runs import tracking
 
 
 def task(ways: int = 40) -> str:
@@ -37,13 +36,18 @@ def _worker_peak(driver: psutil.Process) -> float:
     return int(status.partition("VmHWM:")[2].split()[0]) / 2**20
 
 
+def _logged(name: str, metric: str, warm_up: int) -> list[float]:
+    client, experiment = tracking.connect()
+    (run,) = client.search_runs([experiment], f"run_name = '{name}'")
+    return [point.value for point in client.get_metric_history(run.info.run_id, metric) if point.step > warm_up]
+
+
 def through_the_job(data: Path | str, flags: str, steps: int, warm_up: int = 0, every: int = 1) -> dict[str, float]:
     """Stops a long run after `steps` steps. With none, it only times the start."""
     name = f"bench-{time.time_ns()}"
     command = [sys.executable, "-m", "pipeline", "meta-train", "--data", str(data), "--run-name", name]
-    command += f"--steps 100000 {config(log_every=every)} --checkpoint-seconds 0 {flags}".split()
+    command += f"--steps 100000 {config(log_every=every)} {flags}".split()
     began = time.perf_counter()
-    file = Location.of(home() / "runs" / name / CHECKPOINT)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
@@ -51,7 +55,7 @@ def through_the_job(data: Path | str, flags: str, steps: int, warm_up: int = 0, 
             for step, key in enumerate(("first_step_begins", "first_step_ends")):
                 next(line for line in process.stdout if f" {step}/" in line)
                 found[key] = time.perf_counter() - began
-            if steps:  # Reading the checkpoint meanwhile would take time from the job.
+            if steps:  # Asking MLflow meanwhile would take time from the job.
                 shown = (re.match(r"step +(\d+)/", line) for line in process.stdout)
                 next(step for step in shown if step and int(step[1]) >= steps)
             found["peak_gib"] = _worker_peak(psutil.Process(process.pid))
@@ -59,7 +63,6 @@ def through_the_job(data: Path | str, flags: str, steps: int, warm_up: int = 0, 
             process.terminate()
             process.communicate()
     if steps:
-        logs = [metrics for step, metrics in Checkpoint.load(file).progress.history if step > warm_up]
-        found["rate"] = statistics.median(metrics["images_per_second"] for metrics in logs)
-        found["wait"] = statistics.mean(metrics["data_wait_share"] for metrics in logs)
+        found["rate"] = statistics.median(_logged(name, "images_per_second", warm_up))
+        found["wait"] = statistics.mean(_logged(name, "data_wait_share", warm_up))
     return found
