@@ -75,6 +75,30 @@ def test_several_data_tasks_begin_a_long_run_at_once_and_keep_its_order(cluster)
     assert str(list(range(1, 30, 2))) in done.stdout.decode(), done.stderr.decode()
 
 
+AFTER_A_POOL = """
+import gc
+import ray
+from ray.util.state import list_actors
+from samples import wait_for
+from pipeline.distributed import runtime
+from pipeline.distributed.pool import pool_map
+from pipeline.distributed.settings import PoolSettings
+from pipeline.model.settings import ComputeSettings
+
+gc.disable()
+runtime.connect()
+assert list(pool_map(lambda settings: abs, [-1], PoolSettings(), ComputeSettings(device="cpu"))) == [1]
+own = [("job_id", "=", ray.get_runtime_context().get_job_id()), ("class_name", "=", "_Tries")]
+wait_for(lambda: [actor.state for actor in list_actors(filters=own)] == ["DEAD"], 20)
+"""
+
+
+def test_a_pool_that_is_done_ends_the_process_that_counts_its_tries(cluster):
+    command = [sys.executable, "-c", AFTER_A_POOL]
+    done = subprocess.run(command, env=cluster[1], cwd=ROOT / "tests", capture_output=True, timeout=180)
+    assert done.returncode == 0, done.stderr.decode()
+
+
 def test_two_workers_match_one_that_takes_both_episodes(cluster, store, train, tmp_path):
     flags = ("--backbone", "networks:Steady", "--steps", 6, "--tasks-per-step", 2, "--precision", "float32")
     options = {"env": cluster[1], "cwd": ROOT / "tests"}

@@ -75,3 +75,6 @@ def pool_map(loader: Loader, items: Sequence[Any], pool: PoolSettings, settings:
         yield from unpacked(mapped)
     except ray.exceptions.OutOfMemoryError:  # Ray kills a worker before its node runs out.
         raise PcocError(OUT_OF_MEMORY) from None
+    finally:
+        if ray.is_initialized():  # Once the job has left Ray, a call would join it again.
+            ray.kill(tries)  # Ray Data keeps a handle, so the process would last as long as the job.
