@@ -246,7 +246,8 @@ def test_a_student_is_trained_by_the_same_code_with_a_teacher_of_another_width(t
     job = ("meta-train", "--data", tmp_path / "r", "--unlabelled", tmp_path / "inbox", "--backbone", wide, *QUICK)
     pcoc(*job, "--no-ray", "--steps", 60, "--lr", 0.001, "--augment", "none", "--out", tmp_path / "student")
     said = capsys.readouterr()
-    assert "149 images are too few to gain" in said.err and "Tokens of" in said.out and "discover is sure" in said.out
+    assert "149 images are too few to gain" in said.err and "discover is sure" in said.out
+    assert "views of 158 images" in said.out  # With the nine that validate.
     student = load_model(tmp_path / "student")
     assert student.config.framing.size <= 64 and student.config.width != load_model(trained).config.width
     assert (len(student.config.origin.labelled), len(student.config.origin.unlabelled)) == (36, 113)

@@ -76,10 +76,10 @@ def _maker(
     return make
 
 
-def _say_their_size(files: list[TokenFiles], to_make: int, cache: Location) -> None:
+def _say_their_size(parts: Sequence[ViewedClasses], files: list[TokenFiles], to_make: int, cache: Location) -> None:
     """`to_make` is in bytes."""
     views = sum(int(one.views.sum()) for one in files)
-    images = sum(len(one.views) for one in files)
+    images = len({(part.split, row) for part in parts for row in part.classes.rows()})  # Parts may share some.
     size = views * files[0].view_bytes / 2**20
     made = "" if to_make else " They are there already."
     say(f"Tokens of {views:,} views of {images:,} images take {size:,.0f} MiB, and are read from {cache}.{made}")
@@ -108,7 +108,7 @@ def store_tokens(model: Model, store: Store, parts: Sequence[ViewedClasses], con
         files.append(TokenFiles(folder, config.train_blocks, shape, part.views))
     pieces = [(part, number) for part, own in enumerate(files) for number in own.missing()]
     views = sum(len(files[part].numbers(number)) for part, number in pieces)
-    _say_their_size(files, views * files[0].view_bytes, cache)
+    _say_their_size(parts, files, views * files[0].view_bytes, cache)
     if pieces:
         store.check(*(part.split for part in parts))
         maker = partial(_maker, model, store, parts, files, config)
