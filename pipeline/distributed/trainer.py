@@ -26,11 +26,17 @@ from pipeline.training.objectives import Own
 from pipeline.training.plan import Plan
 from pipeline.training.step import out_of_memory
 
-# The loop runs in a thread, whose arena in glibc keeps freed heaps only up to this pad. A block over 64 MB fits in no
-# such heap, so torch asks for huge pages, which fault less often. One arena for all threads would make them queue.
-_KEEP_FREED_MEMORY = {"MALLOC_TOP_PAD_": str(2**27), "THP_MEM_ALLOC_ENABLE": "1"}
 # The others wait in a collective while rank 0 validates. It is Ray that notices a dead worker, and not this limit.
 COLLECTIVE_SECONDS = 86_400
+
+
+def _allocator(plan: Plan) -> dict[str, str]:
+    """The environment in which glibc keeps the memory that the loop frees, although it runs in a thread."""
+    if not plan.compute.keep_freed_memory:
+        return {}
+    if plan.on_tokens:  # Many small blocks, for which threads would queue at one arena. Each keeps its own heaps.
+        return {"MALLOC_TOP_PAD_": str(2**27), "THP_MEM_ALLOC_ENABLE": "1"}
+    return {"MALLOC_ARENA_MAX": "1"}  # Images need blocks over 64 MB, which only the main arena can keep.
 
 
 def _trainer(team: Team) -> Any:
@@ -77,7 +83,7 @@ def train_on_ray(plan: Plan, team: Team, max_failures: int, folder: Location, re
             name=f"ray-{uuid.uuid4().hex[:8]}",
             storage_path=folder.uri,
             failure_config=FailureConfig(max_failures=max_failures, controller_failure_limit=start_failures),
-            worker_runtime_env={"env_vars": _KEEP_FREED_MEMORY if plan.compute.keep_freed_memory else {}},
+            worker_runtime_env={"env_vars": _allocator(plan)},
         ),
     )
     outcome: Future[Any] = Future()

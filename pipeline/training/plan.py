@@ -53,6 +53,7 @@ class Plan:
     checkpoint: Location
     # A pre-trained backbone's BatchNorm would leave the statistics that the output layer was fitted to.
     keep_statistics: bool = False
+    on_tokens: bool = False
 
     def model(self) -> Model:
         model = Model(self.config, nn.Identity()) if self.frozen else blank_model(self.config)

@@ -224,4 +224,5 @@ def meta_training_plan(config: MetaTrainingSettings, caches: Caches, setup: Setu
         train_size=config.train_size,
         checkpoint=checkpoint,
         keep_statistics=bool(model.config.architecture),
+        on_tokens=on_tokens(config, setup),
     )
