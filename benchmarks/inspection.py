@@ -26,6 +26,7 @@ from pipeline.inspection.patches import patches
 from pipeline.inspection.predictor import Inspection
 from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import Embedder
+from pipeline.model.runner import Runner
 from pipeline.model.settings import ComputeSettings, InferenceSettings
 
 Row = dict[str, Any]
@@ -93,7 +94,7 @@ def _times(knowledge: Knowledge, rows: list[Row]) -> None:
     recognizer = Recognizer.knowing(knowledge, InferenceSettings(cache=False))
     recognizer.predict(rows[0]["image"])
     began = time.perf_counter()
-    grids = [patches(embedder, decode(row["image"])) for row in rows]
+    grids = [patches(embedder.for_patches, decode(row["image"])) for row in rows]
     middle = time.perf_counter()
     for grid in grids:
         bank.search(grid.flatten(0, 1))
@@ -111,10 +112,10 @@ def main() -> None:
     options = parser.parse_args()
     seen: dict[bytes, Tensor] = {}
 
-    def once(embedder: Embedder, picture: Image.Image) -> Tensor:
+    def once(runner: Runner, picture: Image.Image) -> Tensor:
         key = hashlib.sha256(picture.tobytes()).digest()
         if key not in seen:
-            seen[key] = patches(embedder, picture)
+            seen[key] = patches(runner, picture)
         return seen[key]
 
     taught, scored = halves(options.file)

@@ -77,8 +77,8 @@ def _with_preset(name: str, values: dict[str, Any]) -> dict[str, Any]:
     data = values.get("data", "glyphs")
     built_in = data if data in ("glyphs", "omniglot") and not os.path.exists(data) else None
     preset = values.pop("preset", None) or ("domains" if values.get("domains") else built_in)
-    if preset == "domains" and not values.get("domains"):
-        raise PcocError("The preset domains is for `meta-train --domains SOURCE...`. Name two or more sources.")
+    if preset in ("domains", "names") and not values.get("domains"):
+        raise PcocError(f"The preset {preset} is for `meta-train --domains SOURCE...`. Name two or more sources.")
     return {**read_preset(preset, name, values), **values} if preset else values
 
 

@@ -42,18 +42,22 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def progress(items: Iterable[T], total: int, verb: str, size: Callable[[T], int] = lambda item: 1) -> Iterator[T]:
-    """Yields the items, with a count and an ETA on standard error once they have taken a few seconds."""
+    """Yields the items, with a count and an ETA on standard error once they have taken a few seconds.
+
+    The clock starts with the first item. So it leaves out loading, and is right for items that come in batches.
+    """
     live = sys.stderr.isatty()
-    began = time.monotonic()
-    due = began + (2 if live else 15)
+    due = time.monotonic() + (2 if live else 15)
+    first: tuple[float, int] | None = None
     shown = False
     done = 0
     for item in items:
         yield item
         done += size(item)
         now = time.monotonic()
-        if now >= due and 1 < done < total:
-            left = timedelta(seconds=round((now - began) / done * (total - done)))
+        first = first or (now, done)
+        if now >= max(due, first[0] + 1) and first[1] < done < total:
+            left = timedelta(seconds=round((now - first[0]) / (done - first[1]) * (total - done)))
             print(
                 f"{verb} {done:,} of {total:,}, ETA {left}",
                 end="\x1b[K\r" if live else "\n",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from captions import write_siglip
 from hypothesis import settings
 from samples import QUICK, ROOT, examples, free_port, listening, pcoc, server, wait_for, write_classes
 
@@ -102,6 +103,17 @@ def pretrained(tmp_path_factory):
         view = {"size": 16, "crop_size": 16, "crop_pct": 1.0, "image_mean": [0.5] * 3, "image_std": [0.25] * 3}
         (root / name / "preprocessor_config.json").write_text(json.dumps(view))
     return root
+
+
+@pytest.fixture(scope="session")
+def captioned(tmp_path_factory):
+    return f"hf:{write_siglip(tmp_path_factory.mktemp('siglip'))}"
+
+
+@pytest.fixture(scope="session")
+def joined(captioned, pretrained):
+    """As `best` is, in small. The two see other sizes."""
+    return f"{captioned},hf:{pretrained / 'vit'}"
 
 
 @pytest.fixture(scope="session")

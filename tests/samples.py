@@ -208,7 +208,7 @@ def browser():
 
 
 @contextmanager
-def serving(recognizer, inbox=None, token=None, draw=None, port=None):
+def serving(recognizer, inbox=None, token=None, draw=None, port=None, vocabulary=None):
     """The service in a thread of this process. Yields its address."""
     import uvicorn
 
@@ -216,7 +216,8 @@ def serving(recognizer, inbox=None, token=None, draw=None, port=None):
     from pipeline.service.app import create_app
     from pipeline.service.review import Review
 
-    app, port = create_app(Review(Recognizer.load(recognizer), recognizer, inbox, draw), token), port or free_port()
+    review = Review(Recognizer.load(recognizer), recognizer, inbox, draw, vocabulary)
+    app, port = create_app(review, token), port or free_port()
     service = uvicorn.Server(uvicorn.Config(app, port=port, log_level="error", timeout_graceful_shutdown=2))
     thread = threading.Thread(target=service.run)
     thread.start()

@@ -14,9 +14,9 @@ from pipeline.evaluation.methods import Thresholded, cosine, head_outcomes, posi
 from pipeline.evaluation.metrics import estimate, measure
 from pipeline.evaluation.protocols import PROTOCOLS, fitted, sample_tasks
 from pipeline.model.compute import Compute
-from pipeline.model.embedder import Embedder
 from pipeline.model.files import load_model, snapshot
 from pipeline.model.finetune import finetuned_output
+from pipeline.model.runner import Runner
 from pipeline.model.settings import FinetuneSettings
 from pipeline.store.store import ClassRows
 
@@ -109,14 +109,14 @@ def test_a_fitted_baseline_is_calibrated():
 def test_batch_norm_never_sees_the_batch(trained):
     model, cpu = load_model(trained).train(), Compute(torch.device("cpu"))
     images, before = np.stack([picture(k, 0) for k in range(6)]), snapshot(model)
-    torch.testing.assert_close(Embedder(model, cpu).pixels([images])[:1], Embedder(model, cpu).pixels([images[:1]]))
+    torch.testing.assert_close(Runner(model, cpu).pixels([images])[:1], Runner(model, cpu).pixels([images[:1]]))
     torch.testing.assert_close(snapshot(model), before, atol=0, rtol=0)
 
 
 def test_finetuning_lowers_the_support_loss_afresh_and_leaves_the_model(trained):
     model, labels = load_model(trained), torch.arange(5).repeat(4)
     images = np.stack([picture(100 + k, n, noise=55) for n in range(4) for k in range(5)])
-    features, before = Embedder(model, Compute(torch.device("cpu"))).pixels([images]), snapshot(model)
+    features, before = Runner(model, Compute(torch.device("cpu"))).pixels([images]), snapshot(model)
 
     def loss(output):
         return -model.head.stream_log_proba(model.project(features, output), labels)[range(5, 20), labels[5:]].mean()

@@ -15,6 +15,7 @@ from pipeline.model.cache import EmbeddingCache
 from pipeline.model.compute import Compute
 from pipeline.model.embedder import Embedder
 from pipeline.model.files import load_model
+from pipeline.model.runner import Runner
 from pipeline.model.settings import ComputeSettings
 from pipeline.schema import Framing
 from pipeline.sources.settings import SPLITS
@@ -206,8 +207,8 @@ def test_flags_that_the_data_makes_idle_are_warned_of_and_presets_are_not(train,
 
 def test_the_embedding_cache_is_never_stale_and_safe_to_damage(trained, tmp_path, monkeypatch):
     monkeypatch.setenv("PCOC_HOME", str(tmp_path))
-    file, computed, pixels = tmp_path / "image.png", [], Embedder.pixels
-    monkeypatch.setattr(Embedder, "pixels", lambda self, batches: computed.extend(batches) or pixels(self, batches))
+    file, computed, pixels = tmp_path / "image.png", [], Runner.pixels
+    monkeypatch.setattr(Runner, "pixels", lambda self, batches: computed.extend(batches) or pixels(self, batches))
 
     def embeds_afresh(change=lambda model: None):
         model, before = load_model(trained).requires_grad_(False), len(computed)

@@ -11,9 +11,9 @@ from samples import checkpoint, encoded, keys, pcoc, picture, query, run_id, tag
 
 from pipeline import PcocError
 from pipeline.model.compute import Compute
-from pipeline.model.embedder import Embedder
 from pipeline.model.files import load_model
 from pipeline.model.hub import download
+from pipeline.model.runner import Runner
 from pipeline.runs.models import find_model
 from pipeline.training.learner import Learner
 from pipeline.training.objectives import Lifelong
@@ -105,7 +105,7 @@ def test_mlflow_has_the_data_set_a_telling_name_and_a_model_that_it_can_load(tra
     assert run.info.run_name == f"meta-train on store: {trained.name}"
     assert tracking.run_with_model(trained.name) == run.info.run_id
     table = pd.DataFrame({"image": [base64.b64encode(encoded(picture(0, 0))).decode()]})
-    features = Embedder(model, Compute(torch.device("cpu"))).pixels([np.stack([picture(0, 0)])])
+    features = Runner(model, Compute(torch.device("cpu"))).pixels([np.stack([picture(0, 0)])])
     found = mlflow.pyfunc.load_model(f"models:/{made.model_id}").predict(table)
     np.testing.assert_allclose(found, model.project(features), atol=1e-4)
     folder = mlflow.artifacts.download_artifacts(f"models:/{made.model_id}", dst_path=tmp_path / "logged")
@@ -119,7 +119,7 @@ def test_averaged_turns_give_a_turned_image_the_same_features(train, tmp_path):
     model = load_model(train(tmp_path, "--average-turns", "--augment", "rotations", "--steps", 1, *TASK))
     image = np.asarray(picture(0, 0))
     views = np.stack([image, np.rot90(image), np.asarray(picture(1, 0))])
-    upright, turned, other = Embedder(model, Compute(torch.device("cpu"))).pixels([views])
+    upright, turned, other = Runner(model, Compute(torch.device("cpu"))).pixels([views])
     assert (upright - turned).abs().max() < 1e-5 < 1e-2 < (upright - other).abs().max()
 
 

@@ -18,8 +18,9 @@ from pipeline.knowledge.predictor import Predictor
 from pipeline.knowledge.results import JudgedAlone, Sorting
 from pipeline.knowledge.state import Knowledge
 from pipeline.knowledge.transductive import sort
+from pipeline.knowledge.words import Vocabulary
 from pipeline.locations import Location
-from pipeline.model.embedder import signature
+from pipeline.model.runner import signature
 from pipeline.sources.samples import sample_names
 
 _AT_ONCE = 2**15  # Rows.
@@ -100,7 +101,9 @@ def taught_as(knowledge: Knowledge, ids: pa.ChunkedArray) -> np.ndarray:
     return class_numbers(knowledge, ids, {i: e.label for e in knowledge.examples for i in (e.id, e.content or e.id)})
 
 
-def discover_stored(predictor: Predictor, source: Location, coarseness: float) -> Sorting:
+def discover_stored(
+    predictor: Predictor, source: Location, coarseness: float, vocabulary: Vocabulary | None
+) -> Sorting:
     knowledge = predictor.knowledge
     if predictor.inspects:
         raise PcocError("An inspection needs patches, which bulk prediction does not keep. Pass the images.")
@@ -125,4 +128,5 @@ def discover_stored(predictor: Predictor, source: Location, coarseness: float) -
     pieces.clear()
     found = sort(knowledge, features, coarseness, taught=torch.from_numpy(taught_as(knowledge, images["id"])))
     predictor.shift().add(sample_names(images["path"], images["sample"]), found.alone).warn()
-    return replace(found, images=images.drop_columns("sample"))
+    groups = vocabulary.named(found.groups, features.numpy().__getitem__) if vocabulary else found.groups
+    return replace(found, groups=groups, images=images.drop_columns("sample"))

@@ -19,7 +19,8 @@ from pipeline.knowledge.embedding import Results
 from pipeline.knowledge.predictor import Predictor
 from pipeline.knowledge.state import Knowledge
 from pipeline.locations import Location
-from pipeline.model.embedder import Embedded, Embedder, signature
+from pipeline.model.embedder import Embedded, Embedder
+from pipeline.model.runner import signature
 from pipeline.model.settings import ComputeSettings
 from pipeline.sources.items import Item, box_text
 from pipeline.sources.samples import sample_of

@@ -36,10 +36,12 @@ def classes(config: ListClasses) -> None:
         return _list_images(config, index)
     counts = Counter(image["label"] for image in index.images)
     names = sorted(index.labels, key=str.casefold)
+    words = {name: "; ".join(own) for name, own in index.classes.words.items()}
+    further = ["words"] if words else []
+    rows = [{"label": n, "images": counts[n], "id": index.classes.ids[n], "words": words.get(n)} for n in names]
     if config.format != "table":
-        rows = ({"label": name, "images": counts[name], "id": index.classes.ids[name]} for name in names)
-        return print_records(["label", "images", "id"], rows, config.format)
-    table(["class", "images"], [[name, f"{counts[name]:,}"] for name in names])
+        return print_records(["label", "images", "id", *further], rows, config.format)
+    table(["class", "images", *further], [[n, f"{counts[n]:,}", *(words.get(n, "") for _ in further)] for n in names])
     if names:
         say(f"\n{index.promise or _promise_by_the_model(config)}")
     if index.missing:

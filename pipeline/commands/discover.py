@@ -1,7 +1,7 @@
 """Judges an inbox's images together, and proposes new classes."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from pipeline.bulk.layout import is_bulk
@@ -17,10 +17,25 @@ from pipeline.reports.sorted_folders import sort_into
 from pipeline.sources.listing import Listing, list_images
 
 
+def _suggested(config: Discover, found: Discovery | Sorting) -> Callable[[ResultRow], ResultRow]:
+    """With a vocabulary, it gives a row the names of its group."""
+    names: dict[int | None, tuple[str, ...]] = {group.number: group.names for group in found.groups}
+    if config.vocabulary and (unnamed := sum(not own for own in names.values())):
+        warn(f"No name in {config.vocabulary} fits {unnamed:,} of the {len(names):,} groups.")
+    return lambda row: replace(
+        row, names=names.get(getattr(row.found, "group", None), ()) if config.vocabulary else None
+    )
+
+
 def _from_images(config: Discover, judging: Judging) -> tuple[Iterable[ResultRow], Discovery]:
+    vocabulary = judging.recognizer.vocabulary(config.vocabulary) if config.vocabulary else None
     distinct = {(row.path, row.box): (row, image) for row, image in judging.images(quick=False)}.values()
-    found = judging.predictor.discover([image for _, image in distinct], config.coarseness)
-    rows = [judging.answered(row, one) for (row, _), one in zip(distinct, found, strict=True)]
+    images = [image for _, image in distinct]
+    found = judging.predictor.discover(images, config.coarseness)
+    if vocabulary:
+        found.groups = vocabulary.named(found.groups, lambda row: images[row].features)
+    names = _suggested(config, found)
+    rows = [names(judging.answered(row, one)) for (row, _), one in zip(distinct, found, strict=True)]
     print_rows(rows, config.format)
     summarise_groups(found, lambda i: rows[i].path, len(rows), sum(one.label is None for one in found), config.format)
     judging.warn_of_shift(rows, found.alone)
@@ -31,7 +46,9 @@ def _from_embeddings(config: Discover, judging: Judging) -> tuple[Iterable[Resul
     """A row is made only when it is needed."""
     if config.format == "ecotaxa":
         raise PcocError("Bulk predictions lack EcoTaxa's object ids. For --format ecotaxa, pass the export itself.")
-    found = judging.recognizer.discover_bulk(config.paths[0], config.coarseness, **config.given(RateSettings))
+    rates = config.given(RateSettings)
+    found = judging.recognizer.discover_bulk(config.paths[0], config.coarseness, vocabulary=config.vocabulary, **rates)
+    names = _suggested(config, found)
     images = found.images
     boxed = images["box"].null_count < len(images)
 
@@ -39,7 +56,7 @@ def _from_embeddings(config: Discover, judging: Judging) -> tuple[Iterable[Resul
         named = (row for batch in images.select(["path", "box"]).to_batches(1024) for row in batch.to_pylist())
         for row, one in zip(named, found, strict=True):
             box = row["box"] and tuple(map(int, row["box"].split()))
-            yield ResultRow(row["path"], judging.predictor.in_taxonomy(one), top=config.top, box=box, boxed=boxed)
+            yield names(ResultRow(row["path"], judging.predictor.in_taxonomy(one), config.top, box=box, boxed=boxed))
 
     if config.format != "table":
         print_rows(rows(), config.format)

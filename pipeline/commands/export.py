@@ -13,11 +13,12 @@ from pipeline.reports.labelled import as_folders, as_parquet
 
 
 def _as_onnx(recognizer: Recognizer, out: Path) -> None:
-    from pipeline.reports.onnx import export_onnx
+    from pipeline.reports.onnx import export_onnx, framings
 
     export_onnx(recognizer.knowledge.classifier, out)
-    size = recognizer.knowledge.model.config.framing.size
-    say(f"Wrote {out}. Its input is uint8 RGB of shape (batch, {size}, {size}, 3).")
+    shapes = [f"(batch, {own.size}, {own.size}, 3)" for own in framings(recognizer.knowledge.model).values()]
+    several = "" if len(shapes) == 1 else ": each image once for each backbone, framed as the metadata says"
+    say(f"Wrote {out}. Its input is uint8 RGB of shape {' and '.join(shapes)}{several}.")
 
 
 def _as_mlflow(recognizer: Recognizer, out: Path) -> None:

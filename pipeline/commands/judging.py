@@ -33,6 +33,8 @@ class Judging:
         self.recognizer = open_recognizer(config.recognizer, config)
         self.predictor = self.recognizer.predictor(**config.given(RateSettings))
         self.model = self.predictor.knowledge.model
+        if (knowledge := self.predictor.knowledge).labels and knowledge.only_named == knowledge.labels:
+            warn(self.predictor.promise())
         self._boxed = any(entry.region for entry in listing.entries)
         if self.overlays and not self.predictor.inspects:
             raise PcocError("--overlays shows defects, which needs good parts. See `pcoc teach --good`.")

@@ -9,7 +9,7 @@ from pipeline.commands.judging import Judging
 from pipeline.commands.settings import Predict
 from pipeline.console import some, warn
 from pipeline.knowledge.results import JudgedAlone
-from pipeline.model.embedder import BATCH
+from pipeline.model.runner import BATCH
 from pipeline.reports.rows import ResultRow, print_rows
 from pipeline.sources.listing import list_images
 

@@ -15,12 +15,14 @@ from pipeline.console import say
 from pipeline.errors import PcocError
 from pipeline.guard import output_path
 from pipeline.locations import user_path
+from pipeline.model.text import check_reads_words
 from pipeline.recognizer.storage.folder import is_recognizer
 from pipeline.service.app import create_app
 from pipeline.service.inbox import WatchedSource
 from pipeline.service.review import Review
 from pipeline.service.safety import is_loopback
 from pipeline.sources.listing import find_files
+from pipeline.sources.name_lists import as_described
 
 MIN_TOKEN = 16  # Characters.
 
@@ -49,9 +51,8 @@ def run(config: Serve) -> None:
     if exists := is_recognizer(folder):
         config.warn_idle("since the recogniser exists", "model")
     elif not config.model:
-        raise PcocError(
-            f"{folder} is not a saved recogniser. To start an empty one there, add --model hf:facebook/dinov2-small."
-        )
+        raise PcocError(f"{folder} is not a saved recogniser. To start an empty one there, add --model best.")
+    vocabulary = as_described(config.vocabulary) if config.vocabulary else None
     try:
         family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
         listener = socket.create_server((config.host, config.port), family=family)
@@ -61,6 +62,8 @@ def run(config: Serve) -> None:
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     recognizer = open_recognizer(str(folder if exists else config.model), config)
+    if vocabulary:
+        check_reads_words(recognizer.knowledge.model)
     if not exists:
         recognizer.save(folder, join=True)
     url = f"http://{f'[{config.host}]' if ':' in config.host else config.host}:{config.port}/"
@@ -69,7 +72,8 @@ def run(config: Serve) -> None:
         threading.Thread(
             target=webbrowser.open, args=[f"{url}?token={quote(token, safe='')}" if token else url], daemon=True
         ).start()
-    review = Review(recognizer, folder, inbox and WatchedSource(inbox, config, config.follow_links), config.draw)
+    watched = inbox and WatchedSource(inbox, config, config.follow_links)
+    review = Review(recognizer, folder, watched, config.draw, vocabulary)
     _allow_open_files()
     try:
         service = uvicorn.Config(create_app(review, token), log_level="warning", timeout_graceful_shutdown=5)

@@ -41,6 +41,7 @@ class Teach(
     positional = ("model", "source")
     usual = (
         "out",
+        "names",
         "false_alarms",
         "groups",
         "unlabelled",
@@ -53,14 +54,16 @@ class Teach(
         "framing",
         "exclude",
     )
-    example = "pcoc teach hf:facebook/dinov2-small photos/ --out birds"
+    example = "pcoc teach best photos/ --out birds"
     model: str
-    """hf:NAME, a model folder, an MLflow run, or a recogniser to add to."""
+    """best, fast, hf:NAME, a join hf:A,hf:B, a model folder, an MLflow run, or a recogniser to add to."""
     source: str | None = None
     """One sub-folder a class, a CSV list such as predict's after your edits, a recogniser, or any other source that
     ingest reads. Without one, only the flags are applied."""
     out: str | None = None
     """Where the recogniser is saved. Default: in place, if MODEL is a recogniser."""
+    names: str | None = None
+    """A file of class names, which need no images: one a line, or `name: description`. It takes a model like best."""
     calibrate_with: str | None = None
     """Labelled photos like those that it will meet, to calibrate on instead of the taught ones. They are not taught."""
     good: list[str] | None = None
@@ -93,12 +96,17 @@ class Predict(OnImages):
     """Also list this many of the nearest taught images."""
 
 
-class Discover(FramingSettings, OnImages):
+class VocabularySettings(Settings):
+    vocabulary: str | None = None
+    """A file of names, one a line, from which each new group gets up to three. It takes a model like best."""
+
+
+class Discover(VocabularySettings, FramingSettings, OnImages):
     """Judge images together, and put the new ones into groups."""
 
     example = "pcoc discover birds inbox/ --report groups.html"
     recognizer: str
-    """A saved recogniser, which is not changed. With a model or hf:NAME, all images are grouped."""
+    """A saved recogniser, which is not changed. With a model such as best, all images are grouped."""
     paths: list[str]
     """Images, folders, lists, EcoTaxa exports or files of boxes; or the folder that predict-bulk --embeddings wrote."""
     coarseness: float = Field(default=1, gt=0, le=100)
@@ -128,12 +136,12 @@ class CountImages(InferenceSettings, FindingSettings, FormatSettings, PageSettin
     """The wanted half-width of an interval, as a share of the sample. It says how many more checks that takes."""
 
 
-class Serve(InferenceSettings, FramingSettings, IntakeSettings, FindingSettings, OnRecognizer):
+class Serve(VocabularySettings, InferenceSettings, FramingSettings, IntakeSettings, FindingSettings, OnRecognizer):
     """Serve a recogniser over HTTP, with a page on which to review an inbox."""
 
     example = "pcoc serve birds --inbox inbox/ --open"
     positional = ("recognizer",)
-    usual = ("inbox", "model", "port", "host", "open", "draw", "follow_links", "exclude")
+    usual = ("inbox", "model", "vocabulary", "port", "host", "open", "draw", "follow_links", "exclude")
     recognizer: str
     """A saved recogniser, which is changed in place, or with --model a folder to start one in."""
     inbox: str | None = None
@@ -143,7 +151,7 @@ class Serve(InferenceSettings, FramingSettings, IntakeSettings, FindingSettings,
     draw: int | None = Field(default=None, ge=1, le=1_000_000)
     """Put this many random images of each sample into the Check queue, for `pcoc count`. Default: 30 in all."""
     model: str | None = None
-    """If RECOGNIZER does not exist yet, start it empty from hf:NAME, a model folder or an MLflow run."""
+    """If RECOGNIZER does not exist yet, start it empty from best, fast, hf:NAME, a model folder or an MLflow run."""
     port: int = Field(default=8000, ge=1, le=65535)
     """The port to listen on."""
     host: str = "127.0.0.1"
@@ -166,7 +174,7 @@ class Check(InferenceSettings, NamesSettings, ReadingSettings, FormatSettings, O
 class Switch(InferenceSettings, FramingSettings, Changing):
     """Move a recogniser's labels and settings to another model."""
 
-    example = "pcoc switch birds hf:facebook/dinov2-base"
+    example = "pcoc switch birds best"
     positional = ("recognizer", "model")
     model: str | None = None
     """Any model that compare takes."""

@@ -11,10 +11,12 @@ from pipeline.guard import output_path
 from pipeline.knowledge.catalogue import check_known
 from pipeline.knowledge.embedding import readable
 from pipeline.knowledge.settings import CalibrationSettings, PictureSettings
+from pipeline.knowledge.state import Knowledge
 from pipeline.locations import user_path
 from pipeline.recognizer.storage.folder import check_target, is_recognizer
-from pipeline.recognizer.teach import EmbeddedItems, Lesson
+from pipeline.recognizer.teach import EmbeddedItems, Lesson, check_teachable_by_names
 from pipeline.sources.listing import Listing, list_images
+from pipeline.sources.name_lists import as_described
 from pipeline.sources.names import class_names, near_twins
 from pipeline.sources.parents import listed_parents, nested_parents
 
@@ -32,8 +34,8 @@ def _target(config: Teach) -> Path:
             f"{out} is a recogniser already. Add to it with `pcoc teach {out} {config.source or 'SOURCE'}`, "
             f"move it to this model with `pcoc switch {out} {config.model}`, or choose another --out."
         )
-    if config.source is None and not is_recognizer(model) and not config.unlabelled:
-        raise PcocError("Name a SOURCE of labelled images to teach.")
+    if config.source is None and not is_recognizer(model) and not (config.unlabelled or config.names):
+        raise PcocError("Name a SOURCE of labelled images to teach, or a list of --names.")
     return out
 
 
@@ -70,10 +72,23 @@ def _tell(lesson: Lesson, first: bool) -> None:
         warn(note)
 
 
+def _tell_of_names(lesson: Lesson, count: int, now: Knowledge) -> None:
+    say(f"Taught {count:,} names.")
+    if len(now.examples) and now.only_named:
+        say(f"Classes with a name and no image: {some(now.only_named, 20)}.")
+    if unnamed := [label for label in now.labels if label not in now.classes.words]:
+        say(f"Classes that are not in the list, and go by their images alone: {some(unnamed, 20)}.")
+    for note in lesson.notes:
+        warn(note)
+
+
 def run(config: Teach) -> None:
     out = _target(config)
     unlabelled = list_images([config.unlabelled]) if config.unlabelled else None
+    names = as_described(config.names) if config.names else {}
     recognizer = open_recognizer(config.model, config)
+    if names:
+        check_teachable_by_names(recognizer.knowledge, config.good)
     recognizer.configure(**config.given(CalibrationSettings), **config.given(PictureSettings))
     nested = config.taxonomy == "folders"
     listing = list_for(recognizer, config.source, config, nested) if config.source else Listing([])
@@ -81,6 +96,7 @@ def run(config: Teach) -> None:
 
     before = recognizer.knowledge
     labels = [*before.labels, *class_names(listing.labels, before.labels, config.exact_names).values()]
+    labels += class_names(names, labels, config.exact_names).values()
     parents = _parents(config, labels)
     good = _named(config.good, labels)
     junk = _named(config.junk, [*labels, *filter(None, parents.values()), *before.classes.ids])
@@ -96,14 +112,17 @@ def run(config: Teach) -> None:
         if was_open:
             say(f"Framing: {before.model.config.framing.mode}, chosen from the images. --framing sets it.")
         _tell(lesson, first=not before.labels)
-    recognizer.set_taxonomy(parents, junk)
-    if config.taxonomy:
-        placed = recognizer.knowledge.classes.lineages.keys() & recognizer.labels
-        say(f"{len(placed):,} of {len(recognizer.labels):,} classes have a parent.")
     if config.unlabelled and unlabelled:
         images = [found for _, found in embedded(unlabelled)]
         recognizer.learn_variation(images, os.path.abspath(user_path(config.unlabelled)))
         say(f"Learned how images vary from {len(images):,} unlabelled ones.")
+    if names:  # After the images, which choose the framing.
+        named = recognizer.teach_names(names, by=config.by, exact_names=config.exact_names)
+        _tell_of_names(named, len(names), recognizer.knowledge)
+    recognizer.set_taxonomy(parents, junk)
+    if config.taxonomy:
+        placed = recognizer.knowledge.classes.lineages.keys() & recognizer.labels
+        say(f"{len(placed):,} of {len(recognizer.labels):,} classes have a parent.")
     if separate:
         for note in recognizer.teach_embedded(
             embedded(separate), config.by, None, config.exact_names, "separate"

@@ -14,8 +14,9 @@ from torch import Tensor
 from pipeline.errors import PcocError
 from pipeline.images.decoding import UnreadableImage
 from pipeline.locations import Location, digest
-from pipeline.model.embedder import Embedder, signature
+from pipeline.model.embedder import Embedder
 from pipeline.model.network import Model
+from pipeline.model.runner import signature
 from pipeline.model.settings import ComputeSettings
 from pipeline.store.store import Store
 

@@ -1,7 +1,6 @@
 """Scores taught images as if they had just arrived: by a metric and classes that have not seen them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -54,6 +53,5 @@ def typical_new(support: Support, score: Callable[[Support, Tensor], Tensor]) ->
     fold = fold_numbers(support.labels, support.labels, support.labels >= 0)
     found = []
     for hidden in (fold == number for number in fold.unique()):
-        rest = replace(support[~hidden], labels=support.labels[~hidden].unique(return_inverse=True)[1])
-        found.append(score(rest, support.z[hidden]))
+        found.append(score(support.without_classes(hidden), support.z[hidden]))
     return torch.cat(found).quantile(0.5).item()

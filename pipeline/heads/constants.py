@@ -18,6 +18,8 @@ POLLED = 512  # The images of an inbox from which its crowd is measured.
 DIMENSIONS = 16  # Eq. 8 sees vectors as if they had this many, whatever the encoder. The temperature scales it.
 TWIN_DISTANCE = 0.15  # Squared, as a share of that between two images of a class. Recompressed copies are nearer.
 USUAL_SPREAD = 0.5  # The share of all variance that lies within classes, for a class of one image.
+USUAL_LOGIT = -4  # SigLIP's, between those of an image's own name and of another's. Cues of names are centred on it.
+USUAL_VARIANCE = 0.3  # Of a dimension of a joined embedding. Copies of one image must not set the parts' weights.
 
 # The log-odds that the gate needs before the network for lopsided inboxes counts for half. Believing it wrongly hides a
 # large new class, which costs more than the reverse. In training it is 0, so that each network has its own inboxes.
@@ -43,3 +45,8 @@ COARSENESS = 2.5  # The log-odds that a merge gains when the user's coarseness g
 LOOKALIKE = 0.15  # The p_novel from which known images that group together are worth a look.
 SUSPECT_ODDS = 4  # How much likelier than its own another class must be, to doubt a label.
 CONFUSED = 0.3  # The mean probability that two classes' images give to the other class. At 0.5 they are one.
+SUGGESTED = 3  # The most names from a vocabulary that a group gets.
+SUGGESTED_LOGIT = (
+    -4
+)  # The least mean logit of the first. Groups seldom reach it with a vocabulary that lacks their name.
+SUGGESTED_WITHIN = 4  # How far the others' may lie below it.

@@ -28,7 +28,7 @@ def _mean_and_spread(values: Tensor, weights: Tensor) -> Tensor:
     return torch.stack([mean, 3 * (weights @ (values - mean).square() + 1e-4).sqrt()])
 
 
-def _margins(values: Tensor) -> Tensor:
+def margins(values: Tensor) -> Tensor:
     """How far each of the last axis's values lies above the best of the others. A lone one's rival is 0."""
     top = pad(values, (0, 1)).topk(2).values if values.shape[-1] < 2 else values.topk(2).values
     return values - torch.where(values == top[..., :1], top[..., 1:], top[..., :1])
@@ -69,8 +69,8 @@ class View:
         rival = self.task[2]
         usual = (mean - rival) / ((self.task[0] - rival).abs() + 0.1)
         standardised = ((mean - tightness) / (2 * self.task[1] + 0.03)).tanh()
-        margins = 2 * _margins(mean), 2 * _margins(member)
-        return 2 * torch.stack([mean, member, *margins, tightness, usual / 2, standardised], 2)
+        leads = 2 * margins(mean), 2 * margins(member)
+        return 2 * torch.stack([mean, member, *leads, tightness, usual / 2, standardised], 2)
 
     def rows_at_once(self) -> int:
         return max(1, _VALUES // max(len(self.x), 1024))

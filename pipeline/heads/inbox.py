@@ -9,11 +9,12 @@ from torch import Tensor
 
 from pipeline.heads.calibration import Scored, folds, known_scores
 from pipeline.heads.constants import COARSENESS
-from pipeline.heads.cues import Alone, Graph
+from pipeline.heads.cues import Graph
 from pipeline.heads.decision import Rule, Verdicts, is_new, log_odds
 from pipeline.heads.grouping import Tree
+from pipeline.heads.names import Judgement
 from pipeline.heads.neighbours import twins
-from pipeline.heads.network import Scores, ServedHead
+from pipeline.heads.network import Fitted, ServedHead
 from pipeline.heads.statistics import class_means
 from pipeline.heads.support import Support
 from pipeline.heads.thresholds import KnownScores
@@ -43,11 +44,10 @@ class Inbox:
     def size(self) -> int:
         return len(self.graph.z) - len(self.support.z) - len(self.separate)
 
-    def _scores(self, head: ServedHead, kept: Tensor, out: Tensor) -> Scores:
+    def _scores(self, head: ServedHead, kept: Tensor, out: Tensor) -> Judgement:
         """Of the taught rows `out`, and after them of all that are not taught."""
         asked = torch.cat([out, torch.arange(len(self.support.z), len(self.graph.z))])
-        alone = Alone.of(self.support[kept])
-        return head.together(alone, head.each(alone, self.graph.z[asked]), self.graph, kept, asked, self.size)
+        return head.judge_together(Fitted.of(self.support[kept]), self.graph, kept, asked, self.size)
 
     @torch.no_grad()
     def left_out(self, head: ServedHead) -> KnownScores:
@@ -75,7 +75,7 @@ class Inbox:
     ) -> Verdicts:
         """`new_alone` has `predict`'s verdicts. Without `known` scores, no rate of false alarms is promised."""
         taught = torch.arange(len(self.support.z))
-        counts = self.support.counts
+        counts = self.support.all_counts
         found = self._scores(head, taught, taught[:0])
         score = found.score[: self.size]
         rows = self.place - len(taught)

@@ -75,6 +75,9 @@ class Unlabelled:
     mean: Tensor
     scatter: Scatter
 
+    def scaled(self, weights: Tensor) -> "Unlabelled":
+        return Unlabelled(self.mean * weights, Scatter(self.scatter.factor * weights, self.scatter.count))
+
 
 def balanced_centre(z: Tensor, means: Tensor) -> Tensor:
     """The mean of `z`, in which the images nearest to one class count for at most twice their even share."""

@@ -19,29 +19,16 @@ from torch.nn.functional import embedding_bag
 from pipeline.heads.constants import CANDIDATES, CAUTION
 from pipeline.heads.crowds import CLASS_CUES, CROWD_CUES, IMAGE_CUES, INBOX_CUES, Crowd
 from pipeline.heads.cues import PAIR_CUES, TASK_CUES, Alone, Graph
+from pipeline.heads.layers import inbox_weight, mlp, silent
+from pipeline.heads.names import Judgement, NameFit, Namer
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.priors import crp_log_prior
+from pipeline.heads.support import Support
 
 WIDE = 48
 NARROW = 32
 ROUNDS = 2
 MERGE_CUES = 33
-
-
-def _mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, outputs))
-
-
-def _silent(layer: nn.Linear) -> nn.Linear:
-    """A correction starts at zero, so an untrained head is the paper's."""
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return layer
-
-
-def _inbox_weight(images: int) -> float:
-    """An inbox of one says nothing, and each image adds a little."""
-    return (images - 1) / (images + 7)
 
 
 @dataclass(frozen=True)
@@ -56,6 +43,9 @@ class Scores:
         added = classes.amin(1, True).expand_as(self.known).scatter(1, self.candidates, classes)
         return Scores((self.known + added).log_softmax(1), self.score + novelty, self.candidates, state)
 
+    def judgement(self) -> Judgement:
+        return Judgement(self.known, self.score)
+
     def summary(self) -> Tensor:
         """(Q, C, 2): each candidate's probability, and its logarithm."""
         known = self.known.gather(1, self.candidates)
@@ -67,6 +57,20 @@ class Scores:
         return torch.cat([(weights[..., None] * state).sum(1), state.mean(1), (self.score[:, None] / 6).tanh() * 2], 1)
 
 
+@dataclass(frozen=True)
+class Fitted:
+    """All that is fitted to the taught classes: to their images and to their names, where they have any."""
+
+    support: Support
+    images: Alone | None
+    names: NameFit | None
+
+    @classmethod
+    def of(cls, support: Support) -> "Fitted":
+        images = Alone.of(support) if support.classes else None
+        return cls(support, images, NameFit.of(support) if support.names else None)
+
+
 class _Round(nn.Module):
     """Each image hears from its neighbours, and from the classes as the inbox's images have grown them (Eq. 5)."""
 
@@ -74,13 +78,13 @@ class _Round(nn.Module):
         super().__init__()
         self.node = nn.Linear(2 * NARROW + 1, NARROW)
         self.taught = nn.Parameter(torch.zeros(NARROW))
-        self.attention = _mlp(5, 8, 1)
+        self.attention = mlp(5, 8, 1)
         self.keys = nn.Linear(NARROW, 1, bias=False)
-        self.context = _mlp(3 * NARROW + 2, NARROW, NARROW)
+        self.context = mlp(3 * NARROW + 2, NARROW, NARROW)
         self.pair = nn.Linear(NARROW + 8, NARROW)
         self.update = nn.Linear(NARROW, NARROW)
-        self.classes = _silent(nn.Linear(NARROW, 1, bias=False))
-        self.novelty = _silent(nn.Linear(2 * NARROW, 1))
+        self.classes = silent(nn.Linear(NARROW, 1, bias=False))
+        self.novelty = silent(nn.Linear(2 * NARROW, 1))
 
     def forward(self, now: Scores, inbox: "_Inbox") -> tuple[Tensor, Tensor, Tensor]:
         graph = inbox.graph
@@ -140,17 +144,17 @@ class _Lopsided(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.pairs = nn.Sequential(_mlp(CROWD_CUES + 3, NARROW, NARROW), nn.SiLU())
-        self.classes = _silent(nn.Linear(NARROW + CLASS_CUES, 1, bias=False))
-        self.novelty = _silent(nn.Linear(2 * NARROW + 1 + IMAGE_CUES, 1))
-        self.gate = _mlp(INBOX_CUES, 16, 1)
+        self.pairs = nn.Sequential(mlp(CROWD_CUES + 3, NARROW, NARROW), nn.SiLU())
+        self.classes = silent(nn.Linear(NARROW + CLASS_CUES, 1, bias=False))
+        self.novelty = silent(nn.Linear(2 * NARROW + 1 + IMAGE_CUES, 1))
+        self.gate = mlp(INBOX_CUES, 16, 1)
 
-    def forward(self, alone: Scores, usual: Scores, crowd: Crowd, inbox_weight: float, caution: float) -> Together:
+    def forward(self, alone: Scores, usual: Scores, crowd: Crowd, weight: float, caution: float) -> Together:
         level = 2 * (alone.score / 6).tanh()[:, None, None].expand(*alone.candidates.shape, 1)
         state = self.pairs(torch.cat([crowd.pairs(alone.candidates), alone.summary(), level], 2))
         classes = self.classes(torch.cat([state, crowd.classes[alone.candidates]], 2))[..., 0]
         novelty = self.novelty(torch.cat([alone.pooled(state), crowd.images], 1))[:, 0]
-        own = alone.corrected(inbox_weight * classes, inbox_weight * novelty, state)
+        own = alone.corrected(weight * classes, weight * novelty, state)
         lopsided = self.gate(crowd.inbox)[0]
         trust = (lopsided.detach() - caution).sigmoid()
         known = usual.known.lerp(own.known, trust).log_softmax(1)
@@ -164,28 +168,29 @@ class ServedHead(nn.Module):
         super().__init__()
         self.posterior = PosteriorHead(alpha=0.25, beta=1.0, noise_var=0.5, prior_var=0.5, count_exponent=0.0)
         self.pairs = nn.Linear(3 * PAIR_CUES + 4, WIDE)
-        self.images = _mlp(3 * TASK_CUES + 11, WIDE, WIDE)
+        self.images = mlp(3 * TASK_CUES + 11, WIDE, WIDE)
         self.deep = nn.Sequential(nn.SiLU(), nn.Linear(WIDE, WIDE), nn.SiLU())
-        self.classes = _silent(nn.Linear(WIDE, 1, bias=False))
-        self.novelty = nn.Sequential(nn.Linear(2 * WIDE + 1, WIDE), nn.SiLU(), _silent(nn.Linear(WIDE, 1)))
+        self.classes = silent(nn.Linear(WIDE, 1, bias=False))
+        self.novelty = nn.Sequential(nn.Linear(2 * WIDE + 1, WIDE), nn.SiLU(), silent(nn.Linear(WIDE, 1)))
         pairs = WIDE + 3 * PAIR_CUES + 2
         images = 3 * TASK_CUES + 19
         self.inbox_cues, self.contrasts = (nn.Linear(pairs + images, WIDE) for _ in range(2))
-        self.shortcut = _silent(nn.Linear(2 * (pairs + images) + 1, 1, bias=False))
-        self.share = nn.Sequential(nn.Linear(5, 16), nn.SiLU(), _silent(nn.Linear(16, 1)))
+        self.shortcut = silent(nn.Linear(2 * (pairs + images) + 1, 1, bias=False))
+        self.share = nn.Sequential(nn.Linear(5, 16), nn.SiLU(), silent(nn.Linear(16, 1)))
         self.inbox_deep = nn.Sequential(nn.SiLU(), nn.Linear(WIDE, NARROW))
         self.rounds = nn.ModuleList(_Round() for _ in range(ROUNDS))
-        self.merges = nn.Sequential(_mlp(MERGE_CUES, NARROW, NARROW), nn.SiLU(), _silent(nn.Linear(NARROW, 1)))
-        self.crowd = _silent(nn.Linear(CROWD_CUES, WIDE, bias=False))
+        self.merges = nn.Sequential(mlp(MERGE_CUES, NARROW, NARROW), nn.SiLU(), silent(nn.Linear(NARROW, 1)))
+        self.crowd = silent(nn.Linear(CROWD_CUES, WIDE, bias=False))
         self.lopsided = _Lopsided()
-        self.sharpness = _silent(nn.Linear(10, 2, bias=False))
+        self.sharpness = silent(nn.Linear(10, 2, bias=False))
+        self.names = Namer()
 
     def uncorrected(self) -> "ServedHead":
         """The first term alone: Eq. 5 to 9 in the same metric, with the same α, β and Σε."""
         plain = deepcopy(self)
         last = [plain.classes, plain.novelty[-1], plain.shortcut, plain.share[-1], plain.merges[-1], plain.sharpness]
         for layer in last + [layer for one in (*plain.rounds, plain.lopsided) for layer in (one.classes, one.novelty)]:
-            _silent(layer)  # type: ignore[arg-type]
+            silent(layer)
         return plain
 
     def log_prior(self, counts: Tensor) -> tuple[Tensor, Tensor]:
@@ -242,25 +247,41 @@ class ServedHead(nn.Module):
         # A cue's level differs from domain to domain. How an image contrasts with the others carries over better.
         state = self.inbox_deep(self.inbox_cues(cues) + self.contrasts(cues - cues.mean(0)) + self.crowd(of_crowd))
         direct = self.shortcut(scores.pooled(cues))[:, 0]
-        inbox_weight = _inbox_weight(size)
-        now = Scores(scores.known, scores.score + inbox_weight * (direct - direct.mean()), scores.candidates, state)
+        weight = inbox_weight(size)
+        now = Scores(scores.known, scores.score + weight * (direct - direct.mean()), scores.candidates, state)
         labels = x.new_zeros(len(x), support.classes).index_put((taught, support.labels), x.new_ones(()))
         sums = support.sums(x[taught])
         inbox = _Inbox(graph, asked, labels, x, sums, x[asked] @ nn.functional.normalize(sums).T)
         for one in self.rounds:
             classes, novelty, state = one(now, inbox)
-            now = now.corrected(inbox_weight * classes, inbox_weight * novelty, state)
-        return self.lopsided(scores, now, crowd, inbox_weight, caution)
+            now = now.corrected(weight * classes, weight * novelty, state)
+        return self.lopsided(scores, now, crowd, weight, caution)
+
+    def judge_at_once(self, fitted: Fitted, z: Tensor) -> Judgement:
+        """Each row of (Q, D) alone, by images and names. ONNX export traces this."""
+        seen = self.alone(fitted.images, z).judgement() if fitted.images else Judgement.blind(z)
+        return self.names.alone(fitted.names, z, seen) if fitted.names else seen
+
+    def judge(self, fitted: Fitted, z: Tensor) -> Judgement:
+        """The same in pieces, for any number of rows."""
+        seen = self.each(fitted.images, z).judgement() if fitted.images else Judgement.blind(z)
+        return self.names.each(fitted.names, z, seen) if fitted.names else seen
+
+    def judge_together(self, fitted: Fitted, graph: Graph, taught: Tensor, asked: Tensor, size: int) -> Judgement:
+        """As `together`, by images and names."""
+        z = graph.z[asked]
+        seen = Judgement.blind(z)
+        if fitted.images:
+            seen = self.together(fitted.images, self.each(fitted.images, z), graph, taught, asked, size).judgement()
+        return self.names.together(fitted.names, graph, asked, seen, size) if fitted.names else seen
 
     def inbox_log_odds(self, score: Tensor, counts: Tensor) -> Tensor:
         """The prior log-odds of novelty in this inbox: Eq. 6, corrected by how many of its scores are high."""
         prior = self.prior_log_odds(counts)
-        inbox_weight = _inbox_weight(len(score))
+        weight = inbox_weight(len(score))
         above = (score.detach()[:, None] + score.new_tensor([-3, 0, 3])).sigmoid().sum(0)
-        cues = torch.cat(
-            [((above + 0.5) / (len(score) + 1)).logit(), prior.detach()[None], score.new_tensor([inbox_weight])]
-        )
-        return prior + inbox_weight * self.share(cues)[0]
+        cues = torch.cat([((above + 0.5) / (len(score) + 1)).logit(), prior.detach()[None], score.new_tensor([weight])])
+        return prior + weight * self.share(cues)[0]
 
 
 @cache

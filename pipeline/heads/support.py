@@ -5,6 +5,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize, pad
 
 from pipeline.heads.constants import MEMBERS, TWIN_DISTANCE, USUAL_SPREAD
 from pipeline.heads.metric import Scatter, Unlabelled, balanced_centre
@@ -15,6 +16,27 @@ from pipeline.heads.statistics import class_means
 def totals(values: Tensor, index: Tensor, size: int) -> Tensor:
     """Sums the rows of `values` that share an index: (N, ...) to (size, ...)."""
     return values.new_zeros(size, *values.shape[1:]).index_add(0, index, values)
+
+
+@dataclass(frozen=True)
+class Names:
+    """What a text tower has made of the words for K classes."""
+
+    vectors: Tensor  # (K, W + 1): weights and a bias, which are zero for a class with no words.
+    start: int  # Of the W dimensions of an embedding that they go with.
+
+    @property
+    def named(self) -> Tensor:
+        return self.vectors.any(1)
+
+    def logits(self, z: Tensor) -> Tensor:
+        """(N, K): the log-odds that the words are the image's caption."""
+        x = normalize(z[:, self.start : self.start + self.vectors.shape[1] - 1])
+        return x @ self.vectors[:, :-1].T + self.vectors[:, -1]
+
+    def of(self, classes: Tensor) -> "Names | None":
+        """None if these have no words."""
+        return Names(self.vectors[classes], self.start) if self.named[classes].any() else None
 
 
 @dataclass(frozen=True)
@@ -31,6 +53,7 @@ class Support:
     weights: Tensor  # (S,)
     unlabelled: Unlabelled | None = None
     unseen: Tensor | None = None  # (S,): the rows that the encoder was not trained on, if it was on some.
+    names: Names | None = None  # Of the K classes, and after them of any that have no row.
 
     @classmethod
     def of(
@@ -50,10 +73,17 @@ class Support:
         own = (self.z, self.labels, self.units, self.weights)
         z, labels, units, weights = (torch.cat([a, b.to(a)]) for a, b in zip(own, added, strict=True))
         unseen = None if self.unseen is None else torch.cat([self.unseen, self.unseen.new_zeros(len(means))])
-        return Support(z, labels, units, weights, self.unlabelled, unseen)
+        return Support(z, labels, units, weights, self.unlabelled, unseen, self.names)
 
     def __getitem__(self, rows: Tensor) -> "Support":
-        return Support(self.z[rows], self.labels[rows], self.units[rows], self.weights[rows], self.unlabelled)
+        z, labels, units, weights = (own[rows] for own in (self.z, self.labels, self.units, self.weights))
+        return Support(z, labels, units, weights, self.unlabelled, None, self.names)
+
+    def without_classes(self, hidden: Tensor) -> "Support":
+        """`hidden` marks all the rows of some classes. Their names go too."""
+        kept, labels = self.labels[~hidden].unique(return_inverse=True)
+        names = self.names and self.names.of(torch.cat([kept, torch.arange(self.classes, len(self.all_counts))]))
+        return replace(self[~hidden], labels=labels, names=names)
 
     @cached_property
     def classes(self) -> int:
@@ -63,6 +93,11 @@ class Support:
     def counts(self) -> Tensor:
         """(K,): Eq. 5's n."""
         return totals(self.weights, self.labels, self.classes)
+
+    @property
+    def all_counts(self) -> Tensor:
+        """With a 0 for each class that has only a name."""
+        return pad(self.counts, (0, len(self.names.vectors) - self.classes if self.names else 0))
 
     def sums(self, x: Tensor) -> Tensor:
         """(K, D): Eq. 5's S, of these rows in any space."""

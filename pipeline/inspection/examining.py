@@ -54,10 +54,10 @@ def _trimmed(content: Content, intake: Intake | None) -> tuple[Image.Image, tupl
 
 def _examine(embedder: Embedder, bank: Bank, content: Content) -> tuple[PatchFeatures, Heat]:
     picture, size, seen = _trimmed(content, embedder.model.config.intake)
-    grid = patches(embedder, picture)
+    grid = patches(embedder.for_patches, picture)
     distances, found = bank.search(grid.flatten(0, 1))
     heat = Heat(distances.view(grid.shape[:2]).numpy(), size, seen)
-    return replace(found, close=close_look(embedder, picture, heat.peak(), grid.shape[1])), heat
+    return replace(found, close=close_look(embedder.for_patches, picture, heat.peak(), grid.shape[1])), heat
 
 
 def with_patches(embedder: Embedder, bank: Bank, results: Results) -> Results:
@@ -102,7 +102,7 @@ def with_taught_patches(knowledge: Knowledge, embedder: Embedder, find: FindItem
     offers = {image: kept[image].typical for image in goods if image in kept}
     with TemporaryFile() as waiting:  # For the bank, which needs all of them. They would not fit in memory.
         for image, content in _contents(find, new_goods):
-            x = patches(embedder, _trimmed(content, embedder.model.config.intake)[0]).flatten(0, 1)
+            x = patches(embedder.for_patches, _trimmed(content, embedder.model.config.intake)[0]).flatten(0, 1)
             offers[image] = typical(x, len(goods))
             np.save(waiting, x.half().numpy())
         waiting.seek(0)

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import interpolate, normalize, pad
 
 from pipeline.errors import PcocError
-from pipeline.model.embedder import Embedder
 from pipeline.model.network import Model
+from pipeline.model.runner import Runner
 
 DEPTHS = (0.25, 0.5, 0.75, 1)  # Shares of the backbone's. Early blocks see edges, and late ones structure.
 SIDE = 336  # A tile, as the backbone sees it.
@@ -30,12 +30,12 @@ def tiles(size: tuple[int, int]) -> tuple[int, int]:
     return counts[0], counts[1]
 
 
-def _side(embedder: Embedder) -> int:
+def _side(runner: Runner) -> int:
     """Some backbones take only the size that they were made for."""
-    model = embedder.model
+    model = runner.model
     if model not in _sides:
         try:
-            embedder.maps(np.zeros((1, SIDE, SIDE, 3), np.uint8), DEPTHS)
+            runner.maps(np.zeros((1, SIDE, SIDE, 3), np.uint8), DEPTHS)
             _sides[model] = SIDE
         except PcocError:
             raise
@@ -44,16 +44,16 @@ def _side(embedder: Embedder) -> int:
     return _sides[model]
 
 
-def patches(embedder: Embedder, picture: Image.Image) -> Tensor:
+def patches(runner: Runner, picture: Image.Image) -> Tensor:
     """(rows, columns, depths, D): unit vectors. Those of a narrower block end in zeros."""
     across, down = tiles(picture.size)
-    side = _side(embedder)
+    side = _side(runner)
     pixels = np.asarray(picture.resize((across * side, down * side), Image.Resampling.BICUBIC))
     batch = pixels.reshape(down, side, across, side, 3).transpose(0, 2, 1, 3, 4).reshape(-1, side, side, 3).copy()
     found = []
     cells = max(side // CELL, 4)
     for start in range(0, len(batch), 4):
-        maps = (m.permute(0, 3, 1, 2) for m in embedder.maps(batch[start : start + 4], DEPTHS))
+        maps = (m.permute(0, 3, 1, 2) for m in runner.maps(batch[start : start + 4], DEPTHS))
         layers = [interpolate(m, (cells, cells), mode="area" if m.shape[2] >= cells else "bilinear") for m in maps]
         width = max(layer.shape[1] for layer in layers)
         found.append(torch.stack([pad(normalize(m), (0, 0, 0, 0, 0, width - m.shape[1])) for m in layers], 1))
@@ -61,15 +61,15 @@ def patches(embedder: Embedder, picture: Image.Image) -> Tensor:
     return grid.reshape(down * cells, across * cells, -1, width)
 
 
-def close_look(embedder: Embedder, picture: Image.Image, peak: np.ndarray, columns: int) -> Tensor:
+def close_look(runner: Runner, picture: Image.Image, peak: np.ndarray, columns: int) -> Tensor:
     """(D,): what lies around a place, enlarged. It is the mean over four turns, since a defect has no upright."""
     side = min(CLOSE * picture.width / columns, *picture.size)
-    pixels = 6 * CELL if _side(embedder) == SIDE else _side(embedder)
+    pixels = 6 * CELL if _side(runner) == SIDE else _side(runner)
     left, top = np.clip(peak * picture.size - side / 2, 0, np.subtract(picture.size, side))
     box = left, top, min(left + side, picture.width), min(top + side, picture.height)
     square = np.asarray(picture.resize((pixels, pixels), Image.Resampling.BICUBIC, box))
     found = []
-    for layer in embedder.maps(np.stack([np.rot90(square, turns) for turns in range(4)]), DEPTHS[-2:]):
+    for layer in runner.maps(np.stack([np.rot90(square, turns) for turns in range(4)]), DEPTHS[-2:]):
         edge = layer.shape[1] // 6
         size = layer.shape[1]
         found.append(

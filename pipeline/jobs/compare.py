@@ -23,7 +23,7 @@ from pipeline.knowledge.embedding import framing_sample
 from pipeline.knowledge.settings import CalibrationSettings
 from pipeline.model.embedder import Embedded, Embedder, identity, stacked
 from pipeline.model.network import Model
-from pipeline.model.settings import ComputeSettings, DeviceSettings
+from pipeline.model.settings import SHORT_NAMES, ComputeSettings, DeviceSettings
 from pipeline.recognizer.api import Recognizer
 from pipeline.recognizer.index import saved_folder
 from pipeline.reports.records import print_records
@@ -31,7 +31,6 @@ from pipeline.runs.models import other_model
 
 PRESENT = "present"
 BASELINE = "logistic regression"
-HUB = ("hf:facebook/dinov2-small", "hf:facebook/dinov2-base")
 IMAGES_A_CLASS = 40
 TIMED = 16  # Images.
 
@@ -67,7 +66,7 @@ def _candidates(config: Compare, present: Model, first: list[Content]) -> dict[s
     """Of the usual ones, those that cannot be had are left out."""
     size = present.config.framing.size
     trained = present.config.origin is not None
-    hub = [name for name in HUB if trained or name != present.config.backbone]
+    hub = [name for name, backbone in SHORT_NAMES.items() if trained or backbone != present.config.backbone]
     models = {}
     known = identity(present)
     for name in dict.fromkeys(config.models or ["+middle", "+turns", f"+{size * 3 // 2}px", *hub]):

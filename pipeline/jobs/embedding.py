@@ -17,7 +17,7 @@ from pipeline.runs.settings import OnModel, Training, storage_root
 from pipeline.store.embeddings import Embeddings
 from pipeline.store.store import ClassRows, Store
 
-ROWS_A_PIECE = 256
+ROWS_A_PIECE = 128
 WORTH_A_CLUSTER = 1000  # Images. Fewer are embedded sooner than Ray starts.
 Parts = Sequence[tuple[str, ClassRows]]  # Splits, each with some of its classes.
 

@@ -14,12 +14,13 @@ from pipeline.jobs.training import init_model
 from pipeline.locations import user_path
 from pipeline.model.files import with_head
 from pipeline.model.network import Model, create_model
+from pipeline.model.settings import FAST
 from pipeline.recognizer.api import Recognizer
 from pipeline.store.store import ClassRows
 from pipeline.training.setup import Setup, settle_on
 from pipeline.training.teacher import Confirmed, Teacher
 
-STUDENT = "hf:facebook/dinov2-small"
+STUDENT = FAST
 A_CLASS = 1000  # The most confirmed images of a class that are used.
 
 
@@ -27,7 +28,8 @@ def _with_defaults(config: MetaTrain, teacher: Model) -> MetaTrain:
     """Without --init, the student frames images as its teacher does."""
     values: dict[str, object] = {"objective": "served", "setting": "lifelong", "pretrain_tasks": 0, "frozen": None}
     if not config.init:
-        values |= {"backbone": config.backbone or STUDENT, "framing": config.framing or teacher.config.framing.mode}
+        framing = teacher.parts()[teacher.config.for_detail].config.framing
+        values |= {"backbone": config.backbone or STUDENT, "framing": config.framing or framing.mode}
     return config.model_copy(update=values)
 
 

@@ -72,7 +72,7 @@ _FOR_A_RECOGNIZER = Usage(
     | {"data", "augment", "train_size", "batch_size", "max_side", "views", "served_lr"},
 )
 _ACROSS_DOMAINS = Usage(
-    description="Train the served head alone, across several data sets.",
+    description="Train the served head alone, across several data sets. --preset names trains its trust in names.",
     example="pcoc meta-train --domains moths/ tiles/ seeds/ --out head",
     usual=("domains", "val_domains", "backbones", "domain_images", "head", "out", "tasks", "workers", "no_ray"),
     settings=_ANY_TRAINING
@@ -85,11 +85,11 @@ class MetaTrain(Training, MetaTrainingSettings):
     """Meta-train an encoder and its heads on the classes of one data set. Of a hub transformer, the top blocks."""
 
     usual = (*_USUAL_TRAINING, "frozen", "image_size", "objective")
-    example = "pcoc meta-train --data photos/ --backbone hf:facebook/dinov2-small --out mine"
+    example = "pcoc meta-train --data photos/ --backbone fast --out mine"
 
     @classmethod
     def usage(cls, values: Mapping[str, Any]) -> Usage:
-        if values.get("domains") or values.get("preset") == "domains":
+        if values.get("domains") or values.get("preset") in ("domains", "names"):
             return _ACROSS_DOMAINS
         if values.get("unlabelled") or is_recognizer(user_path(str(values.get("data", "glyphs")))):
             return _FOR_A_RECOGNIZER
@@ -160,5 +160,5 @@ class Compare(PoolSettings, InferenceSettings, FormatSettings, OnRecognizer):
     example = "pcoc compare birds --models +turns mine"
     positional = ("recognizer",)
     models: list[str] = []
-    """hf:NAME, model folders or MLflow runs. +turns, +middle and +336px vary a model, and alone the present one.
-    Default: those three, and DINOv2 small and base."""
+    """best, fast, hf:NAME, model folders or MLflow runs. +turns, +middle and +336px vary a model, and alone the
+    present one. Default: those three, fast and best."""

@@ -18,8 +18,8 @@ from pipeline.jobs.embedding import on_pool, pool_for, store_features
 from pipeline.jobs.settings import MetaTrain
 from pipeline.locations import Location, digest
 from pipeline.model.compute import Compute
-from pipeline.model.embedder import signature
 from pipeline.model.network import Model
+from pipeline.model.runner import signature
 from pipeline.model.settings import ComputeSettings
 from pipeline.model.tokens import images_at_once, lower_tokens, token_shape
 from pipeline.runs.settings import storage_root

@@ -25,11 +25,11 @@ class UnlabelledImages:
 
     @classmethod
     def of(cls, taught: TaughtTensors, features: Tensor) -> "UnlabelledImages":
-        z = taught.model.project(features, taught.output)
+        z = taught.embed(features)
         variation = replace(taught.support, unlabelled=None).with_unlabelled(z).with_unlabelled(z).unlabelled
         assert variation
         kept = features if len(features) <= MAX_UNLABELLED_KEPT else features[:MAX_UNLABELLED_KEPT].clone()
-        return cls(replace(variation, scatter=variation.scatter.compact()), kept)
+        return cls(replace(variation, scatter=variation.scatter.compact()).scaled(1 / taught.balance), kept)
 
 
 class Adaptation(NamedTuple):
@@ -38,7 +38,7 @@ class Adaptation(NamedTuple):
 
 
 def can_finetune(taught: TaughtTensors) -> bool:
-    return not taught.base and 2 <= len(taught.labels) < len(taught.examples)
+    return not taught.base and 2 <= len(taught.examples.labels) < len(taught.examples)
 
 
 def _finetuned(taught: TaughtTensors, settings: FinetuneSettings) -> nn.Linear:

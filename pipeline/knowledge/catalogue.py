@@ -1,6 +1,7 @@
 """A recogniser's classes. Everything else refers to a class by its id, which survives a renaming and a merge."""
 
 import uuid
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
@@ -24,6 +25,7 @@ class ClassEntry:
     parent: str | None = None  # An id. A parent is an entry too, whether or not it has images.
     junk: bool = False
     good: bool = False  # Its images are parts with no defect.
+    words: str | None = None  # Its name and any description, as they were given to a text tower.
 
     def differences(self, other: "ClassEntry") -> list[str]:
         """The names of the fields in which the two differ."""
@@ -81,6 +83,24 @@ class Catalogue:
     def junk(self) -> set[str]:
         """The children of a junk class are junk."""
         return {name for name in self.ids if any(self[one].junk for one in (name, *self.lineages.get(name, ())))}
+
+    @cached_property
+    def words(self) -> dict[str, list[str]]:
+        """By name, the words of each class that has some. A merged class has those of all that it was made from."""
+        found = defaultdict(list)
+        for class_id, entry in self.entries.items():
+            if entry.words:
+                found[self.names[class_id]].append(entry.words)
+        return dict(found)
+
+    def with_words(self, words: Mapping[str, str | None]) -> "Catalogue":
+        """They take the place of those that these classes had."""
+        wider = self.with_names(words)
+        entries = dict(wider.entries)
+        for class_id, entry in wider.entries.items():
+            if wider.names[class_id] in words:
+                entries[class_id] = replace(entry, words=None if entry.into else words[entry.name])
+        return Catalogue(entries)
 
     def with_parents(self, parents: Mapping[str, str | None]) -> "Catalogue":
         names = [name for pair in parents.items() for name in pair if name is not None]

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pipeline.heads.cues import Alone
 from pipeline.heads.decision import Rule, Verdicts, log_odds
+from pipeline.heads.network import Fitted
 from pipeline.heads.priors import crp_log_prior
 from pipeline.heads.statistics import Classes
 from pipeline.heads.thresholds import KnownScores
@@ -42,7 +42,7 @@ class Classifier(ABC):
 
     def classify(self, features: Tensor) -> Verdicts:
         """ONNX export traces this."""
-        return self.rule.verdicts(*self._scores(self.taught.model.project(features, self.taught.output)))
+        return self.rule.verdicts(*self._scores(self.taught.embed(features)))
 
     @torch.no_grad()
     def classify_all(self, features: Tensor) -> Verdicts:
@@ -71,17 +71,16 @@ class Classifier(ABC):
 
 @dataclass(frozen=True)
 class ServedClassifier(Classifier):
-    alone: Alone
+    fitted: Fitted
 
     def _crp_log_odds(self) -> float:
-        return self.taught.model.served.prior_log_odds(self.alone.support.counts).item()
+        return self.taught.model.served.prior_log_odds(self.fitted.support.all_counts).item()
 
     def _scores(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        found = self.taught.model.served.alone(self.alone, z)
-        return found.known, found.score
+        return self.taught.model.served.judge_at_once(self.fitted, z)
 
     def directions(self, z: Tensor) -> Tensor:
-        return normalize(self.alone.metrics[0](z))
+        return normalize(self.fitted.images.metrics[0](z) if self.fitted.images else z)
 
 
 @dataclass(frozen=True)
@@ -108,4 +107,4 @@ def classifier_of(
 ) -> Classifier:
     if calibration.paper_head:
         return PaperClassifier(taught, calibration, known, rates, taught.class_statistics())
-    return ServedClassifier(taught, calibration, known, rates, Alone.of(taught.support))
+    return ServedClassifier(taught, calibration, known, rates, Fitted.of(taught.support))

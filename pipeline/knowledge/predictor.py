@@ -78,7 +78,7 @@ class Predictor:
 
     @torch.no_grad()
     def _in_metric(self, features: Tensor) -> Tensor:
-        z = self.knowledge.model.project(features, self.knowledge.output)
+        z = self.knowledge.as_tensors.embed(features)
         return self.knowledge.classifier.directions(z) if self.knowledge.labels else z
 
     @cached_property
@@ -106,7 +106,7 @@ class Predictor:
 
     def shift(self) -> Shift:
         """An empty tally."""
-        return Shift(applies=bool(self.knowledge.labels))
+        return Shift(applies=bool(len(self.knowledge.examples) or self.knowledge.base))
 
     def novel_share(self) -> float:
         """The prior share of new images."""

@@ -93,6 +93,11 @@ def _too_little(knowledge: Knowledge, rate: float) -> str:
 def promise(knowledge: Knowledge) -> str:
     if knowledge.inspects:
         return "Inspection needs at least two good parts, and 20 or more work well. Until then whole images are judged."
+    if knowledge.only_named and not (len(knowledge.examples) or len(knowledge.separate)):
+        return (
+            "With names and no images there is nothing to calibrate on, so no rate of false alarms is promised. "
+            "Each label is a guess, and p_novel is rough. Confirm some images, and they take over."
+        )
     rate = knowledge.settings.false_alarms or FALSE_ALARMS
     thresholds = knowledge.known_scores.by_class(rate, len(knowledge.labels))
     return _too_little(knowledge, rate) if thresholds is None else " ".join(_calibrated(knowledge, rate, thresholds))

@@ -89,6 +89,8 @@ class Group:
     """The known class that it is most like."""
     p_new: float
     """The mean `p_novel` of its images."""
+    names: tuple[str, ...] = ()
+    """Up to three from a vocabulary, the likeliest first."""
 
     @property
     def size(self) -> int:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from torch import nn
+import numpy as np
+import torch
+from torch import Tensor, nn
 
 from pipeline.errors import PcocError
 from pipeline.heads.calibration import folds
@@ -18,7 +20,7 @@ from pipeline.knowledge.classifier import Classifier, classifier_of
 from pipeline.knowledge.examples import Example, Examples, Key
 from pipeline.knowledge.patch_features import PatchFeatures
 from pipeline.knowledge.settings import RememberedSettings
-from pipeline.knowledge.tensors import TaughtTensors
+from pipeline.knowledge.tensors import TaughtTensors, names_of
 from pipeline.model.embedder import Embedded, stacked
 from pipeline.model.network import Model
 from pipeline.model.settings import FinetuneSettings
@@ -54,6 +56,7 @@ class Knowledge:
     settings: RememberedSettings = field(default_factory=RememberedSettings)
     # What was fitted to that, for this model.
     patches: dict[str, PatchFeatures] = field(default_factory=dict)  # By image id, once there are two good parts.
+    words: dict[str, bytes] = field(default_factory=dict)  # What its text tower has made of each class's, in float32.
     unlabelled: UnlabelledImages | None = None
     finetuned: nn.Linear | None = None
     calibration: Calibration | None = None
@@ -68,9 +71,23 @@ class Knowledge:
 
     @cached_property
     def labels(self) -> list[str]:
-        """Base classes come first."""
+        """Base classes come first, and last those that have a name and no image."""
         taught = (name for name in self.classes.ids if name in self.examples.labels)
-        return list(dict.fromkeys([*self.base_names, *taught]))
+        return list(dict.fromkeys([*self.base_names, *taught, *self._named]))
+
+    @cached_property
+    def _named(self) -> dict[str, Tensor]:
+        """By class, the vector of its words. An inspection has no use for them."""
+        if not self.words or self.inspects:
+            return {}
+        read = {name: [self.words[one] for one in own if one in self.words] for name, own in self.classes.words.items()}
+        vectors = {name: [np.frombuffer(one, "<f4") for one in own] for name, own in read.items() if own}
+        return {name: torch.from_numpy(np.mean(own, 0)) for name, own in vectors.items()}
+
+    @property
+    def only_named(self) -> list[str]:
+        """The classes that have no image."""
+        return [name for name in self._named if name not in self.examples.labels]
 
     @cached_property
     def numbers(self) -> dict[str, int]:
@@ -122,6 +139,7 @@ class Knowledge:
             examples=self.examples,
             unlabelled=self.unlabelled.variation if self.unlabelled else None,
             groups=bool(self.settings.groups),
+            names=names_of(self.model, [self._named.get(label) for label in self.labels]),
         )
 
     @cached_property
@@ -195,7 +213,7 @@ class Knowledge:
         self.check_known([label])
         return replace(
             self,
-            classes=self.classes.marked([label], good=False),
+            classes=self.classes.marked([label], good=False).with_words({label: None}),
             base={class_id: k for class_id, k in self.base.items() if self.classes.names[class_id] != label},
             examples=self.examples.without_class(label),
             separate=self.separate.without_class(label),
@@ -256,6 +274,10 @@ class Knowledge:
         )
 
     # Changes to what was fitted
+
+    def with_vectors(self, words: Sequence[str], vectors: Tensor) -> "Knowledge":
+        rows = (vector.astype("<f4").tobytes() for vector in vectors.numpy())
+        return replace(self, words=self.words | dict(zip(words, rows, strict=True)))
 
     def with_unlabelled(self, images: Sequence[Embedded]) -> "Knowledge":
         if self.base:

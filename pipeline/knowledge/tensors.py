@@ -1,7 +1,7 @@
 """A recogniser's examples as the tensors that a head takes."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,16 +9,28 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pipeline.heads.balance import balance
 from pipeline.heads.calibration import Scored, folds
 from pipeline.heads.constants import FALSE_ALARMS, SAMPLE
-from pipeline.heads.cues import Alone
 from pipeline.heads.metric import Unlabelled
+from pipeline.heads.network import Fitted
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Classes, class_means
-from pipeline.heads.support import Support, totals
+from pipeline.heads.support import Names, Support, totals
 from pipeline.heads.thresholds import needed
 from pipeline.knowledge.examples import Examples
 from pipeline.model.network import ID_START, Model
+from pipeline.model.text import check_reads_words
+
+BALANCED_ON = 1000  # Images.
+
+
+def names_of(model: Model, vectors: Sequence[Tensor | None]) -> Names | None:
+    """Of classes whose words have these vectors, if any has."""
+    first = next((vector for vector in vectors if vector is not None), None)
+    if first is None:
+        return None
+    return Names(torch.stack([0 * first if own is None else own for own in vectors]), check_reads_words(model))
 
 
 @dataclass(frozen=True)
@@ -28,14 +40,29 @@ class TaughtTensors:
     labels: tuple[str, ...]
     base: dict[str, int]  # These come first in `labels`.
     examples: Examples
-    unlabelled: Unlabelled | None
+    unlabelled: Unlabelled | None  # Before the `balance`, which changes with each lesson.
     groups: bool
+    names: Names | None
+
+    @cached_property
+    @torch.no_grad()
+    def balance(self) -> Tensor:
+        """(D,): the weights of a joined model's parts. A trained output layer has learned its own."""
+        config = self.model.config
+        if not (config.parts and self.model.has_plain_output):
+            return torch.ones(config.dim)
+        features = Examples.of(self.examples.shuffled()[:BALANCED_ON]).features(config.width)
+        return balance(self.model.project(features, self.output), [part.width for part in config.parts])
+
+    def embed(self, features: Tensor) -> Tensor:
+        """Backbone features (N, width) as the head takes them."""
+        return self.model.project(features, self.output) * self.balance
 
     @torch.no_grad()
     def tensors(self, examples: Examples) -> tuple[Tensor, Tensor]:
         """Their embeddings, and their classes, of which -1 is none that is known."""
         numbers = {label: k for k, label in enumerate(self.labels)}
-        z = self.model.project(examples.features(self.model.config.width), self.output)
+        z = self.embed(examples.features(self.model.config.width))
         return z, torch.tensor([numbers.get(example.label, -1) for example in examples], dtype=torch.long)
 
     def sample(self, a_class: int) -> tuple[Examples, Support]:
@@ -51,7 +78,8 @@ class TaughtTensors:
         numbers: dict[object, int] = {}
         bursts = [(e.class_id or e.label, e.group, None) if self.groups and e.group else e.key for e in examples]
         groups = torch.tensor([numbers.setdefault(burst, len(numbers)) for burst in bursts], dtype=torch.long)
-        support = Support.of(*self.tensors(examples), groups, self.unlabelled)
+        unlabelled = self.unlabelled and self.unlabelled.scaled(self.balance)
+        support = replace(Support.of(*self.tensors(examples), groups, unlabelled), names=self.names)
         unseen = torch.tensor([e.id[:ID_START] not in self.trained_on for e in examples], dtype=torch.bool)
         enough = self.trained_on and unseen.sum() >= needed(FALSE_ALARMS)
         return examples, replace(support, unseen=unseen if enough else None).with_means(*self._base())
@@ -85,8 +113,7 @@ class TaughtTensors:
         if self.base:
             classes = Classes(support.counts.double(), support.sums(support.z).double())
             return paper_scores(self.model.head, classes, z)
-        found = self.model.served.each(Alone.of(support), z)
-        return found.known, found.score
+        return self.model.served.judge(Fitted.of(support), z)
 
     @torch.no_grad()
     def scored(self, unseen: Examples) -> Scored:

@@ -34,8 +34,7 @@ def _known_scores(knowledge: Knowledge, inbox: Inbox, features: Tensor) -> Known
         return inbox.left_out(head)
     scored = []
     for rest, out in knowledge.finetuned_folds:
-        z = rest.model.project(features, rest.output)
-        scored.append(Inbox.of(rest.sample(MEMBERS)[1], z, rest.tensors(out)).of_separate(head))
+        scored.append(Inbox.of(rest.sample(MEMBERS)[1], rest.embed(features), rest.tensors(out)).of_separate(head))
     return known_scores(scored)
 
 
@@ -56,7 +55,7 @@ def judged_together(knowledge: Knowledge, inboxes: Iterable[Tensor], promised: b
     support = taught.sample(MEMBERS)[1]
     known = None
     for features in inboxes:
-        z = knowledge.model.project(features, knowledge.output)
+        z = taught.embed(features)
         if knowledge.base or not knowledge.labels:
             each = knowledge.classifier.classify_all(features) if knowledge.labels else Verdicts.all_new(len(z))
             yield Judged(Inbox.of(support[torch.arange(0)], z), each, each if knowledge.labels else None)
@@ -111,7 +110,7 @@ class _Grouper:
         met = []
         support = known.as_tensors.sample(MEMBERS)[1]
         for rows in _dealt(self.features, delegates):
-            z = known.model.project(self.features[rows], known.output)
+            z = known.as_tensors.embed(self.features[rows])
             met.append(self.within(Inbox.of(support[torch.arange(0)] if known.base else support, z), rows, rows >= 0))
         numbers = torch.empty(len(self.features), dtype=torch.long)
         together = defaultdict(list)

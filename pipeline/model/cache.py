@@ -6,6 +6,8 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline.locations import home
+
 MAX_BYTES = 2**31
 Cached = tuple[str, bytes]  # The hash of an image's framed pixels, and its features.
 
@@ -20,6 +22,10 @@ class EmbeddingCache:
 
     file: Path
     max_bytes: int = MAX_BYTES
+
+    @classmethod
+    def usual(cls) -> "EmbeddingCache":
+        return cls(home() / "cache" / "embeddings.sqlite")
 
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:

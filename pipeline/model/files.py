@@ -19,7 +19,7 @@ from pipeline.model import hub
 from pipeline.model.deferred import Deferred
 from pipeline.model.migrations import migrate_head
 from pipeline.model.network import Model, ModelConfig, blank_backbone, blank_model, create_model, refuse_other_encoder
-from pipeline.model.settings import EncoderSettings, FramingSettings
+from pipeline.model.settings import SHORT_NAMES, EncoderSettings, FramingSettings
 from pipeline.model.variants import split_variant, variant
 from pipeline.options import validate
 from pipeline.schema import parse_stored, stored_json
@@ -113,18 +113,32 @@ def with_head(model: Model, head: str | os.PathLike[str] | None) -> Model:
     return model
 
 
+def is_hub(name: str) -> bool:
+    """Whether it names hub backbones, or a variant of them. A folder comes before `best` and `fast`."""
+    plain = split_variant(name)[0]
+    return name.startswith("hf:") or (plain in SHORT_NAMES and not any(user_path(n).is_dir() for n in (name, plain)))
+
+
 def open_model(name: str, view: FramingSettings | None = None) -> Model:
     """A hub backbone, which takes `view`, or a model folder, which must agree with it. Or a variant of either."""
     view = view or FramingSettings()
     plain, changes = split_variant(name)
     if changes and not user_path(name).exists():
         return variant(open_model(plain, view), changes)
-    if name.startswith("hf:"):
+    if is_hub(name):
         given = view.model_dump(include={*FramingSettings.model_fields})
         return create_model(validate(EncoderSettings, {**given, "backbone": name}))
     model = load_model(user_path(name))
     refuse_other_encoder(model, view, name)
     return model
+
+
+def _deferred(config: ModelConfig, weights: dict[str, Tensor], prefix: str) -> nn.Module:
+    """It takes its own out of the `weights`."""
+    if config.parts:
+        return nn.ModuleList(_deferred(part, weights, f"{prefix}{n}.") for n, part in enumerate(config.parts))
+    own = {name.removeprefix(prefix): weights.pop(name) for name in list(weights) if name.startswith(prefix)}
+    return Deferred(partial(blank_backbone, config), own)
 
 
 def load_model(path: Path, prefix: str = "", frozen: bool = False) -> Model:
@@ -133,10 +147,7 @@ def load_model(path: Path, prefix: str = "", frozen: bool = False) -> Model:
     folder = model_folder(path)
     config = read_config(folder, prefix)
     weights = read_tensors(saved_file(folder, prefix + WEIGHTS), config.checksums.get(WEIGHTS))
-    deferred = None
-    if frozen and config.architecture and config.checksums:
-        own = {k.removeprefix("backbone."): weights.pop(k) for k in list(weights) if k.startswith("backbone.")}
-        deferred = Deferred(partial(blank_backbone, config), own)
+    deferred = _deferred(config, weights, "backbone.") if frozen and config.architecture and config.checksums else None
     model = blank_model(config.model_copy(update={"checksums": {}}), deferred)
     try:
         model.load_state_dict(weights | head.state_dict(prefix="served."))
@@ -149,5 +160,5 @@ def requirements(model: Model) -> list[str]:
     """The packages, as installed here, with which MLflow can load this model elsewhere."""
     names = ["mlflow", "torch", "torchvision", "numpy", "scipy", "pandas", "pyarrow", "pillow", "pillow-heif"]
     names += ["pydantic", "pyyaml", "safetensors", "filelock", "faiss-cpu"]
-    names += [hub.package(model.config.architecture)] if model.config.architecture else []
+    names += sorted({hub.package(own.architecture) for own in (model.config, *model.config.parts) if own.architecture})
     return [f"{name}=={version(name).partition('+')[0]}" for name in names]

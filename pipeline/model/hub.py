@@ -180,6 +180,24 @@ def _processors_framing(view: dict[str, Any]) -> Framing:
     return _framing(size, "crop" if shorter else "squash", size / resized, bicubic)
 
 
+def text_tower(name: str) -> tuple[Any, Any] | None:
+    """A SigLIP model with both of its towers, and its tokeniser. None if the repository has the image tower alone."""
+    transformers = _library("transformers")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        if _config(name)["model_type"] != "siglip":
+            return None
+        network = transformers.SiglipModel.from_pretrained(name, dtype="float32")
+        del network.vision_model
+        return network, transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError, KeyError, RuntimeError, ImportError) as error:
+        cause = next(iter(str(error).strip().splitlines()), "")
+        raise PcocError(
+            f"Words need the text tower of hf:{name}, which cannot be loaded ({cause}). Check the network."
+        ) from None
+
+
 def rebuild(architecture: dict[str, Any], size: int) -> nn.Module:
     """The network that `download` described, with arbitrary weights."""
     if architecture["library"] not in _PACKAGES:

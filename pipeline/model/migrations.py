@@ -14,7 +14,10 @@ from pipeline.locations import Location
 from pipeline.store.store import Store
 
 Weights = dict[str, Tensor]
-SHIPPED = {"d783ac824f48ef3ce5cdbd9820c5351b432b263afefa89fda50013d7e0ef31e0"}  # Earlier default heads, by checksum.
+SHIPPED = {  # Earlier default heads, by checksum.
+    "d783ac824f48ef3ce5cdbd9820c5351b432b263afefa89fda50013d7e0ef31e0",
+    "e589b615e3726b216c2948b96127ebb7b4386fc2c3703651deaf57a3fadd184e",
+}
 
 
 def _training_classes(origin: dict[str, Any]) -> list[str]:
@@ -45,5 +48,6 @@ def migrate_head(weights: Weights, prefix: str = "") -> Weights:
     if not head or hashlib.sha256(safetensors.torch.save(head)).hexdigest() in SHIPPED:
         head = default
     silent = {name: torch.zeros_like(default[name]) for name in ("crowd.weight", "sharpness.weight")}
-    head = silent | default_head().lopsided.state_dict(prefix="lopsided.") | head
+    lent = {name: value for name, value in default.items() if name.startswith(("lopsided.", "names."))}
+    head = silent | lent | head
     return weights | {prefix + name: value.clone() for name, value in head.items()}

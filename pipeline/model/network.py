@@ -19,7 +19,7 @@ from pipeline.model import backbones, hub
 from pipeline.model.compute import Compute
 from pipeline.model.deferred import Deferred
 from pipeline.model.migrations import migrate_config
-from pipeline.model.settings import EncoderSettings, FramingSettings, IntakeSettings
+from pipeline.model.settings import EncoderSettings, FramingSettings, IntakeSettings, joined_names
 from pipeline.model.taps import tapped
 from pipeline.schema import Framing, Intake, Settings, Stored
 
@@ -53,7 +53,7 @@ class Origin(Settings):
 class ModelConfig(Stored):
     """`config.json`."""
 
-    format_version: int = 5
+    format_version: int = 6
     backbone: str
     architecture: dict[str, Any] | None = None
     framing: Framing
@@ -63,6 +63,8 @@ class ModelConfig(Stored):
     intake: Intake | None = None
     mean: list[float] = [0.5, 0.5, 0.5]
     std: list[float] = [0.25, 0.25, 0.25]
+    # Of joined backbones. The fields above are then the first one's, but all share its turns and its intake.
+    parts: list["ModelConfig"] = []
     width: int
     dim: int
     normalize: bool = True
@@ -76,6 +78,27 @@ class ModelConfig(Stored):
     @classmethod
     def migrated(cls, fields: dict[str, Any]) -> dict[str, Any]:
         return migrate_config(fields)
+
+    @property
+    def captioned(self) -> bool:
+        """Whether the backbone is the image tower of a SigLIP model."""
+        return (self.architecture or {}).get("config", {}).get("model_type") == "siglip_vision_model"
+
+    @property
+    def for_detail(self) -> int:
+        """The part to take where only one is used. One that learned from captions sees less of small things."""
+        return next((place for place, part in enumerate(self.parts) if not part.captioned), 0)
+
+    def framed_whole(self) -> "ModelConfig":
+        framing = self.framing.model_copy(update={"mode": "whole", "crop_fraction": 1.0})
+        return self.model_copy(update={"framing": framing, "parts": [part.framed_whole() for part in self.parts]})
+
+
+def side_by_side(features: Sequence[Tensor]) -> Tensor:
+    """The features (N, ·) of a model's parts, as its own. Joined ones have a mean square of 1 in each part."""
+    if len(features) == 1:
+        return features[0]
+    return torch.cat([nn.functional.normalize(part) * part.shape[1] ** 0.5 for part in features], 1)
 
 
 class Model(nn.Module):
@@ -102,8 +125,20 @@ class Model(nn.Module):
     def settle_framing(self, sample: Iterable[Image.Image]) -> None:
         """If the framing is still open, chooses it by these pictures. Call it before anything is embedded."""
         if self.config.framing_open and (mode := suitable_mode(sample)):
-            framing = self.config.framing.model_copy(update={"mode": mode, "crop_fraction": 1.0})
-            self.revise(framing=framing if mode == "whole" else self.config.framing, framing_open=False)
+            settled = self.config.framed_whole() if mode == "whole" else self.config
+            self.config = settled.model_copy(update={"framing_open": False})
+
+    def parts(self) -> list["Model"]:
+        """Each joined backbone as a model of its own, which shares its weights. Or else this one."""
+        if not self.config.parts:
+            return [self]
+        shared = {"average_turns": self.config.average_turns, "intake": self.config.intake}
+        pairs = zip(self.config.parts, self.backbone.children(), strict=True)
+        found = [blank_model(config.model_copy(update=shared), backbone) for config, backbone in pairs]
+        for part in found:
+            part.mean = part.mean.to(self.mean.device)
+            part.std = part.std.to(self.mean.device)
+        return found
 
     def sharing_backbone(self) -> "Model":
         """A copy of all that follows the backbone."""
@@ -127,6 +162,8 @@ class Model(nn.Module):
         return self.backbone
 
     def _last(self, images: Tensor, compute: Compute) -> Tensor:
+        if self.config.parts:
+            raise PcocError("Joined backbones stay frozen. Train one of them alone, or let them teach a student.")
         backbone = self.built(compute)
         scaled = (images.permute(0, 3, 1, 2) - self.mean) / self.std
         with compute.autocast():
@@ -164,6 +201,11 @@ class Model(nn.Module):
         z = (output or self.output)(features)
         return nn.functional.normalize(z, dim=-1) * self.config.dim**0.5 if self.config.normalize else z
 
+    @property
+    def has_plain_output(self) -> bool:
+        """Whether its embeddings are the backbone's own, as they are until it is trained."""
+        return torch.equal(self.output.weight.cpu(), torch.eye(self.config.width))
+
     def head_values(self, head: HeadName) -> dict[str, float]:
         return named(head, (self.served.posterior if head == "served" else self.head).values())
 
@@ -192,8 +234,25 @@ def measured_width(model: Model) -> int:
         ) from None
 
 
+def joined(parts: Sequence[Model]) -> Model:
+    """Of hub backbones, with a plain output layer."""
+    width = sum(part.config.width for part in parts)
+    name = ",".join(part.config.backbone for part in parts)
+    configs = [part.config.model_copy(update={"framing_open": False}) for part in parts]
+    config = parts[0].config.model_copy(update={"backbone": name, "parts": configs, "width": width, "dim": width})
+    return blank_model(config, nn.ModuleList(part.backbone for part in parts))
+
+
 def create_model(settings: EncoderSettings, default_size: int = 84) -> Model:
-    name = settings.backbone or "conv4"
+    names = joined_names(settings.backbone or "conv4")
+    if len(names) == 1:
+        return _one_backbone(names[0], settings, default_size)
+    if settings.dim:
+        raise PcocError("Joined backbones keep all of their features, so they take no dim.")
+    return joined([_one_backbone(name, settings, default_size) for name in names])
+
+
+def _one_backbone(name: str, settings: EncoderSettings, default_size: int) -> Model:
     fields: dict[str, Any] = {}
     if name.startswith("hf:"):
         found = hub.download(name.removeprefix("hf:"))
@@ -229,6 +288,8 @@ def create_model(settings: EncoderSettings, default_size: int = 84) -> Model:
 
 def blank_backbone(config: ModelConfig) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
+        if config.parts:
+            return nn.ModuleList(map(blank_backbone, config.parts))
         if config.architecture:
             return hub.rebuild(config.architecture, config.framing.size)
         return backbones.build(config.backbone, config.framing.size)

@@ -8,6 +8,13 @@ from pydantic import Field, field_validator, model_validator
 from pipeline.schema import FILE_ONLY, FramingMode, Intake, Settings
 
 BUILT_IN = ("conv4", "resnet12", "resnet18")
+FAST = "hf:facebook/dinov2-small"
+SHORT_NAMES = {"fast": FAST, "best": f"hf:google/siglip2-base-patch16-224,{FAST}"}
+
+
+def joined_names(name: str) -> list[str]:
+    """The backbones of `hf:A,hf:B`."""
+    return re.split(r",\s*(?=hf:)", name)
 
 
 class FramingSettings(Settings):
@@ -38,7 +45,7 @@ class ServedSettings(Settings):
 
 class EncoderSettings(FramingSettings):
     backbone: str | None = None
-    """conv4 (the default), resnet12, resnet18, hf:NAME from the Hugging Face hub, or your own module:Class."""
+    """conv4 (the default), resnet12, resnet18, fast, best, hf:NAME from the Hugging Face hub, or your module:Class."""
     image_size: int | None = Field(default=None, ge=16, le=1024)
     """Side of the encoder's input in pixels. Default: a hub backbone's own, else the data's, up to 84.
     For top blocks on small images, or for a recogniser, a smaller one is chosen on the validation images."""
@@ -54,9 +61,10 @@ class EncoderSettings(FramingSettings):
     @field_validator("backbone")
     @classmethod
     def _known(cls, name: str | None) -> str | None:
-        if name and name not in BUILT_IN and not re.fullmatch(r"hf:.+|[\w.]+:\w+", name):
-            raise ValueError(f"use one of {', '.join(BUILT_IN)}, hf:NAME or module:Class")
-        return name
+        known = (*BUILT_IN, *SHORT_NAMES)
+        if name and name not in known and not re.fullmatch(r"hf:.+|[\w.]+:\w+", name):
+            raise ValueError(f"use one of {', '.join(known)}, hf:NAME or module:Class")
+        return name and SHORT_NAMES.get(name, name)
 
 
 class HeadSettings(Settings):

@@ -3,7 +3,7 @@
 import re
 
 from pipeline.errors import PcocError
-from pipeline.model.network import Model, measured_width
+from pipeline.model.network import Model, joined, measured_width
 
 _VARIANT = re.compile(r"(.*?)((?:\+(?:middle|turns|\d{2,4}px))*)", re.DOTALL)
 
@@ -14,11 +14,20 @@ def split_variant(name: str) -> tuple[str, list[str]]:
     return found[1], found[2].split("+")[1:]
 
 
+def _of_each_part(model: Model, changes: list[str]) -> Model:
+    other = joined([variant(part, changes) for part in model.parts()])
+    other.revise(framing_open=model.config.framing_open)
+    other.served = model.served
+    return other
+
+
 def variant(model: Model, changes: list[str]) -> Model:
     """It shares the backbone. Middle layers widen the features, so they come with a plain output layer."""
     config = model.config
     if changes and config.setting == "incremental":
         raise PcocError("An I-PCOC model's base classes are tied to the way in which it sees images.")
+    if changes and config.parts:
+        return _of_each_part(model, changes)
     sizes = [int(change.removesuffix("px")) for change in changes if change.endswith("px")]
     if sizes and not 16 <= sizes[-1] <= 1024:
         raise PcocError(f"A model's input is from 16 to 1,024 pixels, not {sizes[-1]}.")

@@ -19,6 +19,7 @@ from pipeline.knowledge.examples import Example
 from pipeline.knowledge.predictor import Predictor
 from pipeline.knowledge.results import Discovery, Prediction, Similar, Sorting
 from pipeline.knowledge.state import Knowledge
+from pipeline.knowledge.words import Vocabulary
 from pipeline.locations import Location
 from pipeline.model.embedder import Embedded
 from pipeline.recognizer.arguments import as_items, as_name
@@ -28,6 +29,7 @@ from pipeline.recognizer.storage.history import Change
 from pipeline.recognizer.working_copy import WorkingCopy
 from pipeline.sources.in_memory import Picture, Pictures
 from pipeline.sources.items import Item, NamedFile
+from pipeline.sources.name_lists import NameList, as_described
 from pipeline.sources.names import spelled
 from pipeline.sources.settings import FindingSettings
 
@@ -99,22 +101,33 @@ class Answering:
         paths, embedded = self._looked_at(images, predictor, quick=True)
         return [replace(found, path=path) for found, path in zip(predictor.predict(embedded), paths, strict=True)]
 
-    def discover(self, images: Pictures, coarseness: float = 1.0) -> Discovery:
+    def vocabulary(self, names: NameList) -> Vocabulary:
+        """Names to suggest or to search by, in any form that `teach_names` takes."""
+        return Vocabulary.of(self._working_copy.embedder(self.knowledge.model), as_described(names))
+
+    def discover(self, images: Pictures, coarseness: float = 1.0, *, vocabulary: NameList | None = None) -> Discovery:
         """Judges the images together, and puts the new ones into groups.
 
-        A `coarseness` above 1 makes fewer and larger groups, and one below 1 more and smaller.
+        A `coarseness` above 1 makes fewer and larger groups, and one below 1 more and smaller. Each group gets
+        the `names` of a `vocabulary` that fit it.
         """
         _check_coarseness(coarseness)
         predictor = self.predictor()
+        words = None if vocabulary is None else self.vocabulary(vocabulary)
         paths, embedded = self._looked_at(images, predictor, quick=False)
         found = predictor.discover(embedded, coarseness)
+        if words:
+            found.groups = words.named(found.groups, lambda row: embedded[row].features)
         found[:] = [replace(one, path=path) for one, path in zip(found, paths, strict=True)]
         return found
 
-    def discover_bulk(self, source: Place, coarseness: float = 1.0, **rates: float | None) -> Sorting:
+    def discover_bulk(
+        self, source: Place, coarseness: float = 1.0, *, vocabulary: NameList | None = None, **rates: float | None
+    ) -> Sorting:
         """The same in arrays, for the folder that `pcoc predict-bulk --embeddings` wrote with this model."""
         _check_coarseness(coarseness)
-        return discover_stored(self.predictor(**rates), Location.of(os.fspath(source)), coarseness)
+        words = None if vocabulary is None else self.vocabulary(vocabulary)
+        return discover_stored(self.predictor(**rates), Location.of(os.fspath(source)), coarseness, words)
 
     def census(
         self,

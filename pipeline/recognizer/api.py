@@ -26,10 +26,11 @@ from pipeline.recognizer.storage.history import Author, Undone, time_now
 from pipeline.recognizer.storage.pictures import PictureStore
 from pipeline.recognizer.storage.saving import create, read_folder
 from pipeline.recognizer.storage.table import PATIENCE
-from pipeline.recognizer.teach import EmbeddedItems, Lesson, Role, check_embedded_by, teach
+from pipeline.recognizer.teach import EmbeddedItems, Lesson, Role, check_embedded_by, teach, teach_names
 from pipeline.recognizer.working_copy import WorkingCopy
 from pipeline.schema import FramingMode
 from pipeline.sources.in_memory import Pictures, is_picture
+from pipeline.sources.name_lists import NameList, as_described
 from pipeline.sources.names import class_names, spelled
 
 GivenRate = float | Literal["default"] | None
@@ -56,7 +57,7 @@ class Recognizer(Answering):
         trim: Sequence[str] = (),
         channels: Sequence[int] = (),
     ) -> "Recognizer":
-        """Opens a saved recogniser, a model folder, or a backbone such as `hf:facebook/dinov2-small`.
+        """Opens a saved recogniser, a model folder, `best`, `fast`, or a backbone such as `hf:facebook/dinov2-base`.
 
         A backbone without a `framing` takes the one that suits the first images that it is shown. `head` is
         another model's folder, whose served head a new recogniser takes. `trim` has strips such as "bottom=31".
@@ -123,6 +124,13 @@ class Recognizer(Answering):
     ) -> Lesson:
         """Takes the readable results of `embed`. In the role "separate", they are only calibrated on."""
         return teach(self._working_copy, images, by, good, exact_names, role)
+
+    def teach_names(self, names: NameList, *, by: str | None = None, exact_names: bool = False) -> Lesson:
+        """Makes classes that need no image. It takes a file, its lines, or a mapping from names to descriptions.
+
+        A line is a name, or `name: description`. The model must have a text tower, as `best` has.
+        """
+        return teach_names(self._working_copy, as_described(names), by, exact_names)
 
     def teach_unlabelled(self, images: Pictures) -> None:
         """Learns how images of one class vary from images with no labels, in place of earlier ones. Calibrate after."""

@@ -42,6 +42,8 @@ def _index(table: Table) -> Index:
     ]
     base: dict[str, int] = (table.get(f"fit {encoder}", "base") or [{}])[0]
     known = {classes.names[class_id] for class_id in base} | {image["label"] for image in images}
+    read = {words for words, _ in table.all(f"words {encoder}").values()}
+    known |= {name for name, words in classes.words.items() if read.intersection(words)}
     labels = [name for name in classes.ids if name in known]
     return Index(classes, labels, images, len(rows.keys() - embedded), (table.get("promise") or [None])[0])
 

@@ -10,6 +10,7 @@ from pipeline.images.decoding import Copy
 from pipeline.knowledge.embedding import embed_items, readable
 from pipeline.knowledge.examples import Examples, with_features
 from pipeline.knowledge.state import Knowledge
+from pipeline.knowledge.words import with_words_read
 from pipeline.model.embedder import Embedded, Embedder
 from pipeline.recognizer.storage.pictures import PictureStore
 from pipeline.recognizer.storage.rows import Vectors
@@ -59,10 +60,11 @@ class Mover:
         self, old: Knowledge, new: Knowledge, known: Vectors, needed: Iterable[str], leave_out: bool
     ) -> Knowledge:
         """Completes `new`, which is `old` for the other model. `needed` are the classes that must stay known."""
-        new = self.with_features(new, known)
+        new = self.with_features(with_words_read(new, self.embedder), known)
         lost = [e.name for e in old.examples if e.id in new.examples.missing]
         lost += [e.name for e in old.separate if e.id in new.separate.missing]
         lost += [f"all of the base class {name}" for name in needed if name not in new.labels]
+        lost += [f"{name}, which has only a name" for name in old.only_named if name not in new.labels]
         if lost and not leave_out:
             raise MissingImages(lost)
         if lost:

@@ -1,7 +1,7 @@
-"""The one way in which labelled images enter a recogniser, whoever brings them."""
+"""The one way in which labelled images and names enter a recogniser, whoever brings them."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -12,10 +12,12 @@ from pipeline.knowledge.examples import Example, Examples
 from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import Embedded
 from pipeline.model.network import Model
+from pipeline.model.text import check_reads_words, embed_words
 from pipeline.recognizer.storage.history import time_now
 from pipeline.recognizer.storage.pictures import Unsaved
 from pipeline.recognizer.working_copy import WorkingCopy
 from pipeline.sources.items import Item
+from pipeline.sources.name_lists import in_words
 from pipeline.sources.names import class_names, notes_on_names
 
 Role = Literal["examples", "separate"]
@@ -121,3 +123,30 @@ def teach(
         working_copy.change(lambda _: after)
         working_copy.teachers.update(filter(None, [by]))
     return _report(examples, names, before, after, role)
+
+
+def check_teachable_by_names(knowledge: Knowledge, good: Sequence[str] | None = None) -> None:
+    """`good` are the classes that are about to be the good ones."""
+    check_reads_words(knowledge.model)
+    if knowledge.inspects if good is None else any(good):
+        raise PcocError("An inspection judges patches, of which names say nothing. Teach images of the defects.")
+
+
+def teach_names(working_copy: WorkingCopy, names: Mapping[str, str], by: str | None, exact_names: bool) -> Lesson:
+    """`names` have their descriptions. A class that is known already keeps its images, and takes these words."""
+    knowledge = working_copy.knowledge
+    check_teachable_by_names(knowledge)
+    words = [in_words(*pair) for pair in names.items()]
+    vectors = embed_words(knowledge.model, words, working_copy.embedder(knowledge.model).cache)
+
+    with working_copy.lock:
+        before = working_copy.knowledge
+        meant = class_names(names, before.labels, exact_names)
+        after = before.with_classes(before.classes.with_words(dict(zip(meant.values(), words, strict=True))))
+        if before.model is knowledge.model:
+            after = after.with_vectors(words, vectors)
+        before.model.revise(framing_open=False)  # Or each process would choose it by the images that it met first.
+        working_copy.change(lambda _: after)
+        working_copy.teachers.update(filter(None, [by]))
+    new_classes = [label for label in after.labels if label not in before.numbers]
+    return Lesson([], 0, new_classes, [], list(notes_on_names(meant)))

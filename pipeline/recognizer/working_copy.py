@@ -11,6 +11,7 @@ from pipeline.errors import PcocError
 from pipeline.inspection.examining import with_taught_patches
 from pipeline.knowledge.embedding import framing_sample
 from pipeline.knowledge.state import Knowledge
+from pipeline.knowledge.words import with_words_read
 from pipeline.model.embedder import Embedder, identity
 from pipeline.model.network import Model
 from pipeline.model.settings import ComputeSettings, DeviceSettings, InferenceSettings
@@ -60,7 +61,8 @@ class WorkingCopy:
         return Mover(self.embedder(model), self.pictures)
 
     def _completed(self, knowledge: Knowledge) -> Knowledge:
-        return with_taught_patches(knowledge, self.embedder(knowledge.model), self.pictures.items)
+        embedder = self.embedder(knowledge.model)
+        return with_taught_patches(with_words_read(knowledge, embedder), embedder, self.pictures.items)
 
     def change(self, change: Callable[[Knowledge], Knowledge]) -> None:
         """Swaps in what `change` makes of the state."""
@@ -220,9 +222,8 @@ class WorkingCopy:
                 model.settle_framing(framing_sample(item.content for item in self.pictures.items(old.examples)))
                 if identity(model) == identity(old.model):
                     raise PcocError(f"{saved.folder} has that model already.")
-                new = self._mover(model).moved(
-                    old, old.for_model(model).with_base_classes(), {}, old.base_names, leave_out
-                )
+                new = old.for_model(model).with_base_classes()
+                new = self._mover(model).moved(old, new, {}, old.base_names, leave_out)
             new = self._completed(new)
             with writing(saved.folder):
                 theirs = self._stored()

@@ -42,6 +42,8 @@ def _discovered(rows: list[ResultRow], discovery: Discovery | Sorting) -> list[_
         note = (
             "" if group.nearest is None else f"{group.p_new:.0%} sure that it is new. Nearest class: {group.nearest}."
         )
+        if group.names:
+            note += f" Suggested names: {'; '.join(group.names)}."
         sections.append(_Section(f"New group {group.number}", note, [rows[i] for i in group.members], "new"))
     if alone := [row for row in rows if row.found.label is None and not getattr(row.found, "group", None)]:
         sections.append(_Section("New, and in no group", "", sorted(alone, key=lambda row: -row.found.p_novel), "new"))

@@ -26,6 +26,7 @@ class ResultRow:
     facts: Facts = Facts()
     taught: Example | None = None
     overlay: str | None = None  # Its file, or "" if only others have one.
+    names: tuple[str, ...] | None = None  # That are suggested for its group, if there is a vocabulary.
 
     def fields(self) -> dict[str, Any]:
         found = self.found
@@ -47,7 +48,11 @@ class ResultRow:
             fields["taxon"] = found.taxon
         if found.p_defect is not None:
             fields |= {"p_defect": found.p_defect, "defect_box": box_text(found.defect_box)}
-        return fields | ({} if self.overlay is None else {"overlay": self.overlay or None})
+        if self.overlay is not None:
+            fields["overlay"] = self.overlay or None
+        if self.names is not None:
+            fields["suggested_names"] = "; ".join(self.names) or None
+        return fields
 
     def for_ecotaxa(self) -> dict[str, Any]:
         """EcoTaxa matches a row by `object_id`. A new image has no category, and so stays unclassified there."""
@@ -101,19 +106,24 @@ def print_rows(rows: Iterable[ResultRow], format: str) -> None:
 
 
 def summarise_groups(found: Discovery | Sorting, path: Callable[[int], str], total: int, new: int, format: str) -> None:
+    named = any(group.names for group in found.groups)
     groups = [
         [
             f"probably {g.nearest}" if g.number is None else str(g.number),
             f"{g.size:,}",
             f"{g.p_new:.2f}",
             g.nearest or "",
+            *(["; ".join(g.names)] if named else []),
             ", ".join(Path(path(i)).name for i in g.typical[:3]),
         ]
         for g in [*found.groups, *found.lookalikes]
     ]
     if groups and format == "table":
         say("")
-        table(["group", "images", "p_new", "nearest class", "most typical"], groups)
+        table(
+            ["group", "images", "p_new", "nearest class", *(["suggested names"] if named else []), "most typical"],
+            groups,
+        )
     grouped = sum(group.size for group in found.groups)
     warn(
         f"{total - new:,} images are of known classes, {grouped:,} are in {len(found.groups):,} new groups, "

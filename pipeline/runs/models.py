@@ -16,7 +16,7 @@ from pipeline.model.variants import split_variant, variant
 def find_model(name: str | None, view: FramingSettings | None = None) -> Model:
     """A folder, a hub backbone, an MLflow run, or with no name the newest finished model."""
     if name is not None and (
-        name.startswith("hf:")
+        files.is_hub(name)
         or any(user_path(folder).exists() for folder in (name, split_variant(name)[0]) if folder)
         or ("/" in name and not name.startswith("runs:/"))
     ):
@@ -48,6 +48,6 @@ def other_model(name: str, present: Model, view: FramingSettings | None = None) 
     if not plain:
         return variant(deepcopy(present), changes)
     model = find_model(name, view)
-    if name.startswith("hf:"):
+    if files.is_hub(name):
         model.served = deepcopy(present.served)
     return model

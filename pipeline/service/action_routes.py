@@ -42,6 +42,11 @@ def action_routes(review: Review, actions: Actions) -> APIRouter:
     def rename(asked: m.ClassRenaming) -> None:
         actions.rename(asked)
 
+    @router.post("/actions/names")
+    def names(asked: m.NameLines) -> m.Outcome:
+        """Makes classes from their names. No image is confirmed by it."""
+        return m.Outcome(note=actions.teach_names(asked))
+
     @router.post("/actions/undo")
     def undo(asked: m.Undoing | None = None) -> dict[str, Any]:
         """The last change of this window, or of the requests that named none."""

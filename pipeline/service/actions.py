@@ -148,6 +148,12 @@ class Actions:
                 raise Question(f"There is a class {label!r} already.", choices)
             self.recognizer.merge([own], label)
 
+    def teach_names(self, asked: m.NameLines) -> str | None:
+        """It names the spellings that deserve a look, if any."""
+        with self.review.changing(_author(asked)):
+            lesson = self.recognizer.teach_names(asked.lines, by=asked.by)
+        return " ".join(lesson.notes) or None
+
     def undoable(self, window: str) -> dict[str, list[Change]]:
         """What undo and redo would take back, step by step."""
         history = self.recognizer.history()

@@ -7,6 +7,7 @@ from fastapi import UploadFile
 from pydantic import AfterValidator, BaseModel, Field, StringConstraints
 
 from pipeline.service.safety import MAX_IMAGES
+from pipeline.sources.name_lists import MAX_NAMES
 from pipeline.sources.names import MAX_NAME
 
 MAX_IDS = 100_000
@@ -79,6 +80,11 @@ class ClassRenaming(NamingAction):
     of: str
     old: str
     """That class's id, and its name as it was seen."""
+
+
+class NameLines(Action):
+    lines: list[str] = Field(max_length=2 * MAX_NAMES)
+    """Each is a name, or `name: description`."""
 
 
 class Outcome(BaseModel):

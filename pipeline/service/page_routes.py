@@ -29,7 +29,7 @@ def page_routes(review: Review, actions: Actions) -> APIRouter:
 
     @router.get("/review/search")
     def search(name: Annotated[str, Query(min_length=1, max_length=1000)]) -> list[Json]:
-        """The images, confirmed or not, with this in their file's name."""
+        """The images, confirmed or not, with this in their file's name. Then any that it describes."""
         return views.search_view(review, name)
 
     @router.get("/review/like/{image}")

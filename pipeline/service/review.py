@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ from pipeline.service.cards import Card, make_cards
 from pipeline.service.checks import Checks
 from pipeline.service.inbox import DROPPED, InboxFiles, InboxImage, WatchedSource
 from pipeline.service.suggestions import AT_ONCE, QUICK, Suggestion, Suggestions
+from pipeline.service.words import GroupNames
 from pipeline.sources.settings import FindingSettings
 
 RESCAN_SECONDS = 30
@@ -64,11 +65,17 @@ class Snapshot:
 
 class Review:
     def __init__(
-        self, recognizer: Recognizer, folder: Path, inbox: Path | WatchedSource | None, draw: int | None = None
+        self,
+        recognizer: Recognizer,
+        folder: Path,
+        inbox: Path | WatchedSource | None,
+        draw: int | None = None,
+        vocabulary: Mapping[str, str] | None = None,
     ) -> None:
         watched = WatchedSource(inbox, FindingSettings()) if isinstance(inbox, Path) else inbox
         self.recognizer = recognizer
         self.suggestions = Suggestions()
+        self.group_names = GroupNames(recognizer, vocabulary)
         self.revision = 0
         self.files = InboxFiles(recognizer, watched, folder / DROPPED, self._inbox_changed)
         self.checks = Checks(self.files, draw)
@@ -77,7 +84,7 @@ class Review:
         self._touched: set[str] = set()
         self._acted_at = 0.0
         self._snapshot = Snapshot(recognizer.predictor(), {}, {})
-        self._calibrated_on = recognizer.knowledge.examples
+        self._calibrated_on = recognizer.knowledge
         self._busy: set[str] = set()
         self._lock = threading.Lock()
         self._calibrating = threading.Lock()
@@ -124,6 +131,7 @@ class Review:
 
     def _scan(self) -> None:
         self.files.scan(self._stop)
+        self.group_names.read()
 
     def _judgeable(self) -> tuple[int, Snapshot] | None:
         """None while the inbox has still to be embedded again, as after a switch."""
@@ -244,8 +252,9 @@ class Review:
 
     def calibrate(self) -> None:
         with self._calibrating:
-            examples = self.recognizer.knowledge.examples
-            if examples is not self._calibrated_on:
+            now = self.recognizer.knowledge
+            then = self._calibrated_on
+            if now.examples is not then.examples or now.classes.words != then.classes.words:
                 self.recognizer.calibrate()
                 self.recognizer.save()
-                self._calibrated_on = examples
+                self._calibrated_on = now

@@ -1,5 +1,6 @@
 """What the review page shows, as JSON."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -8,11 +9,13 @@ import numpy as np
 from fastapi import HTTPException
 
 from pipeline.console import printable
+from pipeline.model.text import text_start
 from pipeline.service.cards import PAGE, Card
 from pipeline.service.checks import accuracy
 from pipeline.service.pictures import name_of
 from pipeline.service.program_routes import taught_image
 from pipeline.service.review import Review, Snapshot
+from pipeline.service.words import described
 
 CARDS, FOUND = 300, 240  # The cards, and the results of a search, that are sent.
 Json = dict[str, Any]
@@ -73,7 +76,12 @@ def progress_view(review: Review, doubtful_first: bool) -> Json:
         "unreadable": [printable(f"{entry.path.name}: {why}") for entry, why in files.unreadable.items()][:1000],
         "labels": labels,
         "classes": [{"id": knowledge.classes.ids[name], "label": name, "images": sizes[name]} for name in labels],
-        "cards": [_shown(card, doubtful_first) for card in _some(now.cards)],
+        "only_named": knowledge.only_named,
+        "reads_words": text_start(knowledge.model) is not None,
+        "cards": [
+            _shown(card, doubtful_first) | {"names": review.group_names.of(card, now.items)}
+            for card in _some(now.cards)
+        ],
         "check": _shown(_check_card(now, drawn), False),
         "accuracy": accuracy(knowledge, now.choices, {image: now.suggested(image) for image in drawn}),
         "dropped": len(files.dropped.read),
@@ -97,9 +105,13 @@ def search_view(review: Review, name: str) -> list[Json]:
     wanted = name.strip().casefold()
     names = {image: [entry.path.name for entry in item.entries] for image, item in now.items.items()}
     names |= {e.id: [taught_image(e).name] for e in now.knowledge.examples if e.id not in names}
-    return _tiles(
-        review, [image for image, own in names.items() if any(wanted in one.casefold() for one in own)][:FOUND]
-    )
+    found = [image for image, own in names.items() if any(wanted in one.casefold() for one in own)][:FOUND]
+    if text_start(now.knowledge.model) is None or (found and re.search(r"[\d._]", wanted)):  # It is a file's name.
+        return _tiles(review, found)
+    features = {e.id: e.features for e in now.knowledge.examples}
+    if review.files.suits(now.predictor):
+        features |= {image: item.embedded.features for image, item in now.items.items()}
+    return _tiles(review, dict.fromkeys([*found, *described(review.recognizer, wanted, features)[:PAGE]]))
 
 
 def alike_view(review: Review, image: str) -> list[Json]:

@@ -36,6 +36,17 @@ def _places(header: list[str], columns: Columns) -> dict[str, int]:
     return {name: place for name, place in found.items() if place is not None}
 
 
+def lines_of(file: Path) -> list[str]:
+    if not file.is_file():
+        raise PcocError(f"There is no file {file}.")
+    if file.stat().st_size > MAX_BYTES:
+        raise PcocError(f"{file} is over the limit of 2 GiB for a list.")
+    try:
+        return io.StringIO(file.read_bytes().decode("utf-8-sig"), newline="").readlines()
+    except UnicodeDecodeError:
+        raise NotUtf8(f"{file} is not UTF-8 text. Save it as CSV UTF-8.") from None
+
+
 @dataclass(frozen=True)
 class Sheet:
     file: Path
@@ -47,14 +58,7 @@ class Sheet:
     @classmethod
     def of(cls, file: Path, needed: Columns, remedy: str) -> "Sheet":
         """`remedy` completes the sentence "FILE has no header such as"."""
-        if not file.is_file():
-            raise PcocError(f"There is no file {file}.")
-        if file.stat().st_size > MAX_BYTES:
-            raise PcocError(f"{file} is over the limit of 2 GiB for a list.")
-        try:
-            lines = io.StringIO(file.read_bytes().decode("utf-8-sig"), newline="").readlines()
-        except UnicodeDecodeError:
-            raise NotUtf8(f"{file} is not UTF-8 text. Save it as CSV UTF-8.") from None
+        lines = lines_of(file)
         found = []
         for top, delimiter in ((n, d) for n in range(min(len(lines), HEADER_WITHIN)) for d in ",;\t|"):
             with suppress(csv.Error):

@@ -5,7 +5,7 @@ from pipeline.locations import digest
 from pipeline.sources.names import near_twins
 from pipeline.sources.settings import SPLITS, SourceSettings
 
-TOO_FEW = "With this few classes, skip training: `pcoc teach hf:facebook/dinov2-small FOLDER --out RECOGNIZER`."
+TOO_FEW = "With this few classes, skip training: `pcoc teach best FOLDER --out RECOGNIZER`."
 MIN_CLASSES = 3  # Two known classes and a novel one.
 
 

@@ -7,8 +7,10 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as bce
 from torch.nn.functional import normalize, softplus
 
+from pipeline.evaluation.validation.names import Seen
 from pipeline.heads.cues import Alone, Graph
 from pipeline.heads.grouping import Tree
+from pipeline.heads.names import Judgement
 from pipeline.heads.neighbours import twins
 from pipeline.heads.network import Scores, ServedHead
 from pipeline.heads.statistics import class_means
@@ -20,7 +22,7 @@ ORDER_WEIGHT = 3  # Without it, the loss is mostly about the level of the scores
 FIRST_TERM_WEIGHT = 0.2  # Keeps Eq. 5 to 9 a good model by themselves, so that α, β and Σε keep their meaning.
 
 
-def _loss(scores: Scores, prior_log_odds: Tensor, labels: Tensor) -> Tensor:
+def _loss(scores: Scores | Judgement, prior_log_odds: Tensor, labels: Tensor) -> Tensor:
     """Cross-entropy of the known classes, and three losses on novelty.
 
     With the prior, it makes p_novel a probability. With known and new images weighed alike, it makes the score a Bayes
@@ -94,8 +96,34 @@ class InboxLoss(Objective):
         self.project = project
 
     def trains(self, model: Model) -> list[nn.Parameter]:
-        own = [weight for name, weight in model.served.named_parameters() if name not in self.fixed]
+        own = [
+            w for name, w in model.served.named_parameters() if name not in self.fixed and not name.startswith("names.")
+        ]
         return [*own, *(model.output.parameters() if self.project else ())]
 
     def forward(self, model: Model, features: Tensor, episode: Arrays) -> Arrays:
         return served_losses(model.served, model.project(features) if self.project else normalize(features), episode)
+
+
+def names_losses(head: ServedHead, seen: Seen) -> Arrays:
+    alone, together = seen.with_names(head)
+    prior = head.prior_log_odds(seen.counts)
+    odds = head.inbox_log_odds(together.score, seen.counts)
+    losses = {"predict_loss": _loss(alone, prior, seen.labels), "discover_loss": _loss(together, odds, seen.labels)}
+    return {
+        "loss": (losses["predict_loss"] + losses["discover_loss"]) * len(seen.labels) / (len(seen.labels) + 30),
+        **losses,
+    }
+
+
+class NamesLoss(Objective):
+    """Only the trust in names is learned, so the head's answers from images stay as they are."""
+
+    max_gradient_norm = InboxLoss.max_gradient_norm
+    head = "served"
+
+    def trains(self, model: Model) -> list[nn.Parameter]:
+        return list(model.served.names.parameters())
+
+    def forward(self, model: Model, features: Tensor, episode: Arrays) -> Arrays:
+        return names_losses(model.served, Seen.of(model.served, features, episode))

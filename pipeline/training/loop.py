@@ -11,6 +11,7 @@ from pipeline.episodes.tasks import Episode
 from pipeline.errors import PcocError
 from pipeline.evaluation.compare.cross_validation import HeldOutImages
 from pipeline.evaluation.scorecard import Scorecard
+from pipeline.evaluation.validation.names import HeldOutNames
 from pipeline.evaluation.validation.tasks import HeldOut, embed, known_score_quantiles
 from pipeline.model.compute import Compute
 from pipeline.model.files import snapshot
@@ -36,7 +37,7 @@ def _validate(learner: Learner, plan: Plan, step: int, first: bool = False) -> t
     compute = learner.compute
     start = plan.start
     validation = plan.validation
-    if isinstance(validation, HeldOut):
+    if isinstance(validation, HeldOut | HeldOutNames):
         return Best(step=step, validation_scores=[], **dict(validation.scorecard(model.served))), snapshot(model)
     assert start
     if first and start.batch_norm:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from pipeline.episodes.task_shape import TaskShape
 from pipeline.episodes.tasks import Episode, Tasks
 from pipeline.evaluation.compare.cross_validation import HeldOutImages
+from pipeline.evaluation.validation.names import HeldOutNames
 from pipeline.evaluation.validation.tasks import HeldOut, Labelled, Validation
 from pipeline.locations import Location
 from pipeline.model.blocks import freeze_before
@@ -45,7 +46,7 @@ class Plan:
     objective: Objective
     episodes: Callable[[int], Episode]
     start: Start | None  # None where neither the output layer nor the paper's head trains.
-    validation: Validation | HeldOut | HeldOutImages
+    validation: Validation | HeldOut | HeldOutNames | HeldOutImages
     settings: LoopSettings
     compute: ComputeSettings
     lr: float

@@ -1,24 +1,29 @@
 """Turns a job's settings into plans for pre-training and for meta-training."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 from pipeline.console import say
 from pipeline.episodes.augment import TURNS
 from pipeline.episodes.domains import Domain, Domains
 from pipeline.episodes.inboxes import MAX_IMAGES, Inboxes
+from pipeline.episodes.names import NamedDomain, NamedInboxes
 from pipeline.episodes.settings import Augmentation, TaskSettings
 from pipeline.episodes.task_shape import Fit, TaskShape, fit_task
 from pipeline.episodes.tasks import Batches, Episodes, Streams, Tasks
 from pipeline.evaluation.compare.cross_validation import HeldOutImages
+from pipeline.evaluation.validation.names import HeldOutNames
 from pipeline.evaluation.validation.tasks import HeldOut, Labelled, Validation
 from pipeline.locations import Location
+from pipeline.model.cache import EmbeddingCache
 from pipeline.model.files import snapshot
 from pipeline.model.network import Model
+from pipeline.model.text import check_reads_words, embed_words
 from pipeline.store.store import ClassRows
 from pipeline.training.checkpoint import Tensors
 from pipeline.training.encoder_loss import EncoderLoss
-from pipeline.training.inbox_loss import InboxLoss
+from pipeline.training.inbox_loss import InboxLoss, NamesLoss
 from pipeline.training.inputs import Caches, Inputs, inputs_of, is_frozen, training_classes
 from pipeline.training.objectives import ClosedSet, Discriminant, Incremental, Lifelong, Objective, Own
 from pipeline.training.plan import Plan, Start
@@ -180,6 +185,27 @@ def domains_plan(
         lr=config.served_lr,
         train_size=None,
         checkpoint=checkpoint,
+    )
+
+
+def names_plan(
+    config: MetaTrainingSettings, model: Model, train: ByDomain, held_out: ByDomain, checkpoint: Location
+) -> Plan:
+    """As `domains_plan`, for the trust in names. Each class is named by its label."""
+
+    def episodes(domains: Iterable[dict[str, Labelled]]) -> NamedInboxes:
+        named = []
+        for (images,) in (views.values() for views in domains):
+            vectors = embed_words(model, images.classes.names, EmbeddingCache.usual()).numpy()
+            named.append(NamedDomain(Inboxes(images.classes, images.read, config.seed, "none", False), vectors))
+        widths = tuple(part.width for part in model.config.parts or [model.config])
+        return NamedInboxes(tuple(named), config.seed, widths, check_reads_words(model))
+
+    return replace(
+        domains_plan(config, model, train, held_out, checkpoint),
+        objective=NamesLoss(),
+        episodes=episodes(train.values()),
+        validation=HeldOutNames({name: episodes([views]) for name, views in held_out.items()}, config.val_tasks),
     )
 
 

@@ -73,10 +73,10 @@ class ObjectiveSettings(Settings):
     setting: Literal["lifelong", "incremental"] = "lifelong"
     """lifelong trains L-PCOC. incremental trains I-PCOC, which keeps the training classes.
     Its streams take the place of lpcoc's or served's episodes."""
-    objective: Annotated[str, known_or_own("lpcoc", "served", "pcoc", "protonet")] = "lpcoc"
+    objective: Annotated[str, known_or_own("lpcoc", "served", "names", "pcoc", "protonet")] = "lpcoc"
     """lpcoc is the paper's loss, and served that of predict's and discover's answers, which trains their head too.
     That is the default for a hub transformer's top blocks. Or the appendix's closed-set models pcoc and protonet, or
-    your own loss as module:Class."""
+    your own loss as module:Class. With --domains, names trains how far the head trusts the classes' names."""
     adaptation_weight: Annotated[float, FILE_ONLY] = Field(default=0.1, ge=0)
     """Weight of the adaptation loss."""
     stream_length: Annotated[int, FILE_ONLY] = Field(default=500, ge=2, le=100_000)
@@ -133,8 +133,11 @@ class MetaTrainingSettings(
 
     @model_validator(mode="after")
     def _objective(self) -> Self:
-        if self.domains and (self.objective != "served" or self.pretrain_tasks or self.setting != "lifelong"):
+        of_the_head = self.objective in ("served", "names") and not self.pretrain_tasks and self.setting == "lifelong"
+        if self.domains and not of_the_head:
             raise ValueError("domains trains only the served head, so use it with --preset domains")
+        if self.objective == "names" and not (self.domains and (self.backbone or len(self.backbones) == 1)):
+            raise ValueError("the objective names needs --domains and one backbone, so use it with --preset names")
         if self.setting == "incremental" and (self.objective not in ("lpcoc", "served") or self.turn_classes):
             raise ValueError("setting incremental works with neither another objective nor turn_classes")
         return self

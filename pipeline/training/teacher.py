@@ -105,7 +105,7 @@ class Teacher:
         weights = np.ones(len(features))
         weights[unlabelled] = config.guess_weight
         with torch.no_grad():
-            targets = knowledge.with_unlabelled(inbox).classifier.directions(self.model.project(features))
+            targets = knowledge.with_unlabelled(inbox).classifier.directions(knowledge.as_tensors.embed(features))
         further = round(FURTHER * config.batch_size)
         return ClassRows.labelled(labels), Lessons(self.rows, further, targets.half().numpy(), weights)
 

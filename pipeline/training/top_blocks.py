@@ -14,8 +14,8 @@ from pipeline.episodes.settings import Augmentation
 from pipeline.evaluation.validation.tasks import Labelled, Validation, embed
 from pipeline.model.blocks import blocks
 from pipeline.model.compute import Compute
-from pipeline.model.embedder import Embedder
 from pipeline.model.network import Model
+from pipeline.model.runner import Runner
 from pipeline.model.settings import ComputeSettings
 from pipeline.model.tokens import token_shape
 from pipeline.store.pixels import Pixels
@@ -81,7 +81,7 @@ class _Trial:
         images = self._images(model)
         rows = images.classes.rows()
         pixels = images.read(rows[:: math.ceil(len(rows) / 128)])
-        features = Embedder(model, self.compute).pixels([pixels, np.rot90(pixels, axes=(1, 2)).copy()])
+        features = Runner(model, self.compute).pixels([pixels, np.rot90(pixels, axes=(1, 2)).copy()])
         moves = torch.sub(*features.chunk(2))
         shared = moves.mean(0).square().sum() / moves.square().sum(1).mean()
         return shared.item() - 1 / len(moves) > UPRIGHT

@@ -19,8 +19,8 @@ from pipeline.heads.network import ServedHead
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Classes
 from pipeline.model.compute import Compute
-from pipeline.model.embedder import Embedder
 from pipeline.model.network import Model
+from pipeline.model.runner import Runner
 from pipeline.model.tokens import images_at_once, top_features
 from pipeline.store.pixels import Pixels
 from pipeline.store.store import ClassRows
@@ -46,7 +46,7 @@ class Labelled:
             top = partial(top_features, model.eval(), top=self.read.top, compute=compute)
             return torch.cat([top(tokens.to(compute.device)).cpu() for tokens in pieces])
         if isinstance(self.read, Pixels):
-            return Embedder(model, compute).pixels(self.read.batches(rows))
+            return Runner(model, compute).pixels(self.read.batches(rows))
         return torch.from_numpy(self.read(rows))
 
 

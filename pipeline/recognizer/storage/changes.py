@@ -15,7 +15,7 @@ from pipeline.model.network import Model
 
 Edits = dict[str, tuple[Any, Any]]  # By key, the value before and after. None is no value.
 ROLES = ("examples", "separate")
-_OF_THE_MODEL = ("base", "patches", "fit")  # Another model has no use for these tables.
+_OF_THE_MODEL = ("base", "patches", "words", "fit")  # Another model has no use for these tables.
 
 
 def _tables(knowledge: Knowledge) -> dict[str, Mapping[str, Any]]:
@@ -27,6 +27,7 @@ def _tables(knowledge: Knowledge) -> dict[str, Mapping[str, Any]]:
         "settings": dict(knowledge.settings),
         "base": knowledge.base,
         "patches": knowledge.patches,
+        "words": knowledge.words,
         "fit": {name: getattr(knowledge, name) for name in ("unlabelled", "finetuned", "calibration")},
     }
 
@@ -85,6 +86,7 @@ class Changes:
             separate=knowledge.separate.updated(wanted["separate"]),
             marks=updated("marks"),
             patches=updated("patches"),
+            words=updated("words"),
             base=updated("base"),
             settings=knowledge.settings.model_copy(update=wanted["settings"]),
             **wanted["fit"],

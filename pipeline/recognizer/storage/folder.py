@@ -7,20 +7,21 @@ from typing import NamedTuple
 
 from pipeline.errors import PcocError
 from pipeline.guard import claim_folder
-from pipeline.locations import saved_file
+from pipeline.locations import save_files, saved_file
 from pipeline.recognizer.storage.table import PATIENCE, TAUGHT, Table
-from pipeline.schema import Settings, Stored, stored_version
+from pipeline.schema import Settings, Stored, stored_json, stored_version
 
 STATE = "recognizer.json"
 PREVIOUS = "previous-"  # Before the names of the files of the model that the last switch left.
 FORMER_FILES = ("taught.safetensors", "review.json")  # Of versions 1 and 2.
+SAME_ROWS = 5  # From this version on, rows have only gained kinds and fields.
 PICTURES = ("thumbnail", "copy")  # Kinds of row.
 
 
 class RecognizerFormat(Stored, extra="ignore"):
     """`recognizer.json`."""
 
-    format_version: int = 5
+    format_version: int = 6
 
 
 class Version(Settings):
@@ -65,7 +66,7 @@ def check_target(folder: Path) -> None:
 
 
 def _is_outdated(folder: Path) -> bool:
-    return format_of(folder) < RecognizerFormat().format_version
+    return format_of(folder) < SAME_ROWS
 
 
 def table_files(folder: Path) -> TableFiles:
@@ -83,6 +84,8 @@ def upgrade(folder: Path) -> None:
         from pipeline.recognizer.storage.migrations import migrate_in_place
 
         migrate_in_place(folder)
+    if format_of(folder) < RecognizerFormat().format_version:
+        save_files(folder, {STATE: stored_json(RecognizerFormat())})
 
 
 def version_of(folder: Path, patience: float = PATIENCE) -> Version:

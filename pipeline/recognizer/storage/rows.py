@@ -19,6 +19,7 @@ from pipeline.knowledge.patch_features import PatchFeatures
 from pipeline.knowledge.promise import promise
 from pipeline.knowledge.settings import RememberedSettings
 from pipeline.knowledge.state import Knowledge, Mark
+from pipeline.locations import digest
 from pipeline.model.network import Model
 from pipeline.recognizer.storage.changes import ROLES, Changes, Edits
 from pipeline.recognizer.storage.folder import PICTURES, Version
@@ -88,6 +89,7 @@ def with_stored_fit(table: Table, encoder: str, knowledge: Knowledge) -> Knowled
     return replace(
         knowledge,
         base=fit["base"][0],
+        words=dict(table.all(f"words {encoder}").values()),
         unlabelled=unlabelled_of(fit["unlabelled"]) if "unlabelled" in fit else None,
         finetuned=_finetuned_of(fit["finetuned"], knowledge.model) if "finetuned" in fit else None,
         calibration=Calibration(**fit["calibration"][0]) if "calibration" in fit else None,
@@ -150,6 +152,8 @@ def write_changes(table: Table, changes: Changes, now: Knowledge, version: Versi
     _write_images(table, changes, now, version)
     _write_edits(table, "marks", edits["marks"], lambda _, mark: (mark.record(), b""))
     _write_edits(table, "patches", edits["patches"], lambda _, own: patches_row(own))
+    for words, (_, vector) in edits["words"].items():
+        table.put(f"words {version.encoder}", digest(words), words, vector)
     _write_edits(table, f"fit {version.encoder}", edits["fit"], _fit_row)
     table.put(f"fit {version.encoder}", "base", now.base)
     table.put("settings", "", now.settings.model_dump())

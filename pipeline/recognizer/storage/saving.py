@@ -176,8 +176,8 @@ def _replace_model(
             shutil.copyfile(folder / TAUGHT, file)
         with Table.writing(file) as table:
             for encoder in {stored.version.encoder, stored.version.previous} - {version.previous}:
-                table.clear(f"features {encoder}")
-                table.clear(f"fit {encoder}")
+                for kind in ("features", "fit", "words"):
+                    table.clear(f"{kind} {encoder}")
             table.clear("patches")
             write_changes(table, Changes.between(stored.knowledge.for_model(now.model), now), now, version)
             table.put("config", "", config_checksum(files[CONFIG]))

@@ -46,6 +46,9 @@ def _of_classes(changes: Changes) -> Iterator[str]:
     for name, verb in {"parent": "the parent of", "junk": "what is junk:", "good": "what is good:"}.items():
         if changed[name]:
             yield f"changed {verb} {some(changed[name], 3)}"
+    for verb, has_words in {"taught the names": True, "forgot the names": False}.items():
+        if own := [name for name in changed["words"] if (name in changes.classes.words) == has_words]:
+            yield f"{verb} {some(own, 3)}"
     if changes.edits["base"]:
         yield f"forgot {some([names[class_id] for class_id in changes.edits['base']], 3)}"
 

@@ -81,6 +81,17 @@ export function rename() {
   send({ route: "rename", hides: [], then, body: { of, old, label, class_id: into, seen: record() } });
 }
 
+export function addNames() {
+  const lines = state.listing.text.split("\n");
+  state.listing = null;
+  toast("Reading the names…");
+  const then = () => {
+    Object.assign(state, { view: null, place: 0 });
+    toast("The names are added.");
+  };
+  send({ route: "names", hides: [], then, body: { lines } });
+}
+
 function restore(seen) {
   if (!seen?.view) return;
   const view = { ...seen.view, at: performance.now() };

@@ -43,6 +43,8 @@ function header({ review, uploads, waiting, questions }) {
   Object.assign($("undo"), { disabled: !(review.undo || waiting.length || state.sent.length || questions.some((one) => one.hides)), title: review.undo ?? "" });
   Object.assign($("redo"), { disabled: !review.redo, title: review.redo ?? "" });
   value("by", state.by);
+  $("add-names").hidden = !review.reads_words;
+  $("search").placeholder = review.reads_words ? "Find by file name or by words" : "Find an image by name";
 }
 
 function questions(all) {
@@ -101,6 +103,8 @@ function work({ view, text }) {
   set("subtitle", subtitle);
   $("split").hidden = !(view?.all && openTiles().length > 3 && !view.next);
   $("rename").hidden = view?.kind !== "class";
+  const names = state.review.cards.find((card) => card.key === view?.key)?.names ?? [];
+  fill($("suggested"), names, () => (names.length ? ["It may be:", ...names.map((name) => element("button", { value: name }, name))] : []));
   const tiles = view?.tiles.slice(0, view.shown) ?? [];
   const [selected, done] = [new Set(view?.selected), new Set(view?.done)];
   fill($("grid"), tiles, () => tiles.map(tile));
@@ -145,6 +149,7 @@ export function draw() {
   for (const part of [header, list, work]) part(state);
   if (dialog("viewer", state.viewer)) viewer(state.viewer);
   if (dialog("renamer", state.renaming)) renamer(state.renaming);
+  if (dialog("lister", state.listing)) value("lister-lines", state.listing.text);
   const place = `#${state.tab}/${state.view?.key ?? ""}`;
   if (state.view && location.hash !== place) history.replaceState(null, "", place);
 }

@@ -1,6 +1,6 @@
 // Connects the controls to what they do.
 
-import { doOther, name, nameOne, redo, rename, undo } from "./actions.js";
+import { addNames, doOther, name, nameOne, redo, rename, undo } from "./actions.js";
 import { draw } from "./draw.js";
 import { listenToKeys } from "./keys.js";
 import { $ } from "./shared.js";
@@ -46,6 +46,8 @@ const clicks = {
   redo,
   split,
   add: () => $("files").click(),
+  "add-names": () => update({ listing: { text: "" } }),
+  "lister-cancel": () => update({ listing: null }),
   export: download,
   help: () => $("keys").showModal(),
   all: toggleAll,
@@ -65,6 +67,7 @@ addEventListener("click", (event) => {
   if (button.matches(".pick")) return toggle(button.value, event.shiftKey);
   if (!button.closest("dialog")) matchMedia("(hover: none) and (pointer: coarse)").matches ? button.blur() : $("name").focus();
   if (button.matches(".zoom")) view(button.value);
+  else if (button.matches("#suggested *")) update({ text: button.value });
   else if (button.matches("#list *")) open(entries().find((entry) => entry.key === button.value));
   else if (button.matches("#questions *")) {
     const [question, choice] = button.value.split(" ");
@@ -73,7 +76,7 @@ addEventListener("click", (event) => {
 });
 
 const find = () => $("search").value.trim() && (search($("search").value.trim()), $("name").focus());
-for (const [id, act] of Object.entries({ bar: name, "viewer-form": nameOne, "renamer-form": rename, "search-form": find }))
+for (const [id, act] of Object.entries({ bar: name, "viewer-form": nameOne, "renamer-form": rename, "lister-form": addNames, "search-form": find }))
   $(id).onsubmit = (event) => (event.preventDefault(), void act());
 
 $("name").oninput = () => update({ text: $("name").value.trimStart() });
@@ -81,6 +84,8 @@ $("by").oninput = () => update({ by: (localStorage.by = $("by").value) });
 $("by").addEventListener("keydown", (event) => event.key === "Enter" && (event.preventDefault(), $("name").focus()));
 $("viewer-label").oninput = () => update({ viewer: { ...state.viewer, text: $("viewer-label").value } });
 $("renamer-name").oninput = () => update({ renaming: { ...state.renaming, text: $("renamer-name").value } });
+$("lister-lines").oninput = () => update({ listing: { text: $("lister-lines").value } });
+$("lister").oncancel = () => update({ listing: null });
 $("viewer").oncancel = () => update({ viewer: null });
 $("renamer").oncancel = () => update({ renaming: null });
 $("doubtful").onchange = () => ($("name").focus(), afresh({ doubtful: $("doubtful").checked }));

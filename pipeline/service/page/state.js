@@ -20,6 +20,7 @@ export const state = {
   uploads: { done: 0, total: 0 },
   viewer: null,
   renaming: null,
+  listing: null, // The names that are being typed or pasted.
   dragging: false,
   toast: null,
 };

@@ -11,7 +11,7 @@ function ofCard(card, gone) {
   const [section, text, subtitle] = {
     new: ["New groups", `New group ${card.number}`, `${percent(card.sure)} likely to be new${card.label === null ? "" : `, and most like ${card.label}`}. ${drop}, type a name and press Enter.`],
     probably: ["Worth a look", `Probably ${card.label}`, `They keep apart from its taught images. ${drop}, then press Enter, or type another name.`],
-    known: ["Known classes", card.label, `${percent(card.sure)} sure. ${drop}, then press Enter.`],
+    known: ["Known classes", card.label, `${state.review.only_named.includes(card.label) ? "A guess from its name alone" : `${percent(card.sure)} sure`}. ${drop}, then press Enter.`],
     alone: ["Others", "In no group", PICK],
     skipped: ["Others", "Skipped", PICK],
     check: ["Others", "Check", `A random draw, which shows how good the rest is. ${PICK} They are not taught. Type ? if you cannot tell.`],
@@ -125,7 +125,7 @@ export function toggle(id, range) {
 }
 
 export const search = (name) =>
-  showWhenFound({ key: "search", kind: "found", text: `Names with “${name}”`, subtitle: PICK }, () => call(`/review/search?name=${encodeURIComponent(name)}`));
+  showWhenFound({ key: "search", kind: "found", text: `${state.review.reads_words ? "Found for" : "Names with"} “${name}”`, subtitle: `${state.review.reads_words ? "Files of that name, and then the images that the words fit best. " : ""}${PICK}` }, () => call(`/review/search?name=${encodeURIComponent(name)}`));
 
 export const like = (id) =>
   showWhenFound({ key: "like", kind: "found", text: "More like this", subtitle: `Unconfirmed images, the most alike first. ${PICK}` }, () => call(`/review/like/${id}`));

@@ -1,0 +1,72 @@
+"""Inboxes whose classes have names: right ones, useless ones and misleading ones, with images or without."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.episodes.inboxes import Inboxes
+from pipeline.episodes.tasks import Episode
+
+
+@dataclass(frozen=True)
+class NamedDomain:
+    inboxes: Inboxes
+    vectors: np.ndarray  # (classes, W + 1), of their names.
+
+
+@dataclass(frozen=True)
+class NamedInboxes:
+    """Each episode is a pure function of (seed, index). Its classes with images come first, then those with only a
+    name, and last the new ones. `names` has a row for each but those, of zeros where a class has no name."""
+
+    domains: tuple[NamedDomain, ...]
+    seed: int
+    widths: tuple[int, ...]  # Of the features' parts.
+    start: int  # Of the features that names go with.
+
+    def __call__(self, index: int) -> Episode:
+        rng = np.random.default_rng([self.seed, index, 4])
+        domain = self.domains[rng.integers(len(self.domains))]
+        episode = domain.inboxes(index)
+        labels = episode["labels"]
+        kinds = domain.inboxes.classes.labels()[episode["rows"]]
+        known = labels[episode["support"]].max() + 1
+        imaged = rng.choice([known, 0, rng.integers(known + 1)], p=[0.55, 0.25, 0.2])
+        shots = rng.choice([1, 2, 1000], p=[0.4, 0.1, 0.5])
+        support = [episode["support"][labels[episode["support"]] == k][:shots] for k in range(imaged)]
+
+        names = domain.vectors[[kinds[labels == k][0] for k in range(known)]]
+        strangers = np.concatenate([other.vectors for other in self.domains if other is not domain] or [names[:0]])
+        names[:imaged] = _spoiled(rng, names[:imaged], strangers)
+        if not names.any():
+            names[0] = domain.vectors[kinds[labels == 0][0]]
+        absent = _absent(rng, np.delete(domain.vectors, kinds, 0), strangers)
+        return {
+            "inputs": episode["inputs"],
+            "labels": labels + len(absent) * (labels >= known),
+            "kinds": kinds,
+            "support": np.concatenate([np.zeros(0, int), *support]),
+            "query": episode["query"],
+            "names": np.concatenate([names, absent]),
+            "widths": np.array(self.widths),
+            "start": np.array([self.start]),
+        }
+
+
+def _spoiled(rng: np.random.Generator, names: np.ndarray, strangers: np.ndarray) -> np.ndarray:
+    """Some or all of them are swapped among themselves, or for another domain's, or left out."""
+    share = rng.choice([0, rng.random(), 1], p=[0.7, 0.2, 0.1])
+    rows = np.flatnonzero(rng.random(len(names)) < share)
+    ways = [rng.permutation(names[rows]), 0 * names[rows]]
+    if len(strangers):
+        ways.append(strangers[rng.integers(len(strangers), size=len(rows))])
+    spoiled = names.copy()
+    spoiled[rows] = ways[rng.integers(len(ways))]
+    return spoiled
+
+
+def _absent(rng: np.random.Generator, unused: np.ndarray, strangers: np.ndarray) -> np.ndarray:
+    """A list often names more than turns up."""
+    if rng.random() < 0.7:
+        return unused[:0]
+    return np.concatenate([rng.permutation(own)[: round(rng.random() ** 2 * len(own))] for own in (unused, strangers)])
