@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.generated import DINO
 from benchmarks.harness import speed_ratios, watched
 from pipeline import Recognizer
 from pipeline.console import table
@@ -48,6 +47,8 @@ def _lay_out(options: argparse.Namespace, work: Path) -> None:
             folder = work / "taught" / image.label
         else:
             others += 1
+            if others > options.unlabelled + options.scored:
+                continue
             folder = work / "unlabelled" if others <= options.unlabelled else work / "scored" / image.label
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{number}.jpg").write_bytes(image.content)
@@ -89,6 +90,8 @@ def main() -> None:
     parser.add_argument("--classes", type=int, default=20)
     parser.add_argument("--shots", type=int, default=20)
     parser.add_argument("--unlabelled", type=int, default=5000)
+    parser.add_argument("--scored", type=int, default=100_000, help="The most images that are scored.")
+    parser.add_argument("--teacher", default="fast")
     parser.add_argument("--students", nargs="+", choices=STUDENTS, default=["default"])
     options, others = parser.parse_known_args()
     work = options.work
@@ -96,7 +99,7 @@ def main() -> None:
     _lay_out(options, work)
     folders = {"teacher": work / "frozen"}
     if not folders["teacher"].exists():
-        _pcoc("teach", DINO, work / "taught", *unlabelled, "--out", folders["teacher"])
+        _pcoc("teach", options.teacher, work / "taught", *unlabelled, "--out", folders["teacher"])
     costs = {}
     for name in options.students:
         flags = (*(() if name == "labels-alone" else unlabelled), *STUDENTS[name], *others, "--out", work / name)

@@ -13,7 +13,7 @@ def _tokenizer():
     from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
 
-    tokens = {word: k for k, word in enumerate(["<pad>", "<unk>", "a", "photo", "of", ".", ",", *WORDS])}
+    tokens = {word: k for k, word in enumerate(["<pad>", "<unk>", ",", *WORDS])}
     words = Tokenizer(models.WordLevel(tokens, "<unk>"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
     return PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<pad>", unk_token="<unk>")
@@ -32,7 +32,7 @@ def write_siglip(folder):
     network = hf.SiglipModel(config)
     network.logit_scale.data.fill_(np.log(20))
     network.logit_bias.data.fill_(-16)
-    captions = [f"a photo of {start}{word}." for start in ("", "it, ") for word in WORDS] + ["a photo of it."]
+    captions = [start + word for start in ("", "it, ") for word in WORDS] + ["it"]
     tokens = tokenizer(captions, padding="max_length", max_length=8, return_tensors="pt")["input_ids"]
     kinds = np.r_[np.tile(list(KINDS.values()), 6), 300:316]
     pixels = np.stack([picture(kind, 1000 + n, SIDE) for n, kind in enumerate(kinds)])

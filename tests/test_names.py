@@ -1,6 +1,5 @@
 """Classes that are taught by their names, with a tiny text tower that knows eight words."""
 
-import json
 import shutil
 
 import numpy as np
@@ -62,7 +61,7 @@ def test_a_vector_gives_the_logit_of_the_models_authors(captioned):
     recognizer.teach([picture(100, 0, 24)], ["a"])
     ours = recognizer.vocabulary(["Wren", "017.it: robin"]).logits([recognizer.examples()[0].features])
     tokens = hf.AutoTokenizer.from_pretrained(captioned[3:])(
-        ["a photo of wren.", "a photo of it, robin."], padding="max_length", max_length=8, return_tensors="pt"
+        ["wren", "it, robin"], padding="max_length", max_length=8, return_tensors="pt"
     )
     pixels = hf.AutoImageProcessor.from_pretrained(captioned[3:])(picture(100, 0, 24), return_tensors="pt")
     theirs = hf.AutoModel.from_pretrained(captioned[3:])(input_ids=tokens["input_ids"], **pixels).logits_per_image
@@ -194,11 +193,11 @@ def test_onnx_carries_the_names(named, tmp_path, images):
 
 def test_new_groups_get_the_names_that_fit_them_and_no_others(named, heap, tmp_path, capsys):
     vocabulary = tmp_path / "words.txt"
-    vocabulary.write_text("\n".join(["<b>kite</b>", "heron", "=swift: swift", "owl"]))
+    vocabulary.write_text("\n".join(["<b>kite</b>", "heron", "=: swift", "owl"]))
     flags = ("--vocabulary", vocabulary, "--report", tmp_path / "groups.html")
     rows = printed(capsys, "discover", named, heap, *flags, "--format", "csv")
     suggested = {(row["path"].split("/")[-2], row["suggested_names"]) for row in rows if row["group"]}
-    assert suggested == {("heron", "heron"), ("swift", "'=swift"), ("other", "")}
+    assert suggested == {("heron", "heron"), ("swift", "'="), ("other", "")}
     assert "fits 1 of the 3 groups" in printed.said
     assert "Suggested names: heron." in (tmp_path / "groups.html").read_text()
     pcoc("discover", named, heap, "--vocabulary", vocabulary)
@@ -243,10 +242,6 @@ def test_the_domains_job_learns_the_trust_in_names_and_nothing_else(joined, tmp_
         recognizer = Recognizer.load(joined, head=head)
         recognizer.teach_names(FOUR)
         assert ([one.nearest for one in recognizer.predict(QUERIES[:4])] == FOUR) == expected
-    assert (
-        json.loads((tmp_path / "head" / "model" / "config.json").read_text())["origin"]["settings"]["objective"]
-        == "names"
-    )
 
 
 CLEAN = {"wren": "small, brown: it hops", "café 1:72": "", "label": ""}

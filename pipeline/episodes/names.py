@@ -7,6 +7,8 @@ import numpy as np
 from pipeline.episodes.inboxes import Inboxes
 from pipeline.episodes.tasks import Episode
 
+SHIFT = 2.0  # Of all logits in an episode. Their level differs from domain to domain, and there are few to learn from.
+
 
 @dataclass(frozen=True)
 class NamedDomain:
@@ -36,30 +38,34 @@ class NamedInboxes:
         support = [episode["support"][labels[episode["support"]] == k][:shots] for k in range(imaged)]
 
         names = domain.vectors[[kinds[labels == k][0] for k in range(known)]]
-        strangers = np.concatenate([other.vectors for other in self.domains if other is not domain] or [names[:0]])
-        names[:imaged] = _spoiled(rng, names[:imaged], strangers)
+        others = [other.vectors for other in self.domains if other is not domain] or [names[:0]]
+        names[:imaged] = _spoiled(rng, names[:imaged], others[rng.integers(len(others))])
         if not names.any():
             names[0] = domain.vectors[kinds[labels == 0][0]]
-        absent = _absent(rng, np.delete(domain.vectors, kinds, 0), strangers)
+        absent = _absent(rng, np.delete(domain.vectors, kinds, 0), np.concatenate(others))
+        names = np.concatenate([names, absent])
+        names[:, -1] += rng.normal(0, SHIFT) * names.any(1)
         return {
             "inputs": episode["inputs"],
             "labels": labels + len(absent) * (labels >= known),
             "kinds": kinds,
             "support": np.concatenate([np.zeros(0, int), *support]),
             "query": episode["query"],
-            "names": np.concatenate([names, absent]),
+            "names": names,
             "widths": np.array(self.widths),
             "start": np.array([self.start]),
         }
 
 
 def _spoiled(rng: np.random.Generator, names: np.ndarray, strangers: np.ndarray) -> np.ndarray:
-    """Some or all of them are swapped among themselves, or for another domain's, or left out."""
-    share = rng.choice([0, rng.random(), 1], p=[0.7, 0.2, 0.1])
+    """Some or all of them are swapped among themselves or for another domain's, mixed up, or left out."""
+    share = rng.choice([0, rng.random(), 1], p=[0.6, 0.2, 0.2])
     rows = np.flatnonzero(rng.random(len(names)) < share)
-    ways = [rng.permutation(names[rows]), 0 * names[rows]]
+    swapped = rng.permutation(names[rows])
+    vague = swapped + rng.uniform(0.2, 0.6) * (names[rows] - swapped)
+    ways = [swapped, vague, 0 * swapped]
     if len(strangers):
-        ways.append(strangers[rng.integers(len(strangers), size=len(rows))])
+        ways += [np.resize(rng.permutation(strangers), names[rows].shape)] * 2
     spoiled = names.copy()
     spoiled[rows] = ways[rng.integers(len(ways))]
     return spoiled

@@ -19,6 +19,7 @@ DIMENSIONS = 16  # Eq. 8 sees vectors as if they had this many, whatever the enc
 TWIN_DISTANCE = 0.15  # Squared, as a share of that between two images of a class. Recompressed copies are nearer.
 USUAL_SPREAD = 0.5  # The share of all variance that lies within classes, for a class of one image.
 USUAL_LOGIT = -4  # SigLIP's, between those of an image's own name and of another's. Cues of names are centred on it.
+CORE = 4  # The surest images of an inbox that stand in for a class's examples.
 USUAL_VARIANCE = 0.3  # Of a dimension of a joined embedding. Copies of one image must not set the parts' weights.
 
 # The log-odds that the gate needs before the network for lopsided inboxes counts for half. Believing it wrongly hides a

@@ -14,14 +14,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, normalize
 
-from pipeline.heads.constants import USUAL_LOGIT
+from pipeline.heads.constants import CORE, USUAL_LOGIT
 from pipeline.heads.cues import Graph, margins, spread
 from pipeline.heads.layers import inbox_weight, mlp, silent
 from pipeline.heads.support import Names, Support, totals
 
 WIDTH = 24
 FIT_CUES, CLASS_CUES, NAME_CUES = 9, 3, 6
-INBOX_CUES, COMPANY_CUES = 6, 11
+INBOX_CUES, COMPANY_CUES, CLAIM_CUES = 6, 7, 7
+ROUNDS = 2
 _VALUES = 2**20  # Bounds the arrays of one cue of each image and class.
 
 
@@ -106,14 +107,11 @@ class Company:
     smoothed: tuple[Tensor, ...]  # (Q, K): the logits over one hop of the graph, and over all.
     usual: Tensor  # (K,): each name's mean logit, less the mean of all.
     best: Tensor  # (K,): its highest smoothed one.
-    grown: Tensor  # (Q, K): the cosine to the mean of the other images that are taken for each class.
-    sizes: Tensor  # (K,): the number of those.
     task: Tensor  # (INBOX_CUES,)
 
     @classmethod
-    @torch.no_grad()
-    def of(cls, fit: NameFit, graph: Graph, asked: Tensor, first: Judgement, seen: Judgement) -> "Company":
-        """`first` has each image's judgement by its own logits, and `seen` that by the taught images."""
+    def of(cls, fit: NameFit, graph: Graph, asked: Tensor, seen: Judgement) -> "Company":
+        """`seen` has each image's judgement by the taught images."""
         named = fit.named
         logits = fit.names.logits(graph.z)
         around = embedding_bag(graph.near, logits, per_sample_weights=graph.weights, mode="sum")
@@ -121,33 +119,50 @@ class Company:
         far = spread(once, graph.near, graph.weights)
         usual = logits.mean(0) - logits[:, named].mean()
 
-        belief = first.known.exp() * (-first.score).sigmoid()[:, None]
-        x = graph.views[1][asked]
-        sums = belief.T @ x
-        dot = x @ sums.T
-        grown = (dot - belief) / (sums.square().sum(1) - 2 * belief * dot + belief**2).clamp(min=0).add(0.25).sqrt()
-
         said, heard = (_among(values[asked] - usual, named).softmax(1) for values in (logits, around))
         chance = 1 / named.sum()
         agreed = (said[:, : seen.known.shape[1]] * seen.known.exp()).sum(1).mean()
         top = _among(once[asked], named).amax(1) - USUAL_LOGIT
-        task = [top.mean() / 3, top.std(correction=0) / 2, 2 * (said.amax(1).mean() - chance)]
-        task += [
-            2 * ((said * heard).sum(1).mean() - chance),
-            2 * agreed,
-            top.new_tensor(len(asked) / len(named)).log() / 2,
-        ]
-        return cls((once[asked], far[asked]), usual, once.amax(0), grown, belief.sum(0), torch.stack(task))
+        task = [top.mean() / 3, top.std(correction=0) / 2, 2 * (said.amax(1).mean() - chance), 2 * agreed]
+        task += [2 * ((said * heard).sum(1).mean() - chance), top.new_tensor(len(asked) / len(named)).log() / 2]
+        return cls((once[asked], far[asked]), usual, once.amax(0), torch.stack(task))
 
     def cues(self, named: Tensor, rows: slice) -> Tensor:
         """(Q, K, COMPANY_CUES)"""
         once, far = (values[rows] for values in self.smoothed)
-        grown = self.grown[rows]
         found = [(once - USUAL_LOGIT) / 2, (far - USUAL_LOGIT) / 2, self.usual.expand_as(once) / 2]
         found += [_soft(margins(_among(values - self.usual, named)).clamp(-12, 12)) for values in (once, far)]
         found += [_soft(once - self.best), (_among(once, named).amax(1, True) - USUAL_LOGIT).expand_as(once) / 2]
-        found += [3 * grown, 3 * margins(grown), (self.sizes.log1p() - self.sizes.mean().log1p()).expand_as(once)]
-        return torch.stack([*found, torch.ones_like(once)], 2)
+        return torch.stack(found, 2)
+
+
+@dataclass(frozen=True)
+class Claims:
+    """Each class as the inbox's images that are taken for it. They only stand in for examples, and are not taught."""
+
+    x: Tensor  # (Q, D): unit vectors.
+    belief: Tensor  # (Q, K)
+    sums: Tensor  # (K, D)
+    cores: Tensor  # (K, D): the mean direction of its surest few.
+    sure: Tensor  # (K,): their mean probability.
+    sizes: Tensor  # (K,)
+
+    @classmethod
+    def of(cls, x: Tensor, now: Judgement) -> "Claims":
+        belief = (now.known.exp() * (-now.score).sigmoid()[:, None]).detach()
+        surest = belief.T.topk(min(CORE, len(x)))
+        cores = embedding_bag(surest.indices, x, per_sample_weights=normalize(surest.values, p=1), mode="sum")
+        return cls(x, belief, belief.T @ x, cores, surest.values.mean(1), belief.sum(0))
+
+    def cues(self, rows: slice) -> Tensor:
+        """(Q, K, CLAIM_CUES). An image does not count towards the mean that it is compared with."""
+        mine = self.belief[rows]
+        dot = self.x[rows] @ self.sums.T
+        grown = (dot - mine) / ((self.sums.square().sum(1) - 2 * mine * dot + mine**2).clamp(min=0) + 0.25).sqrt()
+        core = self.x[rows] @ self.cores.T
+        of_class = [self.sizes.log1p() - self.sizes.mean().log1p(), 2 * self.sure]
+        found = [3 * grown, 3 * margins(grown), 3 * core, 3 * margins(core), 3 * core * self.sure]
+        return torch.stack([*found, *(values.expand_as(dot) for values in of_class)], 2)
 
 
 class _Trust(nn.Module):
@@ -157,16 +172,19 @@ class _Trust(nn.Module):
         super().__init__()
         self.weights = mlp(task + CLASS_CUES, WIDTH, cues)
         self.novelty = mlp(task + cues + 2, WIDTH, 1)
+        self.gate = mlp(task, 8, 1)
         silent(self.weights[-1])
         silent(self.novelty[-1])
 
     def forward(self, now: Judgement, cues: Tensor, task: Tensor, fit: NameFit, share: float = 1.0) -> Judgement:
+        task = 2 * (task / 2).tanh()  # Another domain may lie far from all that it has learned from.
         weights = self.weights(torch.cat([task.expand(len(fit.named), -1), fit.classes], 1))
+        share = share * self.gate(task).sigmoid()
         joint = now.known + share * (cues * weights).sum(2) * fit.named
         known = joint.log_softmax(1)
         score = now.score - joint.logsumexp(1)
         likely = known.exp() * fit.named
-        pooled = [(likely[..., None] * cues).sum(1), likely.amax(1, True), _soft(score[:, None]) / 2]
+        pooled = [2 * _soft((likely[..., None] * cues).sum(1)), likely.amax(1, True), _soft(score[:, None]) / 2]
         novelty = self.novelty(torch.cat([task.expand(cues.shape[0], -1), *pooled], 1))[:, 0]
         return Judgement(known, score + share * novelty)
 
@@ -189,7 +207,8 @@ class Namer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.by_itself = _Trust(FIT_CUES, NAME_CUES)
-        self.in_company = _Trust(FIT_CUES + INBOX_CUES, NAME_CUES + COMPANY_CUES)
+        cues = NAME_CUES + COMPANY_CUES + CLAIM_CUES
+        self.rounds = nn.ModuleList(_Trust(FIT_CUES + INBOX_CUES, cues) for _ in range(ROUNDS))
 
     def alone(self, fit: NameFit, z: Tensor, seen: Judgement) -> Judgement:
         """ONNX export traces this."""
@@ -202,14 +221,17 @@ class Namer(nn.Module):
     def together(self, fit: NameFit, graph: Graph, asked: Tensor, seen: Judgement, size: int) -> Judgement:
         """Of the graph's rows `asked`. `size` of its rows are the inbox."""
         z = graph.z[asked]
-        first = Judgement(*(values.detach() for values in self.each(fit, z, seen)))
-        company = Company.of(fit, graph, asked, first, seen)
+        now = Judgement(*(values.detach() for values in self.each(fit, z, seen)))
+        company = Company.of(fit, graph, asked, seen)
         task = torch.cat([fit.task, company.task])
-        parts = []
-        for rows in _pieces(len(z), fit):
-            cues = torch.cat([fit.cues(fit.names.logits(z[rows])), company.cues(fit.named, rows)], 2)
-            parts.append(self.in_company(_rows(first, rows), cues, task, fit, inbox_weight(size)))
-        return _joined(parts)
+        for trust in self.rounds:
+            claims = Claims.of(graph.views[1][asked], now)
+            parts = []
+            for rows in _pieces(len(z), fit):
+                cues = [fit.cues(fit.names.logits(z[rows])), company.cues(fit.named, rows), claims.cues(rows)]
+                parts.append(trust(_rows(now, rows), torch.cat(cues, 2), task, fit, inbox_weight(size)))
+            now = _joined(parts)
+        return now
 
 
 def _rows(found: Judgement, rows: slice) -> Judgement:

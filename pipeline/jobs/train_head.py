@@ -1,12 +1,14 @@
 """`meta-train --domains`: trains the served head across data sets and backbones."""
 
 import math
+from copy import deepcopy
 
 import torch
 
 from pipeline.console import say, table
 from pipeline.errors import PcocError
 from pipeline.evaluation.scorecard import Scorecard
+from pipeline.evaluation.validation.names import HeldOutNames
 from pipeline.jobs.domains import open_domains
 from pipeline.jobs.settings import MetaTrain
 from pipeline.jobs.training import MODEL_FILES, finish, origin_settings, run_plan
@@ -66,10 +68,13 @@ def run(config: MetaTrain) -> None:
             [[s.name, *n, r] for s, n, r in zip(sources, sizes, roles, strict=True)],
         )
         embedded = [(s.name, {name: s.embedded(one, config) for name, one in backbones.items()}) for s in sources]
+        given = deepcopy(model.served)
         planned = names_plan if config.objective == "names" else domains_plan
         plan = planned(config, model, dict(embedded[:-held]), dict(embedded[-held:]), job.folder / CHECKPOINT)
         classes = sorted({name for source in trained for name in source.classes.names})
         own = {"store": stores[-1].location.uri, "fingerprint": "", "classes": classes}
         model.revise(origin=Origin(job="meta-train", run_id=job.tracker.id, settings=origin_settings(config), **own))  # type: ignore[arg-type]
         start, best = run_plan(plan, config, model, stores[0], job)
+        if isinstance(plan.validation, HeldOutNames):  # That training starts afresh.
+            start = plan.validation.scorecard(given)
         _conclude(model, start, best, [source.name for source in sources[-held:]], job)

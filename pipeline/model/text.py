@@ -47,9 +47,9 @@ def check_reads_words(model: Model) -> int:
 
 
 def caption(words: str) -> str:
-    """Of a name, or of `name: description`. A data set's numbering, as in 017.Cardinal, says nothing of the image."""
-    plain = re.sub(r"^\d+\.(?=[^\d\s])", "", words).replace("_", " ").replace(": ", ", ", 1)
-    return f"a photo of {' '.join(plain.lower().split()).rstrip('.')}."
+    """Of a name, or of `name: description`. SigLIP 2 does better with the bare words than with "a photo of"."""
+    unnumbered = re.sub(r"^\d+\.(?=[^\d\s])", "", words)  # As in 017.Cardinal.
+    return " ".join(re.sub("[_-]", " ", unnumbered).replace(": ", ", ", 1).lower().split())
 
 
 @lru_cache(maxsize=1)

@@ -2,9 +2,9 @@
 meta-train:
   objective: names
   backbones: [best]
-  tasks: 8000
+  tasks: 6000
   tasks_per_step: 4
   served_lr: 0.01
-  validate_every: 2000  # Steps, so at the end.
+  validate_every: 1500  # Steps, so at the end.
   val_tasks: 100
   log_every: 50

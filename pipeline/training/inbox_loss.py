@@ -20,6 +20,7 @@ from pipeline.training.objectives import Arrays, Objective
 
 ORDER_WEIGHT = 3  # Without it, the loss is mostly about the level of the scores, which calibration sets anyway.
 FIRST_TERM_WEIGHT = 0.2  # Keeps Eq. 5 to 9 a good model by themselves, so that α, β and Σε keep their meaning.
+RESTRAINT = 0.1  # The price of changing an answer by names. Where they would gain little, they then change nothing.
 
 
 def _loss(scores: Scores | Judgement, prior_log_odds: Tensor, labels: Tensor) -> Tensor:
@@ -105,15 +106,22 @@ class InboxLoss(Objective):
         return served_losses(model.served, model.project(features) if self.project else normalize(features), episode)
 
 
+def _moved(named: Judgement, seen: Judgement) -> Tensor:
+    """How far names have changed the answers, where every class has images."""
+    if named.known.shape != seen.known.shape:
+        return named.score.new_zeros(())
+    shift = named.score - seen.score
+    return (shift - shift.mean()).abs().mean() + (named.known.exp() - seen.known.exp()).abs().sum(1).mean()
+
+
 def names_losses(head: ServedHead, seen: Seen) -> Arrays:
     alone, together = seen.with_names(head)
     prior = head.prior_log_odds(seen.counts)
     odds = head.inbox_log_odds(together.score, seen.counts)
     losses = {"predict_loss": _loss(alone, prior, seen.labels), "discover_loss": _loss(together, odds, seen.labels)}
-    return {
-        "loss": (losses["predict_loss"] + losses["discover_loss"]) * len(seen.labels) / (len(seen.labels) + 30),
-        **losses,
-    }
+    moved = _moved(alone, seen.alone) + _moved(together, seen.together)
+    total = sum(losses.values(), RESTRAINT * moved) * len(seen.labels) / (len(seen.labels) + 30)
+    return {"loss": total, **losses}
 
 
 class NamesLoss(Objective):

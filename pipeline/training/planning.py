@@ -15,6 +15,7 @@ from pipeline.episodes.tasks import Batches, Episodes, Streams, Tasks
 from pipeline.evaluation.compare.cross_validation import HeldOutImages
 from pipeline.evaluation.validation.names import HeldOutNames
 from pipeline.evaluation.validation.tasks import HeldOut, Labelled, Validation
+from pipeline.heads.names import Namer
 from pipeline.locations import Location
 from pipeline.model.cache import EmbeddingCache
 from pipeline.model.files import snapshot
@@ -191,7 +192,8 @@ def domains_plan(
 def names_plan(
     config: MetaTrainingSettings, model: Model, train: ByDomain, held_out: ByDomain, checkpoint: Location
 ) -> Plan:
-    """As `domains_plan`, for the trust in names. Each class is named by its label."""
+    """As `domains_plan`, for the trust in names, which is learned afresh. Each class is named by its label."""
+    model.served.names = Namer()
 
     def episodes(domains: Iterable[dict[str, Labelled]]) -> NamedInboxes:
         named = []
