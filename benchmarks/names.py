@@ -16,6 +16,7 @@ from pipeline.console import table
 from pipeline.evaluation.as_method import RecognizerMethods
 from pipeline.evaluation.protocols import Task
 from pipeline.heads.support import Names
+from pipeline.knowledge.results import Group
 from pipeline.knowledge.state import Knowledge
 from pipeline.knowledge.words import Vocabulary
 from pipeline.model.cache import EmbeddingCache
@@ -62,7 +63,8 @@ def _suggestions(model: Model, sample: Sample, vectors: dict[str, Tensor]) -> li
         words = Vocabulary(
             model, names, Names(torch.stack([vectors[name] for name in names]), check_reads_words(model))
         )
-        found.append([words.suggested(list(sample.features[at : at + GROUP].numpy())) for at in sample.classes.starts])
+        groups = [Group(None, list(range(start, start + GROUP)), None, 1) for start in sample.classes.starts]
+        found.append([group.names for group in words.named(groups, sample.features.numpy())])
     right = [name in names for name, names in zip(sample.classes.names, found[0], strict=True)]
     return [float(np.mean(own)) for own in (list(map(bool, found[0])), right, list(map(bool, found[1])))]
 

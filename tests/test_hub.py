@@ -177,7 +177,7 @@ def test_the_fast_path_is_close_to_float32_and_does_not_depend_on_the_batch(hub,
     model = open_model(hub(name))
     images = real_images(real_data, model.config.framing)
     exact, fast = (
-        Embedder.serving(model, ComputeSettings(device="cpu", precision=precision, keep_freed_memory=False))
+        Embedder.serving(model, ComputeSettings(device="cpu", precision=precision, keep_freed_memory=False)).runners[0]
         for precision in ("float32", "bf16")
     )
     together = fast.pixels([images])

@@ -1,8 +1,10 @@
 """Classes that are taught by their names, with a tiny text tower that knows eight words."""
 
 import shutil
+import time
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import requests
 import torch
@@ -11,6 +13,7 @@ from safetensors.torch import load_file
 from samples import examples, keys, p_novel, pcoc, picture, printed, serving, settled, wait_for, write_classes
 
 from pipeline import PcocError, Recognizer
+from pipeline.counting.answers import Choices, settled_answers
 from pipeline.heads.network import default_head
 from pipeline.images.framing import frame
 from pipeline.model import hub, text
@@ -61,7 +64,7 @@ def test_a_vector_gives_the_logit_of_the_models_authors(captioned):
     recognizer.teach([picture(100, 0, 24)], ["a"])
     ours = recognizer.vocabulary(["Wren", "017.it: robin"]).logits([recognizer.examples()[0].features])
     tokens = hf.AutoTokenizer.from_pretrained(captioned[3:])(
-        ["wren", "it, robin"], padding="max_length", max_length=8, return_tensors="pt"
+        ["wren", "it, robin"], padding="max_length", max_length=4, return_tensors="pt"
     )
     pixels = hf.AutoImageProcessor.from_pretrained(captioned[3:])(picture(100, 0, 24), return_tensors="pt")
     theirs = hf.AutoModel.from_pretrained(captioned[3:])(input_ids=tokens["input_ids"], **pixels).logits_per_image
@@ -129,6 +132,18 @@ def test_a_name_outlasts_images_renaming_and_merging_and_each_change_is_undone_o
     assert Recognizer.load(named).history()[0].what == "taught the names wren, robin, finch and 1 more"
     pcoc("undo", named)
     assert Recognizer.load(named).labels == []
+
+
+def test_named_classes_are_counted_and_checked_and_an_earlier_check_of_new_is_asked_again(named, heap, capsys):
+    recognizer = Recognizer.load(named)
+    counted = printed(capsys, "count", named, heap, "--format", "csv")
+    assert [round(float(row["estimate"])) for row in counted if row["sample"] == row["label"]] == [10, 10, 10]
+    pcoc("check", named, heap)
+    recognizer.record_check(["0" * 32], "new", None)
+    assert settled_answers(recognizer.knowledge, Choices.of(recognizer.knowledge))
+    time.sleep(0.002)
+    recognizer.teach_names(["owl"])
+    assert not settled_answers(recognizer.knowledge, Choices.of(recognizer.knowledge))
 
 
 def test_two_writers_keep_each_others_names(named):
@@ -234,14 +249,27 @@ def test_the_domains_job_learns_the_trust_in_names_and_nothing_else(joined, tmp_
         write_classes(tmp_path / name, kinds, 12, start)
         for name, kinds, start in [("a", KINDS, 0), ("numbers", {str(k): k for k in range(8)}, 0), ("b", KINDS, 50)]
     ]
-    flags = ("--backbones", joined, "--head", "untrained", "--tasks", 160, keys(val_tasks=20), "--no-ray")
+    flags = ("--backbones", joined, "--tasks", 200, keys(val_tasks=20), "--no-ray")
     pcoc("meta-train", "--preset", "names", "--domains", *domains, *flags, "--out", tmp_path / "head")
     weights = load_file(tmp_path / "head" / "model" / "head.safetensors")
-    assert not weights["classes.weight"].any() and weights.keys() == default_head().state_dict().keys()
+    changed = {name for name, value in default_head().state_dict().items() if not torch.allclose(value, weights[name])}
+    assert changed == set(default_head().names.state_dict(prefix="names."))
     for head, expected in {"untrained": False, tmp_path / "head": True}.items():
         recognizer = Recognizer.load(joined, head=head)
         recognizer.teach_names(FOUR)
         assert ([one.nearest for one in recognizer.predict(QUERIES[:4])] == FOUR) == expected
+
+
+def test_best_sorts_real_birds_by_their_names_alone(hub, real_data):
+    hub("google/siglip2-base-patch16-224")
+    hub("facebook/dinov2-small")
+    rows = pq.read_table(real_data / "domains" / "birds.parquet").to_pylist()
+    names = sorted({row["label"] for row in rows})[::4]
+    images = [[row["image"]["bytes"] for row in rows if row["label"] == name][:4] for name in names]
+    recognizer = Recognizer.load("best")
+    recognizer.teach_names(names)
+    found = recognizer.discover([image for own in images for image in own])
+    assert np.mean([one.label for one in found] == np.repeat(names, 4)) >= 0.85
 
 
 CLEAN = {"wren": "small, brown: it hops", "café 1:72": "", "label": ""}

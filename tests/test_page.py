@@ -11,7 +11,7 @@ import browsers
 import numpy as np
 import pytest
 import requests
-from samples import free_port, listening, picture, serving, wait_for, write_classes
+from samples import free_port, listening, picture, serving, settled, wait_for, write_classes
 
 from pipeline import Recognizer
 
@@ -317,3 +317,24 @@ def test_the_token_works_behind_nginx_with_tls_and_two_services_keep_their_cooki
                 counted(page, "12 confirmed, 36 left")
             finally:
                 proxy.terminate()
+
+
+def test_a_review_starts_from_pasted_names_and_a_suggested_name_is_one_click(page, joined, inbox, tmp_path):
+    Recognizer.load(joined).save(tmp_path / "r")
+    with serving(tmp_path / "r", inbox, vocabulary={"kite": "", "robin": ""}) as address:
+        page.goto(address)
+        page.shows("#title", "New group")
+        page.click("#add-names")
+        page.press(*"wren", "Enter", *"owl")
+        page.click("#lister .primary")
+        page.shows("#list", "wren")
+        page.js("document.querySelector('#list button.known').click()")
+        page.shows("#subtitle", "A guess from its name alone")
+        counted(page, "0 confirmed, 48 left")
+        (card,) = wait_for(lambda: [card for card in settled(address)["cards"] if card["names"] == ["robin"]], 30)
+        page.js(f"document.querySelector('#list button[value={card['key']}]').click()")
+        page.shows("#suggested", "robin")
+        page.click("#suggested button")
+        page.press("Enter")
+        counted(page, "12 confirmed, 36 left")
+    assert set(stored(tmp_path / "r").values()) == {"robin"}

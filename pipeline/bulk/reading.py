@@ -128,5 +128,5 @@ def discover_stored(
     pieces.clear()
     found = sort(knowledge, features, coarseness, taught=torch.from_numpy(taught_as(knowledge, images["id"])))
     predictor.shift().add(sample_names(images["path"], images["sample"]), found.alone).warn()
-    groups = vocabulary.named(found.groups, features.numpy().__getitem__) if vocabulary else found.groups
+    groups = vocabulary.named(found.groups, features.numpy()) if vocabulary else found.groups
     return replace(found, groups=groups, images=images.drop_columns("sample"))

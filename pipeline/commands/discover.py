@@ -33,7 +33,7 @@ def _from_images(config: Discover, judging: Judging) -> tuple[Iterable[ResultRow
     images = [image for _, image in distinct]
     found = judging.predictor.discover(images, config.coarseness)
     if vocabulary:
-        found.groups = vocabulary.named(found.groups, lambda row: images[row].features)
+        found.groups = vocabulary.named(found.groups, [image.features for image in images])
     names = _suggested(config, found)
     rows = [names(judging.answered(row, one)) for (row, _), one in zip(distinct, found, strict=True)]
     print_rows(rows, config.format)

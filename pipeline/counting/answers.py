@@ -35,9 +35,11 @@ class Choices:
     @classmethod
     def of(cls, knowledge: Knowledge) -> "Choices":
         first = dict.fromkeys(knowledge.base_names, "")
-        for example in knowledge.examples:
-            when = example.confirmed_at or ""
-            first[example.label] = min(when, first.get(example.label, when))  # Times in UTC sort as text.
+        classes = knowledge.classes
+        lessons = [(classes.names[k], entry.named_at or "") for k, entry in classes.entries.items() if entry.words]
+        lessons += [(example.label, example.confirmed_at or "") for example in knowledge.examples]
+        for label, when in lessons:
+            first[label] = min(when, first.get(label, when))  # Times in UTC sort as text.
         return cls(knowledge.labels, np.array([milliseconds(first[label]) for label in knowledge.labels], np.int64))
 
     def possible(self, answer: str, when: int) -> np.ndarray:

@@ -26,6 +26,12 @@ class NamedInboxes:
     widths: tuple[int, ...]  # Of the features' parts.
     start: int  # Of the features that names go with.
 
+    def _telling(self, domain: NamedDomain, features: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+        """(N,): whether an image's class has its own name among the two that fit it best."""
+        logits = features[:, self.start : self.start + domain.vectors.shape[1] - 1] @ domain.vectors[:, :-1].T
+        best = {kind: logits[kinds == kind].mean(0).argsort()[-2:] for kind in np.unique(kinds)}
+        return np.array([kind in best[kind] for kind in kinds])
+
     def __call__(self, index: int) -> Episode:
         rng = np.random.default_rng([self.seed, index, 4])
         domain = self.domains[rng.integers(len(self.domains))]
@@ -45,9 +51,11 @@ class NamedInboxes:
         absent = _absent(rng, np.delete(domain.vectors, kinds, 0), np.concatenate(others))
         names = np.concatenate([names, absent])
         names[:, -1] += rng.normal(0, SHIFT) * names.any(1)
+        # A name that does not pick out its class has taught nothing. It is better that such images come as new groups.
+        untaught = (labels >= known) | ((labels >= imaged) & ~self._telling(domain, episode["inputs"], kinds))
         return {
             "inputs": episode["inputs"],
-            "labels": labels + len(absent) * (labels >= known),
+            "labels": labels + len(names) * untaught,
             "kinds": kinds,
             "support": np.concatenate([np.zeros(0, int), *support]),
             "query": episode["query"],

@@ -47,7 +47,8 @@ LOOKALIKE = 0.15  # The p_novel from which known images that group together are 
 SUSPECT_ODDS = 4  # How much likelier than its own another class must be, to doubt a label.
 CONFUSED = 0.3  # The mean probability that two classes' images give to the other class. At 0.5 they are one.
 SUGGESTED = 3  # The most names from a vocabulary that a group gets.
-SUGGESTED_LOGIT = (
-    -4
-)  # The least mean logit of the first. Groups seldom reach it with a vocabulary that lacks their name.
-SUGGESTED_WITHIN = 4  # How far the others' may lie below it.
+# How far the first one's logit must lie above its lower quartile on the inbox's other images. Its level would not do:
+# any Latin name fits any pollen grain. Chosen on MiniImageNet and the validation classes of groceries and plankton.
+SUGGESTED_LEAD = 8
+SUGGESTED_WITHIN = 4  # How far the others' logits may lie below the first's.
+UNRELATED_LOGIT = -12  # What is assumed of other images, where there are none.

@@ -26,6 +26,7 @@ class ClassEntry:
     junk: bool = False
     good: bool = False  # Its images are parts with no defect.
     words: str | None = None  # Its name and any description, as they were given to a text tower.
+    named_at: str | None = None  # Since when it has had words, in ISO 8601.
 
     def differences(self, other: "ClassEntry") -> list[str]:
         """The names of the fields in which the two differ."""
@@ -93,13 +94,14 @@ class Catalogue:
                 found[self.names[class_id]].append(entry.words)
         return dict(found)
 
-    def with_words(self, words: Mapping[str, str | None]) -> "Catalogue":
+    def with_words(self, words: Mapping[str, str | None], when: str | None = None) -> "Catalogue":
         """They take the place of those that these classes had."""
         wider = self.with_names(words)
         entries = dict(wider.entries)
         for class_id, entry in wider.entries.items():
             if wider.names[class_id] in words:
-                entries[class_id] = replace(entry, words=None if entry.into else words[entry.name])
+                own = None if entry.into else words[entry.name]
+                entries[class_id] = replace(entry, words=own, named_at=own and (entry.named_at or when))
         return Catalogue(entries)
 
     def with_parents(self, parents: Mapping[str, str | None]) -> "Catalogue":

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.heads.constants import MEMBERS, SUGGESTED, SUGGESTED_LOGIT, SUGGESTED_WITHIN
+from pipeline.heads.constants import MEMBERS, POLLED, SUGGESTED, SUGGESTED_LEAD, SUGGESTED_WITHIN, UNRELATED_LOGIT
 from pipeline.heads.support import Names
 from pipeline.knowledge.results import Group
 from pipeline.knowledge.state import Knowledge
@@ -15,6 +16,9 @@ from pipeline.model.embedder import Embedder
 from pipeline.model.network import Model
 from pipeline.model.text import check_reads_words, embed_words, text_start
 from pipeline.sources.name_lists import in_words
+
+Key = TypeVar("Key")  # Of an image.
+Suggested = tuple[str, ...]
 
 
 def with_words_read(knowledge: Knowledge, embedder: Embedder) -> Knowledge:
@@ -41,14 +45,20 @@ class Vocabulary:
         """(N, names), of images with these backbone features."""
         return self.read.logits(torch.from_numpy(np.stack(features)))
 
-    def suggested(self, features: Sequence[np.ndarray]) -> tuple[str, ...]:
-        """For a group of images. None if even the best name fits badly."""
-        top = self.logits(features).mean(0).topk(min(SUGGESTED, len(self.names)))
-        if top.values[0] < SUGGESTED_LOGIT:
+    def suggested(
+        self, members: Sequence[Key], inbox: Sequence[Key], features: Callable[[Key], np.ndarray]
+    ) -> Suggested:
+        """For a group, by its most typical images. It gets none unless the best sets it apart from the others."""
+        top = self.logits(list(map(features, members[:MEMBERS]))).mean(0).topk(min(SUGGESTED, len(self.names)))
+        own = set(members)
+        others = [features(image) for image in inbox[:: 1 + len(inbox) // POLLED] if image not in own]
+        first = replace(self, read=Names(self.read.vectors[top.indices[:1]], self.read.start))
+        elsewhere = first.logits(others).quantile(0.25) if others else UNRELATED_LOGIT
+        if top.values[0] < elsewhere + SUGGESTED_LEAD:
             return ()
         return tuple(self.names[k] for k in top.indices[top.values >= top.values[0] - SUGGESTED_WITHIN])
 
-    def named(self, groups: Sequence[Group], features: Callable[[int], np.ndarray]) -> list[Group]:
-        """Each with the names that its most typical images suggest. `features` gives those of a member."""
-        typical = (list(map(features, group.members[:MEMBERS])) for group in groups)
-        return [replace(group, names=self.suggested(own)) for group, own in zip(groups, typical, strict=True)]
+    def named(self, groups: Sequence[Group], images: Sequence[np.ndarray] | np.ndarray) -> list[Group]:
+        """Each with its names. `images` has the features of their inbox."""
+        inbox = range(len(images))
+        return [replace(group, names=self.suggested(group.members, inbox, images.__getitem__)) for group in groups]

@@ -117,7 +117,7 @@ class Answering:
         paths, embedded = self._looked_at(images, predictor, quick=False)
         found = predictor.discover(embedded, coarseness)
         if words:
-            found.groups = words.named(found.groups, lambda row: embedded[row].features)
+            found.groups = words.named(found.groups, [image.features for image in embedded])
         found[:] = [replace(one, path=path) for one, path in zip(found, paths, strict=True)]
         return found
 

@@ -142,7 +142,8 @@ def teach_names(working_copy: WorkingCopy, names: Mapping[str, str], by: str | N
     with working_copy.lock:
         before = working_copy.knowledge
         meant = class_names(names, before.labels, exact_names)
-        after = before.with_classes(before.classes.with_words(dict(zip(meant.values(), words, strict=True))))
+        by_class = dict(zip(meant.values(), words, strict=True))
+        after = before.with_classes(before.classes.with_words(by_class, time_now()))
         if before.model is knowledge.model:
             after = after.with_vectors(words, vectors)
         before.model.revise(framing_open=False)  # Or each process would choose it by the images that it met first.

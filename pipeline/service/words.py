@@ -31,16 +31,15 @@ class GroupNames:
 
     def of(self, card: Card, items: Mapping[str, InboxImage]) -> tuple[str, ...]:
         vocabulary = self._vocabulary
-        typical = card.ids[:MEMBERS]
-        if (
-            card.kind != "new"
-            or not vocabulary
-            or any(items[i].embedded.model is not vocabulary.model for i in typical)
-        ):
+        if card.kind != "new" or not vocabulary:
             return ()
         found = self._found.get(card.key)
-        if not found or found[0] != typical:
-            found = self._found[card.key] = typical, vocabulary.suggested([items[i].embedded.features for i in typical])
+        if not found or found[0] != card.ids[:MEMBERS]:
+            inbox = [image for image, item in items.items() if item.embedded.model is vocabulary.model]
+            if len(inbox) < len(items):  # A switch is under way.
+                return ()
+            names = vocabulary.suggested(card.ids, inbox, lambda image: items[image].embedded.features)
+            found = self._found[card.key] = card.ids[:MEMBERS], names
         return found[1]
 
 

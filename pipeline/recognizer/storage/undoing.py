@@ -127,6 +127,7 @@ class Reversal:
         }
         wanted["marks"] = {image: mark and Mark.of(**mark) for image, mark in earlier["marks"].items()}
         wanted["base"] = earlier["base"]
+        wanted["words"] = {}  # Their vectors are never removed.
         wanted["patches"] = {image: patches_of(row) for image, row in self._kept("patches").items()}
         settings = RememberedSettings(**earlier["settings"])
         wanted["settings"] = {name: getattr(settings, name) for name in earlier["settings"]}
