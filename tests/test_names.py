@@ -113,6 +113,14 @@ def test_classes_with_images_names_or_both_stand_side_by_side(joined):
     assert all(sum(one.probabilities.values()) + one.p_novel == pytest.approx(1) for one in recognizer.predict(QUERIES))
 
 
+def test_a_line_of_the_list_finds_its_folder_however_that_is_spelt(joined, names, tmp_path, capsys):
+    photos = write_classes(tmp_path / "photos", {"007.Wren": 100, "Robin": 101, "no_word": 305}, 3)
+    pcoc("teach", joined, photos, "--names", names, "--out", tmp_path / "r")
+    said = capsys.readouterr().out
+    assert "a name and no image: finch, it." in said and "images alone: no_word." in said
+    assert Recognizer.load(tmp_path / "r").knowledge.classes.words["007.Wren"] == ["wren"]
+
+
 def test_a_name_outlasts_images_renaming_and_merging_and_each_change_is_undone_offline(named, offline):
     offline()
     recognizer = Recognizer.load(named)

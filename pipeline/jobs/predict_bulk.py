@@ -37,7 +37,7 @@ def _identity(predictor: Predictor) -> str:
     """Changes with anything that changes an answer."""
     knowledge = predictor.knowledge
     taught = sorted(example.key for example in knowledge.examples)
-    classes = (knowledge.base_names, knowledge.classes.lineages, sorted(knowledge.patches))
+    classes = (knowledge.base_names, knowledge.classes.lineages, knowledge.classes.words, sorted(knowledge.patches))
     calibration = knowledge.calibration_in_use.model_dump()
     return digest(identity(knowledge.model), taught, classes, calibration, predictor.promise())
 

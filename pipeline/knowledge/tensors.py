@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.heads.balance import balance
 from pipeline.heads.calibration import Scored, folds
 from pipeline.heads.constants import FALSE_ALARMS, SAMPLE
 from pipeline.heads.metric import Unlabelled
@@ -47,12 +46,9 @@ class TaughtTensors:
     @cached_property
     @torch.no_grad()
     def balance(self) -> Tensor:
-        """(D,): the weights of a joined model's parts. A trained output layer has learned its own."""
-        config = self.model.config
-        if not (config.parts and self.model.has_plain_output):
-            return torch.ones(config.dim)
-        features = Examples.of(self.examples.shuffled()[:BALANCED_ON]).features(config.width)
-        return balance(self.model.project(features, self.output), [part.width for part in config.parts])
+        """(D,): the weights of a joined model's parts, as the taught images set them."""
+        some = Examples.of(self.examples.shuffled()[:BALANCED_ON] if self.model.config.parts else ())
+        return self.model.balance(self.model.project(some.features(self.model.config.width), self.output))
 
     def embed(self, features: Tensor) -> Tensor:
         """Backbone features (N, width) as the head takes them."""

@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from pipeline.errors import PcocError
+from pipeline.heads.balance import balance
 from pipeline.heads.network import default_head
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Classes
@@ -205,6 +206,12 @@ class Model(nn.Module):
     def has_plain_output(self) -> bool:
         """Whether its embeddings are the backbone's own, as they are until it is trained."""
         return torch.equal(self.output.weight.cpu(), torch.eye(self.config.width))
+
+    def balance(self, z: Tensor) -> Tensor:
+        """(D,): the weights of joined parts, from some embeddings. A trained output layer has learned its own."""
+        if self.config.parts and self.has_plain_output:
+            return balance(z, [part.width for part in self.config.parts])
+        return z.new_ones(self.config.dim)
 
     def head_values(self, head: HeadName) -> dict[str, float]:
         return named(head, (self.served.posterior if head == "served" else self.head).values())

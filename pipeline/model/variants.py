@@ -15,9 +15,14 @@ def split_variant(name: str) -> tuple[str, list[str]]:
 
 
 def _of_each_part(model: Model, changes: list[str]) -> Model:
-    other = joined([variant(part, changes) for part in model.parts()])
-    other.revise(framing_open=model.config.framing_open)
-    other.served = model.served
+    varied = joined([variant(part, changes) for part in model.parts()])
+    varied.revise(framing_open=model.config.framing_open)
+    varied.served = model.served
+    if varied.config.width != model.config.width:
+        return varied
+    other = model.sharing_backbone()
+    own = {name: getattr(varied.config, name) for name in ("parts", "framing", "average_turns")}
+    other.revise(**own, validation_scores=[])
     return other
 
 

@@ -1,6 +1,7 @@
 """The one way in which labelled images and names enter a recogniser, whoever brings them."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -12,7 +13,7 @@ from pipeline.knowledge.examples import Example, Examples
 from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import Embedded
 from pipeline.model.network import Model
-from pipeline.model.text import check_reads_words, embed_words
+from pipeline.model.text import caption, check_reads_words, embed_words
 from pipeline.recognizer.storage.history import time_now
 from pipeline.recognizer.storage.pictures import Unsaved
 from pipeline.recognizer.working_copy import WorkingCopy
@@ -132,6 +133,13 @@ def check_teachable_by_names(knowledge: Knowledge, good: Sequence[str] | None = 
         raise PcocError("An inspection judges patches, of which names say nothing. Teach images of the defects.")
 
 
+def _meant(names: Iterable[str], known: list[str], exact: bool) -> dict[str, str]:
+    """As `class_names`. Indigo Bunting also stands for a folder's 014.Indigo_Bunting, which reads the same."""
+    readings = Counter(map(caption, known))
+    alike = {} if exact else {caption(label): label for label in known if readings[caption(label)] == 1}
+    return {given: alike.get(caption(name), name) for given, name in class_names(names, known, exact).items()}
+
+
 def teach_names(working_copy: WorkingCopy, names: Mapping[str, str], by: str | None, exact_names: bool) -> Lesson:
     """`names` have their descriptions. A class that is known already keeps its images, and takes these words."""
     knowledge = working_copy.knowledge
@@ -141,7 +149,7 @@ def teach_names(working_copy: WorkingCopy, names: Mapping[str, str], by: str | N
 
     with working_copy.lock:
         before = working_copy.knowledge
-        meant = class_names(names, before.labels, exact_names)
+        meant = _meant(names, before.labels, exact_names)
         by_class = dict(zip(meant.values(), words, strict=True))
         after = before.with_classes(before.classes.with_words(by_class, time_now()))
         if before.model is knowledge.model:

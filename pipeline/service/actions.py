@@ -150,6 +150,7 @@ class Actions:
 
     def teach_names(self, asked: m.NameLines) -> str | None:
         """It names the spellings that deserve a look, if any."""
+        self.recognizer.vocabulary(asked.lines)  # Into the cache, so that other reviewers need not wait for it.
         with self.review.changing(_author(asked)):
             lesson = self.recognizer.teach_names(asked.lines, by=asked.by)
         return " ".join(lesson.notes) or None

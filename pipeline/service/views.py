@@ -9,6 +9,7 @@ import numpy as np
 from fastapi import HTTPException
 
 from pipeline.console import printable
+from pipeline.errors import PcocError
 from pipeline.model.text import text_start
 from pipeline.service.cards import PAGE, Card
 from pipeline.service.checks import accuracy
@@ -111,7 +112,12 @@ def search_view(review: Review, name: str) -> list[Json]:
     features = {e.id: e.features for e in now.knowledge.examples}
     if review.files.suits(now.predictor):
         features |= {image: item.embedded.features for image, item in now.items.items()}
-    return _tiles(review, dict.fromkeys([*found, *described(review.recognizer, wanted, features)[:PAGE]]))
+    try:
+        found += described(review.recognizer, wanted, features)[:PAGE]
+    except PcocError:  # The text tower cannot be had.
+        if not found:
+            raise
+    return _tiles(review, dict.fromkeys(found))
 
 
 def alike_view(review: Review, image: str) -> list[Json]:

@@ -52,7 +52,8 @@ class Labelled:
 
 @torch.no_grad()
 def embed(model: Model, features: Tensor) -> Tensor:
-    return model.project(features.to(model.output.weight.device)).cpu()
+    z = model.project(features.to(model.output.weight.device))
+    return (z * model.balance(z)).cpu()
 
 
 def with_base(classes: ClassRows, held_out: ClassRows | None) -> tuple[ClassRows, ClassRows | None]:
