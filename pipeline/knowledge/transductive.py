@@ -174,5 +174,6 @@ def sort(
         replace(group, members=[i for i in group.members if labels[label[i]] == group.nearest])
         for group in _described(of_known.joined(alike), probabilities, labels)
     ]
-    lookalikes = [group for group in lookalikes if group.size >= 3]
+    without_images = set(knowledge.only_named)  # There is nothing for those to keep apart from.
+    lookalikes = [group for group in lookalikes if group.size >= 3 and group.nearest not in without_images]
     return Sorting(labels, label.numpy(), probabilities.numpy(), groups, lookalikes, alone)
