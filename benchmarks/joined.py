@@ -31,7 +31,7 @@ DOMAINS = [
 SIGLIP = joined_names(SHORT_NAMES["best"])[0]
 COLUMNS = [f"{method} {metric}" for method in ("predict", "discover") for metric in ("known_accuracy", "auroc")]
 COLUMNS += ["discover found", "discover false_alarms"]
-TIMED = 96  # Images.
+TIMED = 64  # Images.
 
 
 def scores(samples: Path, names: list[str], domains: list[str], draws: int, protocol: str) -> None:
@@ -75,7 +75,7 @@ def main() -> None:
     parser.add_argument("samples", type=Path)
     parser.add_argument("--models", nargs="+", default=["fast", SIGLIP, "best"], help="Gains are the last's.")
     parser.add_argument("--domains", nargs="+", default=DOMAINS)
-    parser.add_argument("--draws", type=int, default=30)
+    parser.add_argument("--draws", type=int, default=12)
     parser.add_argument("--protocol", default="inbox")
     parser.add_argument("--speed", action="store_true")
     given = parser.parse_args()

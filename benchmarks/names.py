@@ -73,7 +73,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("samples", type=Path)
     parser.add_argument("heads", nargs="+", metavar="HEAD=DOMAIN,...")
-    parser.add_argument("--draws", type=int, default=30)
+    parser.add_argument("--draws", type=int, default=20)
     given = parser.parse_args()
     heads = {domain: head for head, _, own in (one.partition("=") for one in given.heads) for domain in own.split(",")}
     model = open_model("best").requires_grad_(False)

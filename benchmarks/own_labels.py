@@ -21,7 +21,7 @@ from pipeline.sources.folders import Naming
 from pipeline.sources.listing import list_labelled
 from pipeline.sources.settings import ReadingSettings
 
-TIMED = 192  # Images.
+TIMED = 96  # Images.
 STUDENTS = {
     "default": (),
     "no-guesses": ("--guess-weight", 0),
@@ -110,7 +110,7 @@ def main() -> None:
     files = sorted((work / "scored").glob("*/*"))
     answers = {name: _Answers.of(folder, files) for name, folder in folders.items()}
     timed = files[:: max(1, len(files) // TIMED)][:TIMED]
-    speeds = speed_ratios({name: Recognizer.load(folder) for name, folder in folders.items()}, timed)
+    speeds = speed_ratios({name: Recognizer.load(folder) for name, folder in folders.items()}, timed, rounds=3)
     rows = [
         [name, *own.beside(answers["teacher"]), *(f"{n:.1f}" for n in (speeds[name], *costs.get(name, {}).values()))]
         for name, own in answers.items()

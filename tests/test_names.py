@@ -15,6 +15,7 @@ from samples import examples, keys, p_novel, pcoc, picture, printed, serving, se
 from pipeline import PcocError, Recognizer
 from pipeline.counting.answers import Choices, settled_answers
 from pipeline.heads.network import default_head
+from pipeline.images.decoding import content_hash
 from pipeline.images.framing import frame
 from pipeline.model import hub, text
 from pipeline.sources.name_lists import MAX_NAMES, as_described
@@ -101,6 +102,14 @@ def test_images_take_over_from_names_that_mislead(joined):
     assert [one.label for one in recognizer.discover(examples(dict.fromkeys("ab", 6), 30, noise=15)[0])] == (
         ["crow"] * 6 + ["finch"] * 6
     )
+
+
+def test_names_that_say_nothing_of_the_taught_images_change_no_answer(joined):
+    recognizer = Recognizer.load(joined)
+    recognizer.teach(*examples(dict.fromkeys("abcd", 1), noise=15))
+    before = p_novel(recognizer, QUERIES)
+    recognizer.teach_names(list("abcd"))
+    assert p_novel(recognizer, QUERIES) == pytest.approx(before)
 
 
 def test_classes_with_images_names_or_both_stand_side_by_side(joined):
@@ -236,17 +245,16 @@ def test_new_groups_get_the_names_that_fit_them_and_no_others(named, heap, tmp_p
 
 def test_a_review_starts_from_a_list_suggests_names_and_finds_images_by_words(joined, heap, tmp_path):
     Recognizer.load(joined).save(tmp_path / "r")
-    kinds = {}
     with serving(tmp_path / "r", heap, vocabulary={"heron": "", "owl": ""}) as url:
         wait_for(lambda: ["heron"] in [card["names"] for card in settled(url)["cards"]], 30)
         assert requests.post(f"{url}/actions/names", json={"lines": ["wren", "", "robin"]}).ok
         review = settled(url)
         assert review["only_named"] == ["wren", "robin"] and review["counts"]["confirmed"] == 0
-        kinds = {card["label"]: set(card["ids"]) for card in review["cards"] if card["kind"] == "known"}
-        assert {name: len(ids) for name, ids in kinds.items()} == {"wren": 10, "robin": 10}
+        files = {word: {content_hash(file.read_bytes()) for file in (heap / word).iterdir()} for word in FOUR[:2]}
+        assert {card["label"]: set(card["ids"][:10]) for card in review["cards"] if card["kind"] == "known"} == files
         assert "confirmed" not in requests.get(f"{url}/review/export.csv").text.partition("\n")[2]
         found = requests.get(f"{url}/review/search", {"name": "Robin"}).json()
-        assert {tile["id"] for tile in found[:10]} == kinds["robin"]
+        assert {tile["id"] for tile in found[:10]} == files["robin"]
         assert {tile["name"] for tile in requests.get(f"{url}/review/search", {"name": "3.png"}).json()} == {"3.png"}
         assert "no names" in requests.post(f"{url}/actions/names", json={"lines": [" "]}).json()["detail"]
         assert requests.post(f"{url}/actions/undo").ok and settled(url)["labels"] == []

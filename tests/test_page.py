@@ -11,6 +11,7 @@ import browsers
 import numpy as np
 import pytest
 import requests
+from captions import KINDS, WORDS
 from samples import free_port, listening, picture, serving, settled, wait_for, write_classes
 
 from pipeline import Recognizer
@@ -319,13 +320,14 @@ def test_the_token_works_behind_nginx_with_tls_and_two_services_keep_their_cooki
                 proxy.terminate()
 
 
-def test_a_review_starts_from_pasted_names_and_a_suggested_name_is_one_click(page, joined, inbox, tmp_path):
+def test_a_review_starts_from_pasted_names_and_a_suggested_name_is_one_click(page, joined, tmp_path):
+    inbox = write_classes(tmp_path / "inbox", {word: KINDS[word] for word in WORDS[:4]}, 12, noise=15)
     Recognizer.load(joined).save(tmp_path / "r")
     with serving(tmp_path / "r", inbox, vocabulary={"kite": "", "robin": ""}) as address:
         page.goto(address)
         page.shows("#title", "New group")
         page.click("#add-names")
-        page.press(*"wren", "Enter", *"owl")
+        page.press(*"wren", "Enter", *"finch", "Enter", *"crow")
         page.click("#lister .primary")
         page.shows("#list", "wren")
         page.js("document.querySelector('#list button.known').click()")

@@ -26,6 +26,10 @@ USUAL_VARIANCE = 0.3  # Of a dimension of a joined embedding. Copies of one imag
 # large new class, which costs more than the reverse. In training it is 0, so that each network has its own inboxes.
 CAUTION = 1.0
 
+# The share of a perfect fit to the taught images below which names are left out. The learned trust in them is then
+# slight, but in a domain unlike all that it has met it can shift every score.
+TELLING = 0.05
+
 # A very large inbox
 PART = 50_000  # The most images that are judged together. It takes about 2 GiB.
 DELEGATES = 8  # Of a part's group. With fewer than NEIGHBOURS, each has to look beyond its own.

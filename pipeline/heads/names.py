@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, normalize
 
-from pipeline.heads.constants import CORE, USUAL_LOGIT
+from pipeline.heads.constants import CORE, TELLING, USUAL_LOGIT
 from pipeline.heads.cues import Graph, margins, spread
 from pipeline.heads.layers import inbox_weight, mlp, silent
 from pipeline.heads.support import Names, Support, totals
@@ -55,6 +55,7 @@ class NameFit:
     own: Tensor  # (K,): the logit to expect of a class's own images.
     task: Tensor  # (FIT_CUES,)
     classes: Tensor  # (K, CLASS_CUES)
+    needless: bool  # Every class has images, and the names pick those out hardly better than chance.
 
     @classmethod
     def of(cls, support: Support) -> "NameFit":
@@ -89,7 +90,8 @@ class NameFit:
         fit = totals(weights * (gains[1] - sharp), labels, size) / (of_class + 1)
         expected = USUAL_LOGIT + (totals(weights * own, labels, size) + level) / (of_class + 1)
         classes = torch.stack([(counts == 0).to(fit), 2 / (counts + 1).sqrt(), fit / 2], 1)
-        return cls(names, named, usual, expected, torch.stack(task), classes)
+        needless = bool((counts > 0).all() and mild < TELLING * named.sum().log())
+        return cls(names, named, usual, expected, torch.stack(task), classes, needless)
 
     def cues(self, logits: Tensor) -> Tensor:
         """(Q, K, NAME_CUES)"""

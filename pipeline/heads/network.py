@@ -68,7 +68,8 @@ class Fitted:
     @classmethod
     def of(cls, support: Support) -> "Fitted":
         images = Alone.of(support) if support.classes else None
-        return cls(support, images, NameFit.of(support) if support.names else None)
+        names = NameFit.of(support) if support.names else None
+        return cls(support, images, None if names and names.needless else names)
 
 
 class _Round(nn.Module):

@@ -110,7 +110,8 @@ def _moved(named: Judgement, seen: Judgement) -> Tensor:
     """How far names have changed the answers, where every class has images."""
     if named.known.shape != seen.known.shape:
         return named.score.new_zeros(())
-    return (named.score - seen.score).abs().mean() + (named.known.exp() - seen.known.exp()).abs().sum(1).mean()
+    shift = named.score - seen.score
+    return (shift - shift.mean()).abs().mean() + (named.known.exp() - seen.known.exp()).abs().sum(1).mean()
 
 
 def names_losses(head: ServedHead, seen: Seen) -> Arrays:
