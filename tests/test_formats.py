@@ -223,3 +223,14 @@ def test_format_4_gives_the_same_answers_and_has_its_classes_scores_and_its_chec
     assert p_novel(recognizer, QUERIES) == pytest.approx(expected["p_novel"], rel=1e-3)
     assert recognizer.knowledge.known_scores.sizes(3).tolist() == [20, 6, 6]
     assert page_answers(recognizer.knowledge) == {"0" * 32: ("10", 1_714_564_800_000)}
+
+
+def test_format_6_has_its_joined_backbones_and_its_names_without_their_text_tower(tmp_path):
+    fixture = ROOT / "tests" / "fixtures" / "v6"
+    expected = json.loads((fixture / "expected.json").read_text())
+    recognizer = Recognizer.load(shutil.copytree(fixture / "recognizer", tmp_path / "r"), precision="float32")
+    assert [one.label for one in recognizer.predict(QUERIES)] == expected["labels"]
+    assert p_novel(recognizer, QUERIES) == pytest.approx(expected["p_novel"], abs=1e-3)
+    assert recognizer.knowledge.classes.words == {"wren": ["wren"], "it": ["it: finch"]}
+    recognizer.undo()
+    assert recognizer.labels == ["wren", "café"]
