@@ -25,7 +25,7 @@ def test_a_choice_may_be_in_any_letter_case_and_a_name_keeps_its_own(tmp_path):
     assert (config.framing, config.protocols, config.run_name) == ("whole", ["inbox"], "Whole")
 
 
-@pytest.mark.parametrize("preset", [name for name in preset_names() if name != "domains"])
+@pytest.mark.parametrize("preset", [name for name in preset_names() if name not in ("domains", "names")])
 @pytest.mark.parametrize("job", [["pretrain"], ["meta-train"], ["meta-train", "--setting", "incremental"]])
 def test_presets_are_valid(preset, job):
     config = parse(job[0], ["--preset", preset, *job[1:]])

@@ -265,7 +265,7 @@ def test_the_domains_job_learns_the_trust_in_names_and_nothing_else(joined, tmp_
         write_classes(tmp_path / name, kinds, 12, start)
         for name, kinds, start in [("a", KINDS, 0), ("numbers", {str(k): k for k in range(8)}, 0), ("b", KINDS, 50)]
     ]
-    flags = ("--backbones", joined, "--tasks", 200, keys(val_tasks=20), "--no-ray")
+    flags = ("--backbones", joined, "--tasks", 320, "--served-lr", 0.002, keys(val_tasks=20), "--no-ray")
     pcoc("meta-train", "--preset", "names", "--domains", *domains, *flags, "--out", tmp_path / "head")
     weights = load_file(tmp_path / "head" / "model" / "head.safetensors")
     changed = {name for name, value in default_head().state_dict().items() if not torch.allclose(value, weights[name])}
