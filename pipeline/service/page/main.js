@@ -75,7 +75,14 @@ addEventListener("click", (event) => {
   } else clicks[button.id]?.();
 });
 
-const find = () => $("search").value.trim() && (search($("search").value.trim()), $("name").focus());
+function find() {
+  const text = $("search").value.trim();
+  if (!text) return;
+  if (state.review.reads_words) toast("Searching…"); // The first search by words loads the text tower.
+  search(text);
+  $("name").focus();
+}
+
 for (const [id, act] of Object.entries({ bar: name, "viewer-form": nameOne, "renamer-form": rename, "lister-form": addNames, "search-form": find }))
   $(id).onsubmit = (event) => (event.preventDefault(), void act());
 
