@@ -20,7 +20,6 @@ from pipeline.store.store import ClassRows
 from pipeline.training.setup import Setup, settle_on
 from pipeline.training.teacher import Confirmed, Teacher
 
-STUDENT = FAST
 A_CLASS = 1000  # The most confirmed images of a class that are used.
 
 
@@ -28,8 +27,8 @@ def _with_defaults(config: MetaTrain, teacher: Model) -> MetaTrain:
     """Without --init, the student frames images as its teacher does."""
     values: dict[str, object] = {"objective": "served", "setting": "lifelong", "pretrain_tasks": 0, "frozen": None}
     if not config.init:
-        framing = teacher.parts()[teacher.config.for_detail].config.framing
-        values |= {"backbone": config.backbone or STUDENT, "framing": config.framing or framing.mode}
+        framing = teacher.config.each_part[teacher.config.for_detail].framing
+        values |= {"backbone": config.backbone or FAST, "framing": config.framing or framing.mode}
     return config.model_copy(update=values)
 
 

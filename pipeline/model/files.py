@@ -160,5 +160,5 @@ def requirements(model: Model) -> list[str]:
     """The packages, as installed here, with which MLflow can load this model elsewhere."""
     names = ["mlflow", "torch", "torchvision", "numpy", "scipy", "pandas", "pyarrow", "pillow", "pillow-heif"]
     names += ["pydantic", "pyyaml", "safetensors", "filelock", "faiss-cpu"]
-    names += sorted({hub.package(own.architecture) for own in (model.config, *model.config.parts) if own.architecture})
+    names += sorted({hub.package(own.architecture) for own in model.config.each_part if own.architecture})
     return [f"{name}=={version(name).partition('+')[0]}" for name in names]

@@ -81,6 +81,11 @@ class ModelConfig(Stored):
         return migrate_config(fields)
 
     @property
+    def each_part(self) -> list["ModelConfig"]:
+        """A plain model is its own only part."""
+        return self.parts or [self]
+
+    @property
     def captioned(self) -> bool:
         """Whether the backbone is the image tower of a SigLIP model."""
         return (self.architecture or {}).get("config", {}).get("model_type") == "siglip_vision_model"

@@ -24,7 +24,7 @@ _READING = threading.Lock()  # A tokeniser serves one thread at a time.
 
 def text_start(model: Model) -> int | None:
     """Where the dimensions of its embeddings begin that words can be compared with. Training turns them away."""
-    parts = model.config.parts or [model.config]
+    parts = model.config.each_part
     place = next((place for place, part in enumerate(parts) if part.captioned), None)
     if place is None or not model.has_plain_output:
         return None

@@ -25,7 +25,7 @@ _COMPUTE = Compute(torch.device("cpu"), channels_last=False)
 
 def framings(model: Model) -> dict[str, Framing]:
     """Of each input, by the ending of its name: `images`, and for a further backbone `images_2`."""
-    parts = model.config.parts or [model.config]
+    parts = model.config.each_part
     return {f"_{number}" if number > 1 else "": part.framing for number, part in enumerate(parts, 1)}
 
 

@@ -200,7 +200,7 @@ def names_plan(
         for (images,) in (views.values() for views in domains):
             vectors = embed_words(model, images.classes.names, EmbeddingCache.usual()).numpy()
             named.append(NamedDomain(Inboxes(images.classes, images.read, config.seed, "none", False), vectors))
-        widths = tuple(part.width for part in model.config.parts or [model.config])
+        widths = tuple(part.width for part in model.config.each_part)
         return NamedInboxes(tuple(named), config.seed, widths, check_reads_words(model))
 
     return replace(
