@@ -26,7 +26,7 @@ setup: .venv/.ready
 
 .venv/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[hub,fast,onnx,dev]'
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[hub,fast,onnx,video,dev]'
 	@# pip would do this on one core. Some packages ship files that are not meant to compile.
 	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@

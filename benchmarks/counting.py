@@ -13,12 +13,13 @@ from benchmarks.generated import DINO
 from benchmarks.labelled import embedded
 from pipeline.console import say, table
 from pipeline.counting.estimates import Beliefs
-from pipeline.counting.gathering import Census
-from pipeline.counting.samples import Sample, Survey
+from pipeline.counting.samples import Survey
+from pipeline.counting.table import count_images
 from pipeline.knowledge.examples import Example
 from pipeline.knowledge.predictor import Predictor
 from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import Embedded, stacked
+from pipeline.sources.items import Sample
 
 TAUGHT = 10
 UNTAUGHT = 2
@@ -48,9 +49,8 @@ def _sample(knowledge: Knowledge, pools: list[np.ndarray], rng: np.random.Genera
             np.arange(SIZE),
             Beliefs.of(p),
         )
-        rows = Census(
-            Predictor(knowledge), Survey(*fixed, np.where(listed, truth, -1), checked & False, listed, {})
-        ).count(0.05)
+        survey = Survey(*fixed, np.where(listed, truth, -1), checked & False, listed, {})
+        rows = count_images(Predictor(knowledge), survey, 0.05)
         found[name] = np.array([row.estimate for row in rows])
     low, high = np.array([[row.low, row.high] for row in rows]).T
     return found | {

@@ -7,6 +7,8 @@ from pipeline.errors import PcocError
 
 if TYPE_CHECKING:
     from pipeline.counting.table import Count
+    from pipeline.counting.visit_counts import VisitCount
+    from pipeline.counting.visits import Visit
     from pipeline.heads.posterior import PosteriorHead
     from pipeline.knowledge.examples import Example
     from pipeline.knowledge.results import Discovered, Discovery, Group, Prediction, Sorting
@@ -25,6 +27,8 @@ __all__ = [
     "Prediction",
     "Recognizer",
     "Sorting",
+    "Visit",
+    "VisitCount",
 ]
 
 # Loaded on first use, so that `--help` and the data workers do not wait for torch.
@@ -35,6 +39,8 @@ _HOMES = {
     "Example": "pipeline.knowledge.examples",
     "PosteriorHead": "pipeline.heads.posterior",
     "Recognizer": "pipeline.recognizer.api",
+    "Visit": "pipeline.counting.visits",
+    "VisitCount": "pipeline.counting.visit_counts",
 }
 
 

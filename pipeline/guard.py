@@ -25,15 +25,15 @@ def claim_folder(folder: Path, names: Iterable[str], remedy: str = "Choose anoth
             raise PcocError(f"{path} is there already, and would be replaced. {remedy}")
 
 
-def claim_file(given: str, flag: str, suffixes: tuple[str, ...]) -> Path:
-    """A page or a picture, which may replace an earlier one of ours."""
+def claim_file(given: str, flag: str, suffixes: tuple[str, ...], mark: str = MARK) -> Path:
+    """A page, a picture or a table, which may replace an earlier one of ours. Those have the `mark`."""
     path = output_path(given, flag)
     if path.suffix.lower() not in suffixes:
         raise PcocError(f"{flag} must name a file that ends in {suffixes[0]}, not {given}.")
     if path.is_file():
         with path.open("rb") as file:
             start = file.read(2048)
-        if MARK.encode() in start:
+        if mark.encode() in start:
             return path
     claim_folder(path.parent, [path.name], f"Choose another {flag}.")
     return path

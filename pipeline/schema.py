@@ -114,14 +114,23 @@ class Framing(Settings):
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
 
 
+Levels = tuple[float, float]  # The values that become black and white, in an image of more than 8 bits.
+
+
 class Intake(Settings):
-    """What is taken of a file: some pages of a TIFF as its colours, and all but a strip of pixels at each edge."""
+    """What is taken of a file: some pages of a TIFF as its colours, a range of its values, and all but a strip of
+    pixels at each edge."""
 
     top: int = 0
     right: int = 0
     bottom: int = 0
     left: int = 0
     channels: tuple[int, ...] = ()  # Pages, from 1.
+    levels: Levels | None = None
+
+    @property
+    def untrimmed(self) -> "Intake":
+        return Intake(channels=self.channels, levels=self.levels)
 
 
 S = TypeVar("S", bound=Stored)

@@ -24,14 +24,25 @@ FOR_COUNTING = {
     "likeliest": RANKING,
     "unusual": pa.float64(),
 }
+FOR_VISITS = {
+    "time": pa.string(),
+    "frame": pa.int64(),
+    **dict.fromkeys(("detected", "burst", "camera", "media_id"), pa.string()),
+    "also_confirmed": pa.list_(pa.string()),
+}
 LIKELIEST = 8  # The classes that are kept of an image. A million images would not fit with all of them.
 BULK_SCHEMA = pa.schema(
-    {**dict.fromkeys(("path", "label", "error"), pa.string()), "p_novel": pa.float64(), **FOR_COUNTING}
+    {**dict.fromkeys(("path", "label", "error"), pa.string()), "p_novel": pa.float64(), **FOR_COUNTING, **FOR_VISITS}
 )
 
 
 def part_name(number: int) -> str:
     return f"part-{number:06}.parquet"
+
+
+def judged(table: pa.Table) -> pa.Table:
+    """Its rows that are neither unreadable nor kept apart."""
+    return table.filter(table["p_novel"].is_valid())
 
 
 def is_bulk(source: Location) -> bool:

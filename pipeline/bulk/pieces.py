@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.fs
@@ -17,15 +18,23 @@ from pipeline.errors import PcocError
 from pipeline.images.decoding import UnreadableImage
 from pipeline.locations import Location
 from pipeline.sources.dispatch import is_list
-from pipeline.sources.files import MAX_FILE_BYTES, is_clutter, is_image, read_file, walk
+from pipeline.sources.files import MAX_FILE_BYTES, is_clutter, is_media, read_file, walk
 from pipeline.sources.items import Entry, Facts, Item, Region, read_images
-from pipeline.sources.listing import find_files, root_of
+from pipeline.sources.listing import list_files, root_of
 from pipeline.sources.parquet import image_column
+from pipeline.sources.recordings import as_recorded
 from pipeline.sources.settings import FindingSettings
 
 PIECE = 128
 _PLAN = pa.schema(
-    {"file": pa.binary(), "column": pa.string(), "start": pa.int64(), "stop": pa.int64(), "entry": pa.string()}
+    {
+        "file": pa.binary(),
+        "column": pa.string(),
+        "start": pa.int64(),
+        "stop": pa.int64(),
+        "entry": pa.string(),
+        "apart": pa.bool_(),
+    }
 )
 
 
@@ -68,14 +77,16 @@ class Pieces:
     @classmethod
     def _listed(cls, source: Path, settings: FindingSettings) -> "Pieces":
         """An image's boxes stay in one piece."""
-        entries = find_files(str(source), settings)
+        listing = list_files(str(source), settings)
+        entries = [*listing.entries, *listing.apart]
         sink = pa.BufferOutputStream()
         state = hashlib.sha256()
         with pq.ParquetWriter(sink, _PLAN, compression="zstd", write_statistics=False) as plan:
             waiting = []
-            for entry, following in zip_longest(entries, entries[1:]):
-                told = json.dumps([entry.label, entry.facts, entry.region])
-                waiting.append({"file": os.fsencode(os.path.abspath(entry.path)), "entry": told})
+            for place, (entry, following) in enumerate(zip_longest(entries, entries[1:])):
+                told = json.dumps([entry.label, entry.facts, entry.region, entry.problem])
+                file = os.fsencode(os.path.abspath(entry.path))
+                waiting.append({"file": file, "entry": told, "apart": place >= len(listing.entries)})
                 state.update(repr((waiting[-1], _stamp(entry.path))).encode())
                 if not following or (len(waiting) >= PIECE and following.path != entry.path):
                     plan.write_table(pa.Table.from_pylist(waiting, _PLAN))
@@ -93,11 +104,11 @@ class Pieces:
             raise PcocError(f"There is no file or folder {source}.")
         if source.local and is_list(Path(source.path)):
             return cls._listed(Path(source.path), settings)
-        settings.warn_idle("on a source of images or Parquet", "images", "min_confidence")
+        settings.warn_idle("on a source of images or Parquet", "images", "min_confidence", "detected", "encoding")
         sink = pa.BufferOutputStream()
         state = hashlib.sha256()
         images = 0
-        others = 0
+        others: list[str] = []
         waiting = []
         problems: list[str] = []
         with pq.ParquetWriter(sink, _PLAN, compression="zstd", write_statistics=False) as plan:
@@ -105,7 +116,7 @@ class Pieces:
                 if file.uri.startswith(f"{without}/") or settings.excludes(Path(file.path), Path(source.path)):
                     continue
                 name = os.fsencode(file.uri)
-                if is_image(Path(file.path)):
+                if is_media(Path(file.path)):
                     waiting.append({"file": name})
                     images += 1
                 elif file.uri.lower().endswith((".parquet", ".pq")):
@@ -119,7 +130,7 @@ class Pieces:
                         plan.write_table(pa.Table.from_pylist([span], _PLAN))
                     images += rows
                 else:
-                    others += 1
+                    others.append(file.uri)
                     continue
                 state.update(repr((name, stamp)).encode())
                 if len(waiting) == PIECE:
@@ -132,7 +143,7 @@ class Pieces:
         if problems:
             warn(f"Left out {len(problems):,} Parquet files. {some(problems, 3)}")
         if others:
-            warn(f"Ignored {others:,} files that are named neither as images nor as Parquet.")
+            warn(f"Ignored {len(others):,} files that are named neither as images nor as Parquet: {some(others, 2)}.")
         return cls._planned(
             sink, images, state.hexdigest(), source.uri.rpartition("/")[0] if source.exists() else source.uri
         )
@@ -160,6 +171,11 @@ def _cells(file: Location, column: str, start: int) -> Iterator[pa.Scalar]:
             start = max(start - size, 0)
 
 
+def _entry(planned: dict[str, Any]) -> Entry:
+    label, facts, box, problem = json.loads(planned["entry"])
+    return Entry(Path(os.fsdecode(planned["file"])), label, None, None, Facts(*facts), box and Region(*box), problem)
+
+
 class Reader:
     """A row group can only be read from its start, so a worker keeps its place in a file for its next piece."""
 
@@ -171,20 +187,18 @@ class Reader:
         """Each image, with its row if it is in a Parquet file."""
         planned = self._plan.read_row_group(number).to_pylist()
         if planned[0]["entry"]:
-            entries = []
-            for row in planned:
-                label, facts, box = json.loads(row["entry"])
-                entries.append(
-                    Entry(Path(os.fsdecode(row["file"])), label, None, None, Facts(*facts), box and Region(*box))
-                )
-            yield from ((image, None) for image in read_images(entries))
+            yield from ((image, None) for image in read_images([_entry(row) for row in planned if not row["apart"]]))
             return
         for row in planned:
             file = Location(os.fsdecode(row["file"]))
             if row["column"] is None:
-                yield Item(file.uri, _content(file), "", None), None
+                yield from ((image, None) for image in as_recorded(Item(file.uri, _content(file))))
             else:
                 yield from self._rows(file, row["column"], range(row["start"], row["stop"]))
+
+    def apart(self, number: int) -> list[Entry]:
+        """What the piece lists, and is not to be judged."""
+        return [_entry(row) for row in self._plan.read_row_group(number).to_pylist() if row["apart"]]
 
     def _rows(self, file: Location, column: str, rows: range) -> Iterator[tuple[Item, int]]:
         place = self._place

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from pipeline.bulk.layout import BULK_SCHEMA, DONE, ENCODER, WITHOUT_IMAGES
+from pipeline.bulk.layout import BULK_SCHEMA, DONE, ENCODER, WITHOUT_IMAGES, judged
 from pipeline.console import warn
 from pipeline.errors import PcocError
 from pipeline.knowledge.predictor import Predictor
@@ -21,6 +21,7 @@ from pipeline.knowledge.transductive import sort
 from pipeline.knowledge.words import Vocabulary
 from pipeline.locations import Location
 from pipeline.model.runner import signature
+from pipeline.sources.bursts import burst_names
 from pipeline.sources.samples import sample_names
 
 _AT_ONCE = 2**15  # Rows.
@@ -85,6 +86,12 @@ def samples_without_images(source: Location) -> dict[str, int]:
         return json.loads((pq.read_schema(file).metadata or {}).get(WITHOUT_IMAGES, "{}"))
 
 
+def with_bursts(table: pa.Table) -> pa.Table:
+    """A piece cannot find the bursts of a folder, which may go on in the next one."""
+    found = burst_names(*(table[name].combine_chunks() for name in ("path", "camera", "time")))
+    return table.drop_columns(["burst", "camera"]).append_column("burst", pc.coalesce(table["burst"], found))
+
+
 def stored_verdicts(table: pa.Table) -> JudgedAlone:
     """Of readable rows."""
     return JudgedAlone(table["label"].is_null().to_numpy(), table["unusual"].to_numpy())
@@ -116,14 +123,16 @@ def discover_stored(
                 f"{source} has no embeddings that are marked as this recogniser's model's. "
                 "Run `pcoc predict-bulk --embeddings` with this recogniser first."
             )
-        tables.append(table.filter(table["error"].is_null()).select(["path", "box", "id", "sample"]))
+        tables.append(
+            judged(table).select(["path", "box", "id", "sample", "time", "frame", "detected", "burst", "camera"])
+        )
         pieces.append(features)
-        unreadable += len(table) - len(features)
+        unreadable += len(table) - table["error"].null_count
     if not sum(map(len, pieces)):
         raise PcocError(f"None of the images of {source} could be read.")
     if unreadable:
         warn(f"Left out {unreadable:,} files that could not be read. The column `error` in {source} says why.")
-    images = pa.concat_tables(tables)
+    images = with_bursts(pa.concat_tables(tables))
     features = torch.cat(pieces)
     pieces.clear()
     found = sort(knowledge, features, coarseness, taught=torch.from_numpy(taught_as(knowledge, images["id"])))

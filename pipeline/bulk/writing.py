@@ -11,7 +11,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.bulk.layout import ENCODER, FOR_COUNTING, LIKELIEST, PREDICTED, RANKING, WITHOUT_IMAGES, part_name
+from pipeline.bulk.layout import (
+    ENCODER,
+    FOR_COUNTING,
+    FOR_VISITS,
+    LIKELIEST,
+    PREDICTED,
+    RANKING,
+    WITHOUT_IMAGES,
+    part_name,
+)
 from pipeline.bulk.pieces import PIECE, Pieces, Reader
 from pipeline.images.decoding import UnreadableImage
 from pipeline.inspection.predictor import predictor_for
@@ -22,19 +31,28 @@ from pipeline.locations import Location
 from pipeline.model.embedder import Embedded, Embedder
 from pipeline.model.runner import signature
 from pipeline.model.settings import ComputeSettings
-from pipeline.sources.items import Item, box_text
+from pipeline.sources.items import NOTHING, Entry, Item, box_text
 from pipeline.sources.samples import sample_of
 
 
 def _of_item(item: Item, root: str) -> dict[str, Any]:
+    facts = item.facts
     return {
         "path": item.name.encode(errors="backslashreplace").decode(),
         "box": box_text(item.box) or None,
         "confirmed": item.label or None,
-        "sample": item.facts.sample or sample_of(item.name, root),
-        "date": item.facts.date,
-        "volume": item.facts.volume,
+        "also_confirmed": facts.also or None,
+        "sample": facts.sample or sample_of(item.name, root),
+        **{name: getattr(facts, name) for name in ("date", "volume", "time", "frame", "detected", "burst", "camera")},
+        "media_id": facts.media_id,
     }
+
+
+def apart_record(entry: Entry, root: str) -> dict[str, Any]:
+    """Of what is listed and not judged."""
+    item = Item(str(entry.path), b"", entry.label or "", None, entry.facts)
+    category = None if entry.facts.detected == NOTHING else entry.facts.detected
+    return _of_item(item, root) | {"label": category, "error": entry.problem}
 
 
 def bulk_records(predictor: Predictor, results: Results, root: str, top: int = 0) -> Iterator[dict[str, Any]]:
@@ -88,6 +106,7 @@ class Bulk:
             columns["taxon"] = pa.string()
         if predictor.inspects:
             columns |= {"p_defect": pa.float64(), "defect_box": pa.string()}
+        columns |= FOR_VISITS
         metadata = {ENCODER: signature(self.knowledge.model, None), WITHOUT_IMAGES: json.dumps(self.without_images)}
         return pa.schema(columns, metadata)
 
@@ -103,6 +122,7 @@ class Bulk:
         results = predictor.look(embedder, items(), quick=True)
         found = list(bulk_records(predictor, results, self.pieces.root, self.top))
         rows = [{**row, "row": place} for row, place in zip(found, places, strict=True)]
+        rows += [apart_record(entry, self.pieces.root) for entry in reader.apart(number)]
         sink = pa.BufferOutputStream()
         pq.write_table(pa.Table.from_pylist(rows, schema), sink)
         (self.out / part_name(number)).write(sink.getvalue())

@@ -1,27 +1,42 @@
-"""Counts each class in each sample, or draws images to check."""
+"""Counts each class in each sample, or its visits to each camera, or draws images to check."""
+
+from pathlib import Path
 
 from pipeline.commands.opening import open_saved
 from pipeline.commands.settings import CountImages
 from pipeline.console import warn
+from pipeline.counting.gathering import Census
+from pipeline.errors import PcocError
 from pipeline.guard import claim_file
 from pipeline.locations import user_path
+from pipeline.reports.camtrap import write_package
+from pipeline.reports.camtrap_project import project_of
 from pipeline.reports.counts import show_counts
 from pipeline.reports.records import print_records
+from pipeline.reports.sorted_folders import claim_new_folder
+from pipeline.reports.visits import claim_visits_table, show_visits, write_visits_page, write_visits_table
 
 
-def run(config: CountImages) -> None:
-    report = claim_file(config.report, "--report", (".html", ".htm")) if config.report else None
-    census = open_saved(config.recognizer, config).census(config.source, config.checked, config.samples, config)
-    if config.draw:
-        config.warn_idle("with --draw", "report", "margin")
-        rows = census.draw(config.draw)
-        columns = list(rows[0]) if rows else ["path", "label", "draw"]
-        print_records(columns, rows, "json" if config.format == "json" else "csv")
-        return warn(
-            f"Drew {len(rows):,} images from {len(census.survey.samples):,} samples. Fill in each label, with "
-            f"{census.survey.labels[-1]!r} for a kind that was not taught, or 'cannot tell'. "
-            "Then pass the list as --checked."
-        )
+def _census(config: CountImages) -> Census:
+    return open_saved(config.recognizer, config).census(config.source, config.checked, config.samples, config)
+
+
+def _draw(config: CountImages) -> None:
+    config.warn_idle("with --draw", "report", "margin", "visits", "camtrap_dp", "project")
+    census = _census(config)
+    rows = census.draw(config.draw or 0)
+    columns = list(rows[0]) if rows else ["path", "label", "draw"]
+    print_records(columns, rows, "json" if config.format == "json" else "csv")
+    whole = ", in whole bursts" if "burst" in columns else ""
+    warn(
+        f"Drew {len(rows):,} images from {len(census.survey.samples):,} samples{whole}. Fill in each label, with "
+        f"{census.survey.labels[-1]!r} for a kind that was not taught, or 'cannot tell'. "
+        "Then pass the list as --checked."
+    )
+
+
+def _count_images(config: CountImages, report: Path | None) -> None:
+    census = _census(config)
     counts = census.count(config.margin)
     show_counts(counts, config.margin, config.format)
     for note in counts.notes:
@@ -29,5 +44,41 @@ def run(config: CountImages) -> None:
     if report:
         from pipeline.reports.counts_page import write_report  # matplotlib is slow to import.
 
-        write_report(counts, census.survey, user_path(config.source).name, report)
+        write_report(counts, census.predictor.knowledge.model.config.intake, user_path(config.source).name, report)
         warn(f"Wrote {report}")
+
+
+def _count_visits(config: CountImages, minutes: float, report: Path | None) -> None:
+    config.warn_idle("with --events", "margin")
+    source = user_path(config.source)
+    table = claim_visits_table(config.visits) if config.visits else None
+    package = claim_new_folder(config.camtrap_dp, [source], "--camtrap-dp") if config.camtrap_dp else None
+    project = project_of(source, user_path(config.project) if config.project else None) if package else None
+    census = _census(config)
+    visits = census.visits(minutes)
+    show_visits(visits, config.format)
+    for note in visits.notes:
+        warn(note)
+    if table:
+        write_visits_table(visits, table)
+        warn(f"Wrote {len(visits):,} visits to {table}")
+    if report:
+        write_visits_page(visits, source.name, report)
+        warn(f"Wrote {report}")
+    if package and project:
+        for note in write_package(census.frames, visits, project, package):
+            warn(note)
+
+
+def run(config: CountImages) -> None:
+    report = claim_file(config.report, "--report", (".html", ".htm")) if config.report else None
+    if not config.camtrap_dp:
+        config.warn_idle("without --camtrap-dp", "project")
+    if config.draw:
+        _draw(config)
+    elif config.events:
+        _count_visits(config, config.events, report)
+    elif config.visits or config.camtrap_dp:
+        raise PcocError("--visits and --camtrap-dp need the minutes that part two visits, as in --events 30.")
+    else:
+        _count_images(config, report)

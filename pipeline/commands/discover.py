@@ -3,6 +3,9 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
+
+import numpy as np
 
 from pipeline.bulk.layout import is_bulk
 from pipeline.commands.judging import Judging
@@ -11,9 +14,11 @@ from pipeline.console import warn
 from pipeline.errors import PcocError
 from pipeline.knowledge.results import Discovery, Sorting
 from pipeline.knowledge.settings import RateSettings
+from pipeline.knowledge.verdicts import verdicts_of
 from pipeline.locations import Location
-from pipeline.reports.rows import ResultRow, print_rows, summarise_groups
+from pipeline.reports.rows import OPTIONAL, ResultRow, print_rows, summarise_groups
 from pipeline.reports.sorted_folders import sort_into
+from pipeline.sources.items import Facts
 from pipeline.sources.listing import Listing, list_images
 
 
@@ -29,14 +34,17 @@ def _suggested(config: Discover, found: Discovery | Sorting) -> Callable[[Result
 
 def _from_images(config: Discover, judging: Judging) -> tuple[Iterable[ResultRow], Discovery]:
     vocabulary = judging.recognizer.vocabulary(config.vocabulary) if config.vocabulary else None
-    distinct = {(row.path, row.box): (row, image) for row, image in judging.images(quick=False)}.values()
+    distinct = {
+        (row.path, row.facts.frame, row.box): (row, image) for row, image in judging.images(quick=False)
+    }.values()
     images = [image for _, image in distinct]
     found = judging.predictor.discover(images, config.coarseness)
     if vocabulary:
         found.groups = vocabulary.named(found.groups, [image.features for image in images])
     names = _suggested(config, found)
     rows = [names(judging.answered(row, one)) for (row, _), one in zip(distinct, found, strict=True)]
-    print_rows(rows, config.format)
+    rows = judging.with_verdicts(rows)
+    print_rows(chain(rows, judging.kept_apart()), config.format)
     summarise_groups(found, lambda i: rows[i].path, len(rows), sum(one.label is None for one in found), config.format)
     judging.warn_of_shift(rows, found.alone)
     return rows, found
@@ -50,13 +58,19 @@ def _from_embeddings(config: Discover, judging: Judging) -> tuple[Iterable[Resul
     found = judging.recognizer.discover_bulk(config.paths[0], config.coarseness, vocabulary=config.vocabulary, **rates)
     names = _suggested(config, found)
     images = found.images
-    boxed = images["box"].null_count < len(images)
+    columns = [name for name in OPTIONAL if images[name].null_count < len(images)]
+    sure = found.probabilities[np.arange(len(images)), found.label]
+    bursts = images["burst"].combine_chunks()
+    verdicts = verdicts_of(judging.predictor.knowledge, bursts, found.label, sure) if "burst" in columns else None
 
     def rows() -> Iterator[ResultRow]:
-        named = (row for batch in images.select(["path", "box"]).to_batches(1024) for row in batch.to_pylist())
-        for row, one in zip(named, found, strict=True):
-            box = row["box"] and tuple(map(int, row["box"].split()))
-            yield names(ResultRow(row["path"], judging.predictor.in_taxonomy(one), config.top, box=box, boxed=boxed))
+        named = (row for batch in images.select(["path", *columns]).to_batches(1024) for row in batch.to_pylist())
+        for place, (told, one) in enumerate(zip(named, found, strict=True)):
+            box = told.get("box") and tuple(map(int, told["box"].split()))
+            facts = Facts(time=told.get("time"), frame=told.get("frame"), detected=told.get("detected"))
+            answer = judging.predictor.in_taxonomy(one)
+            row = names(ResultRow(told["path"], answer, config.top, box=box, columns=columns, facts=facts))
+            yield row.in_burst(verdicts[place], place) if verdicts else row
 
     if config.format != "table":
         print_rows(rows(), config.format)
@@ -76,5 +90,5 @@ def run(config: Discover) -> None:
     if target:
         if lacking := next((row.path for row in rows if not os.path.isfile(row.path)), None):
             raise PcocError(f"--sort-into needs the images as files on this machine, and {lacking} is none.")
-        sort_into(target, rows, config.copy_files)
+        sort_into(target, rows, judging.model.config.intake, config.copy_files)
         warn(f"Sorted into {target}. Rename the groups' folders, move what is wrong, and pass it to `pcoc teach`.")

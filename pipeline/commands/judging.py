@@ -1,5 +1,6 @@
 """What `predict` and `discover` share: opening, reading, and writing pictures and a report."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,15 +12,17 @@ from pipeline.commands.settings import OnImages
 from pipeline.console import warn
 from pipeline.errors import PcocError
 from pipeline.guard import claim_file
-from pipeline.knowledge.embedding import readable
+from pipeline.knowledge.embedding import Results, readable
 from pipeline.knowledge.results import Discovery, JudgedAlone, Prediction, Sorting
 from pipeline.knowledge.settings import RateSettings
+from pipeline.knowledge.verdicts import burst_verdicts
 from pipeline.locations import user_path
 from pipeline.model.embedder import Embedded
 from pipeline.reports.pictures import write_overlay
 from pipeline.reports.predictions_page import write_page
 from pipeline.reports.rows import ResultRow
 from pipeline.reports.sorted_folders import claim_new_folder
+from pipeline.sources.items import NOTHING, read_images
 from pipeline.sources.listing import Listing
 from pipeline.sources.samples import sample_names
 
@@ -35,30 +38,75 @@ class Judging:
         self.model = self.predictor.knowledge.model
         if (knowledge := self.predictor.knowledge).labels and knowledge.only_named == knowledge.labels:
             warn(self.predictor.promise())
-        self._boxed = any(entry.region for entry in listing.entries)
+        bursts = () if self.predictor.inspects else (facts.burst for facts in listing.facts())
+        self._to_come = Counter(filter(None, bursts))  # By burst, the frames that have not been read yet.
+        self._begun: set[str] = set()
+        self._numbered = 0
+        self._apart = [entry for entry in listing.apart if entry.facts.detected not in (None, NOTHING)]
+        self._columns = self._columns_in_use()
         if self.overlays and not self.predictor.inspects:
             raise PcocError("--overlays shows defects, which needs good parts. See `pcoc teach --good`.")
 
     def new_folder(self, given: str | None, flag: str) -> Path | None:
         return claim_new_folder(given, list(map(user_path, self.config.paths)), flag) if given else None
 
+    def _columns_in_use(self) -> set[str]:
+        told = [*self.listing.facts(), *(entry.facts for entry in self._apart)]
+        columns = {name for name in ("time", "frame", "detected") if any(getattr(f, name) is not None for f in told)}
+        if any(entry.region for entry in (*self.listing.entries, *self._apart)):
+            columns.add("box")
+        if self._to_come:
+            columns.add("burst")
+        return columns
+
+    @property
+    def within_a_burst(self) -> bool:
+        """Whether `images` has given some frames of a burst, and has others still to give."""
+        return bool(self._begun)
+
+    def _counting_frames(self, results: Results) -> Results:
+        for item, found in results:
+            if (burst := item.facts.burst) in self._to_come and burst:
+                self._to_come[burst] -= 1
+                (self._begun.add if self._to_come[burst] else self._begun.discard)(burst)
+            yield item, found
+
     def images(self, quick: bool) -> Iterator[tuple[ResultRow, Embedded]]:
         """Each with a row that lacks only its result."""
-        for item, found in readable(self.recognizer.look(self.listing, self.predictor, quick), len(self.listing)):
+        results = self._counting_frames(self.recognizer.look(self.listing, self.predictor, quick))
+        for item, found in readable(results, len(self.listing)):
             row = ResultRow(
                 path=item.name,
                 found=Prediction(None, 1, {}),
                 top=self.config.top,
                 box=item.box,
-                boxed=self._boxed,
+                columns=self._columns,
                 facts=item.facts,
                 taught=self.predictor.knowledge.example_of(found),
             )
             yield row, found
 
+    def kept_apart(self) -> Iterator[ResultRow]:
+        """A row for each person and vehicle that a detector found."""
+        for item in read_images(self._apart):
+            label = item.facts.detected
+            found = Prediction(label, 0, {})
+            yield ResultRow(
+                item.name, found, box=item.box, columns=self._columns, facts=item.facts, burst_label=label, apart=True
+            )
+
+    def with_verdicts(self, rows: list[ResultRow]) -> list[ResultRow]:
+        """Of rows that hold whole bursts."""
+        if not self._to_come:
+            return rows
+        bursts = [row.facts.burst for row in rows]
+        verdicts = burst_verdicts(self.predictor.knowledge, bursts, [row.found for row in rows], self._numbered + 1)
+        self._numbered += len(set(filter(None, bursts)))
+        return [row.in_burst(verdict, place) for place, (row, verdict) in enumerate(zip(rows, verdicts, strict=True))]
+
     def answered(self, row: ResultRow, found: Prediction) -> ResultRow:
         intake = self.model.config.intake
-        overlay = write_overlay(self.overlays, Path(row.path), row.box, intake, found) if self.overlays else None
+        overlay = write_overlay(self.overlays, row, intake, found) if self.overlays else None
         return replace(row, found=found, overlay=overlay)
 
     def warn_of_shift(self, rows: Sequence[ResultRow], alone: JudgedAlone) -> None:

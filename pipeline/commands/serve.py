@@ -21,7 +21,7 @@ from pipeline.service.app import create_app
 from pipeline.service.inbox import WatchedSource
 from pipeline.service.review import Review
 from pipeline.service.safety import is_loopback
-from pipeline.sources.listing import find_files
+from pipeline.sources.listing import list_files
 from pipeline.sources.name_lists import as_described
 
 MIN_TOKEN = 16  # Characters.
@@ -45,7 +45,7 @@ def run(config: Serve) -> None:
     if inbox and not inbox.exists():
         raise PcocError(f"There is no folder {inbox}.")
     if inbox and not inbox.is_dir():
-        find_files(str(inbox), config)  # Says now what is wrong with a list, or left out of it.
+        list_files(str(inbox), config)  # Says now what is wrong with a list, or left out of it.
     if inbox and folder.resolve().is_relative_to(inbox):
         raise PcocError(f"The recogniser {folder} is inside the inbox, which is never written to. Put it elsewhere.")
     if exists := is_recognizer(folder):

@@ -81,7 +81,7 @@ class Changing(AuthorSettings, OnRecognizer):
 class OnImages(InferenceSettings, FindingSettings, RateSettings, RankingSettings, PageSettings, OnRecognizer):
     positional = ("recognizer", "paths")
     paths: list[str]
-    """Images, folders, lists, EcoTaxa exports, and COCO or MegaDetector files of boxes."""
+    """Images, clips, folders, lists, EcoTaxa exports, Camtrap DP, and files of boxes such as MegaDetector's."""
     format: Literal["table", "json", "csv", "jsonl", "ecotaxa"] = "table"
     """How the results are printed. ecotaxa is a TSV that EcoTaxa imports."""
     overlays: str | None = None
@@ -118,20 +118,28 @@ class Discover(VocabularySettings, FramingSettings, OnImages):
 
 
 class CountImages(InferenceSettings, FindingSettings, FormatSettings, PageSettings, OnRecognizer):
-    """Estimate how many images of each class each sample holds."""
+    """Estimate how many images of each class each sample holds, or count its visits to each camera."""
 
     positional = ("recognizer", "source")
-    usual = ("draw", "checked", "samples", "margin", "format", "report")
+    usual = ("draw", "checked", "samples", "events", "visits", "margin", "format", "report")
     example = "pcoc count plankton weeks/ --draw 60 > check.csv"
     source: str
-    """One sub-folder a sample, a list with a sample column, an EcoTaxa export, a file of boxes, or the folder that
-    predict-bulk wrote."""
+    """One sub-folder a sample, a list with a sample column, an EcoTaxa export, a file of boxes, Camtrap DP, or the
+    folder that predict-bulk wrote."""
     draw: int | None = Field(default=None, ge=1, le=1_000_000)
-    """Instead of counting, list this many random images of each sample to check. With --checked, this many more."""
+    """Instead of counting, list this many random images or bursts of each sample to check. With --checked, more."""
     checked: str | None = None
     """That list, with its labels filled in. Write `new` for a kind that was not taught."""
     samples: str | None = None
-    """A list with the columns sample, and date or volume or both."""
+    """A list with the columns sample, and date or volume or both. For cameras: start and end, or days."""
+    events: float | None = Field(default=None, gt=0, le=1_000_000)
+    """Count independent visits instead of images. A visit ends after this many minutes without its class."""
+    visits: str | None = None
+    """With --events, also write each visit to this .csv file."""
+    camtrap_dp: str | None = None
+    """With --events, also write the observations as Camtrap DP into this new folder."""
+    project: str | None = None
+    """For --camtrap-dp, a YAML file with the project's title, contributors, design and time zone."""
     margin: Share = 0.05
     """The wanted half-width of an interval, as a share of the sample. It says how many more checks that takes."""
 

@@ -42,7 +42,7 @@ def _target(config: Teach) -> Path:
 def _parents(config: Teach, labels: list[str]) -> dict[str, str | None]:
     if config.taxonomy == "folders":
         return nested_parents(labels)
-    parents = listed_parents(user_path(config.taxonomy)) if config.taxonomy else {}
+    parents = listed_parents(user_path(config.taxonomy), labels) if config.taxonomy else {}
     for note in near_twins(set(class_names(filter(None, [*parents, *parents.values()]), labels).values())):
         warn(note)
     return parents
@@ -106,10 +106,14 @@ def run(config: Teach) -> None:
     def embedded(images: Listing) -> EmbeddedItems:
         return readable(recognizer.embed(images), len(images)) if len(images) else ()
 
-    was_open = before.model.config.framing_open
+    earlier = before.model.config
     lesson = recognizer.teach_embedded(embedded(listing), config.by, good, config.exact_names)
     if config.source:
-        if was_open:
+        intake = before.model.config.intake
+        if intake and intake.levels and intake != earlier.intake:
+            black, white = intake.levels
+            say(f"Levels: {black:g} is black and {white:g} is white, chosen from the images. --levels sets them.")
+        if earlier.framing_open:
             say(f"Framing: {before.model.config.framing.mode}, chosen from the images. --framing sets it.")
         _tell(lesson, first=not before.labels)
     if config.unlabelled and unlabelled:

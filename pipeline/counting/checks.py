@@ -14,9 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.console import some
+from pipeline.console import some, warn
 from pipeline.counting.answers import Choices, cannot_tell, says_new
-from pipeline.counting.draws import in_order
 from pipeline.counting.samples import Survey
 from pipeline.errors import PcocError
 from pipeline.sources.csv_list import IMAGE_COLUMNS, LABEL_COLUMNS
@@ -28,21 +27,36 @@ _STAMP = re.compile(r"i([0-9a-f]{14})t([0-9a-f]{1,12})", re.IGNORECASE)  # No sp
 IN_DRAWN_ORDER = 0.8  # The share of a list's rows that follow the one before in the random order. By chance, half do.
 
 
+def _next_rows(survey: Survey, rows: np.ndarray, count: int) -> np.ndarray:
+    """Of one sample. A taught image is known already, and one row stands for all copies of a file."""
+    rows = rows[~survey.taught[rows] & (~survey.listed[rows] | survey.outdated[rows])]
+    rows = rows[np.isin(survey.places[rows], np.unique(survey.places[rows])[:count])]
+    rows = rows[np.unique(np.stack([survey.places[rows], survey.lots[rows]]), axis=1, return_index=True)[1]]
+    return rows[np.lexsort((rows, survey.places[rows]))]
+
+
 def to_check(survey: Survey, choices: Choices, count: int) -> list[dict[str, str]]:
-    """The next images of each sample's random order, with a label to fill in.
+    """The next images and whole bursts of each sample's random order, with a label to fill in.
 
     `draw` says which image it is, whatever becomes of its path, and which classes there are by now.
     """
     found = []
     newest = int(choices.since.max())
-    for rows in survey.rows():
-        order = rows[in_order(survey.lots[rows], survey.taught[rows])]
-        for row in order[~survey.listed[order] | survey.outdated[order]][:count]:
-            line = {"path": survey.paths[row].as_py(), "label": ""}
-            if survey.boxed:
-                line["box"] = survey.boxes[row].as_py()
-            found.append(line | {"draw": f"i{survey.lots[row]:014x}t{newest:x}"})
+    for row in np.concatenate([_next_rows(survey, rows, count) for rows in survey.rows()]).tolist():
+        line = {"path": survey.paths[row].as_py(), "label": ""}
+        if survey.boxed:
+            line["box"] = survey.boxes[row].as_py()
+        line["draw"] = f"i{survey.lots[row]:014x}t{newest:x}"
+        if survey.frames is not None:
+            line["frame"] = _frame_text(survey, row)
+        if survey.bursts is not None:
+            line["burst"] = str(survey.bursts[row] + 1 or "")
+        found.append(line)
     return found
+
+
+def _frame_text(survey: Survey, row: int) -> str:
+    return "" if survey.frame(row) is None else str(survey.frame(row))
 
 
 @dataclass(frozen=True)
@@ -50,23 +64,27 @@ class _Line:
     where: str
     path: str
     box: str
+    frame: str
     label: str
     lot: int | None  # None in a list without the column `draw`.
     when: int  # No class that was taught after this could be named.
 
 
-def _lines(file: Path) -> list[_Line]:
+def _lines(file: Path, labels: list[str]) -> list[_Line]:
     sheet = Sheet.of(file, _NEEDED, "`path,label`, as `pcoc count --draw` writes. Add one.")
     if "pnovel" in sheet.header:
         raise PcocError(f"{file} holds predictions, which are no checks. Fill in the list from `pcoc count --draw`.")
     found = []
     saved = file.stat().st_mtime_ns // 10**6
-    for where, cells in sheet.rows(_NEEDED | {"box": ["box"], "draw": ["draw"]}):
+    for where, cells in sheet.records(_NEEDED | {name: [name] for name in ("box", "draw", "frame")}, labels):
         path, box, label = (unguarded(cells[name]) for name in ("path", "box", "label"))
+        frame = cells["frame"].removesuffix(".0")  # pandas writes whole numbers so, once one is missing.
         if stamp := _STAMP.fullmatch(cells["draw"]):
-            found.append(_Line(where, path, box, label, int(stamp[1], 16), int(stamp[2], 16)))
+            found.append(_Line(where, path, box, frame, label, int(stamp[1], 16), int(stamp[2], 16)))
         else:
-            found.append(_Line(where, path, box, label, None, saved))
+            found.append(_Line(where, path, box, frame, label, None, saved))
+    for note in sheet.notes:
+        warn(note)
     return found
 
 
@@ -87,11 +105,11 @@ def _matched(survey: Survey, lines: list[_Line]) -> list[int]:
         parts = _parts(survey.paths[row].as_py())
         box = survey.boxes[row].as_py()
         for end in {tuple(parts[-1:]), tuple(parts[-2:])}:
-            index[box, *end].append((row, parts))
+            index[box, _frame_text(survey, row), *end].append((row, parts))
     found = []
     for line in lines:
         parts = _parts(line.path)
-        near = [(_shared_end(parts, other), row, other) for row, other in index[line.box, *parts[-2:]]]
+        near = [(_shared_end(parts, other), row, other) for row, other in index[line.box, line.frame, *parts[-2:]]]
         most = max((shared for shared, _, _ in near), default=0)
         best = [(row, other) for shared, row, other in near if shared == most]
         if len({tuple(other) for _, other in best}) != 1:
@@ -116,7 +134,7 @@ def _is_same_image(survey: Survey, line: _Line, row: int) -> bool | None:
 def _refuse_other_images(survey: Survey, lines: list[_Line], rows: list[int]) -> None:
     """Cameras use their file names again, so the checks of one month can fit the folder of the next."""
     same_sample = np.diff(survey.sample[rows]) == 0
-    ascending = np.diff(survey.lots[rows])[same_sample] >= 0
+    ascending = np.diff(survey.places[rows])[same_sample] >= 0
     drawn_here = ascending.sum() >= IN_DRAWN_ORDER * len(ascending)
     for line, row in zip(lines, rows, strict=True):
         same = _is_same_image(survey, line, row)
@@ -154,7 +172,7 @@ def _spelled(line: _Line, spelling: dict[str, str], labels: list[str]) -> str:
 
 def with_checks(survey: Survey, choices: Choices, file: Path) -> Survey:
     """An image may be listed again, as after an outdated answer. Its answers must not rule each other out."""
-    lines = _lines(file)
+    lines = _lines(file, survey.labels)
     rows = _matched(survey, lines)
     _refuse_other_images(survey, lines, rows)
     spelling = respellings((line.label for line in lines), choices.labels)

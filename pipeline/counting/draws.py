@@ -1,11 +1,13 @@
-"""The random draw. Each image has a fixed place in a shuffled order, and a draw is the start of that order. So it
-needs no record, it can be extended, and images that were picked by hand cannot pass for one."""
+"""The random draw. Each image or burst has a fixed place in a shuffled order, and a draw is the start of that order.
+So it needs no record, it can be extended, and images that were picked by hand cannot pass for one."""
 
 import hashlib
 
 import numpy as np
 
 GAP = 5  # A draw goes on past an image that was left out, if more than so many answers follow it.
+_LOTS = 2**56
+_STIR = 0x9E3779B97F4A7D
 
 
 def lot(image: str) -> int:
@@ -13,10 +15,14 @@ def lot(image: str) -> int:
     return int.from_bytes(hashlib.blake2b(image.encode(errors="backslashreplace"), digest_size=7).digest())
 
 
-def in_order(lots: np.ndarray, taught: np.ndarray) -> np.ndarray:
-    """The rows that can be drawn. A taught image is known already, and one row stands for all copies of a file."""
-    rows = np.flatnonzero(~taught)
-    return rows[np.unique(lots[rows], return_index=True)[1]]
+def burst_lots(lots: np.ndarray, bursts: np.ndarray) -> np.ndarray:
+    """The frames of a burst share a place. An image whose burst is -1 keeps its own."""
+    members = np.flatnonzero(bursts >= 0)
+    least = np.full(bursts.max(initial=-1) + 1, _LOTS - 1)
+    np.minimum.at(least, bursts[members], lots[members])
+    places = lots.copy()
+    places[members] = (least * _STIR % _LOTS)[bursts[members]]  # Or long bursts would come first.
+    return places
 
 
 def reached(listed: np.ndarray, answered: np.ndarray) -> int:

@@ -83,7 +83,7 @@ class CountEstimate:
     seen: np.ndarray  # Images that a person has named.
     least: np.ndarray  # This and the next are certain, whatever the model says.
     most: np.ndarray
-    checks: int  # Distinct images in the random draw.
+    checks: int  # Distinct images, or bursts, in the random draw.
     pool: int  # The distinct images that it was drawn from.
     copies: float = 1.0  # The files that an unchecked image stands for, as a root mean square.
     errors: tuple[Errors, Errors] | None = None  # Below and above.
@@ -135,21 +135,26 @@ def estimate(
     sets: np.ndarray,
     possible: np.ndarray | None = None,
     copies: np.ndarray | None = None,
+    bursts: np.ndarray | None = None,
 ) -> CountEstimate:
     """Of N distinct images, each of which stands for `copies` files.
 
     `truth` (N,) has the classes that a person gave, or -1, and `drawn` says which images were checked at random.
     `possible` (checks, K) has the classes that the answers to those leave open, by default the true one.
     `sets` (K, G) says which classes make up each thing to count, such as one class or a parent's.
+    Images that share a number in `bursts` are drawn together, and are one check.
     """
     size = len(sets)
-    checks = int(drawn.sum())
+    bursts = np.arange(len(truth)) if bursts is None else bursts
+    check = np.unique(bursts[drawn], return_inverse=True)[1]  # Of each drawn image.
+    checks = int(check.max(initial=-1)) + 1
     possible = np.eye(size, dtype=bool)[truth[drawn]] if possible is None else possible
     copies = np.ones(len(truth)) if copies is None else copies
     is_open = (truth < 0) & ~drawn
     weights = copies[drawn]
     rest = beliefs[is_open]
     unchecked = copies[is_open].sum()
+    open_sizes = np.bincount(np.unique(bursts[is_open], return_inverse=True)[1], copies[is_open])
     expected = np.bincount(rest.classes.ravel(), (copies[is_open, None] * rest.probabilities).ravel(), size)
 
     # The model chooses among the classes that an answer leaves open. The interval allows for any of them.
@@ -163,15 +168,23 @@ def estimate(
     known = seen + vague @ guessed @ sets
     least = seen + vague @ surely + unchecked * sets.min(0)
     most = seen + vague @ maybe + unchecked * sets.max(0)
-    plain = CountEstimate(known + expected @ sets, seen, least, most, checks, checks + int(is_open.sum()))
+    plain = CountEstimate(known + expected @ sets, seen, least, most, checks, checks + len(open_sizes))
     if checks < FEWEST_CHECKS or not unchecked:
         return plain
 
-    shares = np.minimum(weights, copies[is_open].max())  # An image with many copies speaks for none with fewer.
+    sizes = np.bincount(check, weights)
+    # An image with many copies speaks for none with fewer.
+    shares = (np.minimum(sizes, open_sizes.max()) / sizes)[check] * weights
     stands_for = unchecked * shares / shares.sum()
     counts = known + _within(expected + stands_for @ (guessed - said), unchecked) @ sets
     some = rest[np.arange(0, is_open.sum(), max(1, is_open.sum() // 2000))].dense(size) @ sets
     claimed = (some * (1 - some)).mean(0)
-    below = _errors(said @ sets - surely, claimed, (vague + stands_for) @ (guessed @ sets - surely))
-    above = _errors(maybe - said @ sets, claimed, (vague + stands_for) @ (maybe - guessed @ sets))
-    return replace(plain, counts=counts, copies=np.sqrt(np.square(copies[is_open]).mean()), errors=(below, above))
+
+    def by_check(errors: np.ndarray) -> np.ndarray:
+        means = np.zeros((checks, errors.shape[1]))
+        np.add.at(means, check, errors * (weights / sizes[check])[:, None])
+        return means
+
+    below = _errors(by_check(said @ sets - surely), claimed, (vague + stands_for) @ (guessed @ sets - surely))
+    above = _errors(by_check(maybe - said @ sets), claimed, (vague + stands_for) @ (maybe - guessed @ sets))
+    return replace(plain, counts=counts, copies=np.sqrt(np.square(open_sizes).mean()), errors=(below, above))

@@ -3,53 +3,68 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from torch import Tensor
 
-from pipeline.bulk.layout import BULK_SCHEMA, LIKELIEST, is_bulk
-from pipeline.bulk.reading import class_numbers, read_bulk, samples_without_images, stored_verdicts, taught_as
-from pipeline.bulk.writing import bulk_records
-from pipeline.console import progress, some, warn
+from pipeline.bulk.layout import BULK_SCHEMA, LIKELIEST, is_bulk, judged
+from pipeline.bulk.reading import (
+    class_numbers,
+    read_bulk,
+    samples_without_images,
+    stored_verdicts,
+    taught_as,
+    with_bursts,
+)
+from pipeline.bulk.writing import apart_record, bulk_records
+from pipeline.console import progress, some
 from pipeline.counting.answers import Choices, page_answers
 from pipeline.counting.checks import to_check, with_checks
 from pipeline.counting.draws import lot
 from pipeline.counting.estimates import Beliefs
-from pipeline.counting.samples import Sample, Survey, described
-from pipeline.counting.table import Counts, counted
+from pipeline.counting.frames import Frames
+from pipeline.counting.samples import Survey, described
+from pipeline.counting.table import Counts, count_images
+from pipeline.counting.visit_counts import Visits, count_visits
 from pipeline.errors import PcocError
-from pipeline.knowledge.embedding import Results
+from pipeline.images.decoding import UnreadableImage
+from pipeline.knowledge.embedding import Faults, Results
 from pipeline.knowledge.predictor import Predictor
 from pipeline.knowledge.results import JudgedAlone
 from pipeline.knowledge.state import Knowledge
 from pipeline.locations import Location, user_path
 from pipeline.sources.archives import unpacked
-from pipeline.sources.items import Item
-from pipeline.sources.listing import list_images, root_of
+from pipeline.sources.bursts import numbered
+from pipeline.sources.dates import date_in
+from pipeline.sources.items import Item, Sample
+from pipeline.sources.listing import Listing, list_images, root_of
 from pipeline.sources.names import respellings
 from pipeline.sources.samples import sample_names, without_images
 from pipeline.sources.settings import FindingSettings
-from pipeline.sources.tables import date_in
 
 Look = Callable[[Iterable[Item]], Results]
 Rows = tuple[pa.Table, Tensor | None]  # Rows, and the features of the readable ones if they are to be judged again.
 
 
-def _predicted(predictor: Predictor, look: Look, source: str, settings: FindingSettings) -> Iterator[Rows]:
-    listing = list_images([source], settings, strict=True)
-    results = progress(look(listing), len(listing), "Embedded")
-    rows = []
-    for row in bulk_records(predictor, results, root_of(user_path(source), listing.entries)):
-        if row["error"]:
-            warn(f"Cannot read {row['path']}: {row['error']}.")
-        rows.append(row)
-        if len(rows) == 1024:
-            yield pa.Table.from_pylist(rows, BULK_SCHEMA), None
-            rows = []
-    yield pa.Table.from_pylist(rows, BULK_SCHEMA), None
+def _predicted(predictor: Predictor, look: Look, source: str, listing: Listing) -> Iterator[Rows]:
+    faults = Faults()
+
+    def results() -> Results:
+        for item, found in progress(look(listing), len(listing), "Embedded"):
+            if isinstance(found, UnreadableImage):
+                faults.name(item, found)
+            yield item, found
+
+    root = root_of(user_path(source), listing.entries, listing.apart)
+    rows = chain(bulk_records(predictor, results(), root), (apart_record(entry, root) for entry in listing.apart))
+    while some_rows := list(islice(rows, 1024)):
+        yield pa.Table.from_pylist(some_rows, BULK_SCHEMA), None
 
 
 def _beliefs(table: pa.Table, labels: Sequence[str]) -> Beliefs:
@@ -73,33 +88,33 @@ def _beliefs(table: pa.Table, labels: Sequence[str]) -> Beliefs:
     return Beliefs(classes, probabilities)
 
 
-def _samples(table: pa.Table, without_images: Iterable[str]) -> tuple[list[Sample], np.ndarray]:
-    """Of all rows, readable or not."""
-    facts = [(name, which) for name in ("date", "volume") for which in ("min", "max")]
-    samples = []
-    for row in table.group_by("sample").aggregate(facts).to_pylist():
+def _samples(table: pa.Table, others: Iterable[Sample]) -> tuple[list[Sample], np.ndarray]:
+    """Of all rows, judged or not. `others` are those that the source describes, with or without images."""
+    facts = [("date", "min"), ("time", "min"), ("volume", "min"), ("volume", "max")]
+    samples = {}
+    for row in table.group_by("sample", use_threads=False).aggregate(facts).to_pylist():
+        name = row["sample"]
         if row["volume_min"] != row["volume_max"]:
-            raise PcocError(
-                f"The sample {row['sample']!r} has two volumes, {row['volume_min']:g} and {row['volume_max']:g}."
-            )
-        samples.append(Sample(row["sample"], row["date_min"] or date_in(row["sample"]), row["volume_min"]))
-    names = [sample.name for sample in samples]
-    samples += [Sample(name, date_in(name)) for name in sorted({*without_images} - {*names})]
-    return samples, pc.index_in(table["sample"], pa.array(names)).to_numpy()
+            raise PcocError(f"The sample {name!r} has two volumes, {row['volume_min']:g} and {row['volume_max']:g}.")
+        day = row["date_min"] or date_in(name) or date_in(row["time_min"] or "")
+        samples[name] = Sample(name, day, row["volume_min"])
+    for other in others:
+        samples[other.name] = samples.get(other.name, Sample(other.name, date_in(other.name))).updated(other)
+    return list(samples.values()), pc.index_in(table["sample"], pa.array(list(samples))).to_numpy()
 
 
-def _confirmed(knowledge: Knowledge, table: pa.Table) -> np.ndarray:
-    """The classes that people have given, by teaching an image or in the source itself, or -1."""
+def _confirmed(knowledge: Knowledge, table: pa.Table) -> tuple[np.ndarray, list[str]]:
+    """The classes that people have given, by teaching an image or in the source itself, or -1. Also gives those of
+    their labels that are no class."""
     given = table["confirmed"].drop_null().unique().to_pylist()
     spelling = {label: label for label in given} | respellings(given, knowledge.labels)
-    if others := sorted(set(spelling.values()) - knowledge.numbers.keys()):
-        warn(f"Counted as new, since they were not taught: the confirmed labels {some(others)}.")
     taught = taught_as(knowledge, table["id"])
-    return np.where(taught >= 0, taught, class_numbers(knowledge, table["confirmed"], spelling))
+    truth = np.where(taught >= 0, taught, class_numbers(knowledge, table["confirmed"], spelling))
+    return truth, sorted(set(spelling.values()) - knowledge.numbers.keys())
 
 
 def _judged(predictor: Predictor, parts: Iterable[Rows]) -> tuple[pa.Table, Beliefs, JudgedAlone]:
-    """All rows, and what the model says of the readable ones."""
+    """All rows, and what the model says of those that it has judged."""
     knowledge = predictor.knowledge
     tables = [BULK_SCHEMA.empty_table().drop_columns("likeliest")]
     beliefs = []
@@ -110,7 +125,7 @@ def _judged(predictor: Predictor, parts: Iterable[Rows]) -> tuple[pa.Table, Beli
             beliefs.append(Beliefs.of(found.probabilities.numpy()))
             alone.append(knowledge.classifier.judged_alone(found))
         else:
-            readable = part.filter(part["error"].is_null())
+            readable = judged(part)
             beliefs.append(_beliefs(readable, knowledge.labels))
             alone.append(stored_verdicts(readable))
         tables.append(part.drop_columns("likeliest"))
@@ -125,15 +140,70 @@ def _judged(predictor: Predictor, parts: Iterable[Rows]) -> tuple[pa.Table, Beli
 class Census:
     predictor: Predictor
     survey: Survey
+    table: pa.Table  # All rows, of which the survey has the judged ones.
+    station: np.ndarray  # Their samples.
+    new: np.ndarray  # For each row of the survey, whether the model calls it so.
+    untaught: Sequence[str] = ()  # Confirmed labels that are no class.
+    absent: Sequence[Sample] = ()  # In the list of samples, and not in the source.
 
     def draw(self, count: int) -> list[dict[str, str]]:
         return to_check(self.survey, Choices.of(self.predictor.knowledge), count)
 
+    def _with_absent_named(self, consequence: str) -> Survey:
+        names = some([sample.name for sample in self.absent])
+        note = f"The list of samples also has {names}, of which the source has nothing. {consequence}"
+        return replace(self.survey, notes=(*self.survey.notes, note)) if self.absent else self.survey
+
     def count(self, margin: float) -> Counts:
-        knowledge = self.predictor.knowledge
-        new = self.predictor.novel_share()
-        prior = np.r_[np.full(len(knowledge.labels), (1 - new) / len(knowledge.labels)), new]
-        return counted(self.survey, prior, knowledge.classes.lineages, knowledge.classes.junk, margin)
+        counts = count_images(self.predictor, self._with_absent_named("They are in no count."), margin)
+        if self.untaught:
+            counts.notes.append(
+                f"Counted as new, since they were not taught: the confirmed labels {some(self.untaught)}."
+            )
+        return counts
+
+    @cached_property
+    def frames(self) -> Frames:
+        survey = self._with_absent_named("They count as cameras that saw nothing.")
+        survey = replace(survey, samples=[*survey.samples, *self.absent])
+        return Frames.of(self.table, survey, self.station, self.new, self.predictor.knowledge.classes.junk)
+
+    def visits(self, minutes: float) -> Visits:
+        return count_visits(self.frames, minutes)
+
+
+def _rows(
+    predictor: Predictor, look: Look, source: str, settings: FindingSettings
+) -> tuple[Iterable[Rows], dict[str, int], Sequence[Sample]]:
+    """With the samples that have no image, as `without_images` gives them, and those that the source describes."""
+    place = Location.of(source)
+    if is_bulk(place):
+        return read_bulk(place, predictor.knowledge), samples_without_images(place), ()
+    listing = list_images([source], settings, strict=True)
+    by_folder = not any(entry.facts.sample for entry in chain(listing.entries, listing.apart))
+    bare = without_images(str(unpacked(user_path(source))), settings) if by_folder else {}
+    return _predicted(predictor, look, source, listing), bare, listing.samples
+
+
+def _survey(predictor: Predictor, table: pa.Table, beliefs: Beliefs, truth: np.ndarray, **given: Any) -> Survey:
+    """Of the judged rows."""
+    labels = predictor.knowledge.labels
+    ids = pc.coalesce(table["id"], table["path"])
+    has_frames = table["frame"].null_count < len(table)
+    has_bursts = table["burst"].null_count < len(table)
+    return Survey(
+        labels=[*labels, "new (not taught)" if "new" in map(str.casefold, labels) else "new"],
+        paths=table["path"].combine_chunks(),
+        boxes=table["box"].fill_null("").combine_chunks(),
+        lots=np.fromiter((lot(image) for chunk in ids.chunks for image in chunk.to_pylist()), np.int64, len(table)),
+        beliefs=beliefs,
+        truth=truth,
+        taught=truth >= 0,
+        listed=np.zeros(len(table), bool),
+        frames=table["frame"].combine_chunks() if has_frames else None,
+        bursts=numbered(table["burst"]) if has_bursts else None,
+        **given,
+    )
 
 
 def take_census(
@@ -145,45 +215,39 @@ def take_census(
     settings: FindingSettings,
 ) -> Census:
     knowledge = predictor.knowledge
-    labels = knowledge.labels
-    if not labels:
+    if not knowledge.labels:
         raise PcocError("This recogniser knows no classes yet, so there is nothing to count. Run `pcoc teach` first.")
-    place = Location.of(source)
-    if is_bulk(place):
-        table, beliefs, alone = _judged(predictor, read_bulk(place, knowledge))
-        bare = samples_without_images(place)
-    else:
-        table, beliefs, alone = _judged(predictor, _predicted(predictor, look, source, settings))
-        bare = without_images(str(unpacked(user_path(source))), settings)
-    readable = table["error"].is_null().to_numpy()
-    if not readable.any():
+    parts, bare, described_there = _rows(predictor, look, source, settings)
+    table, beliefs, alone = _judged(predictor, parts)
+    if not table["error"].null_count:
         raise PcocError(f"None of the images of {source} can be read.")
-    names = sample_names(table["path"], table["sample"])
-    found, numbers = _samples(table.drop_columns("sample").append_column("sample", names), bare)
-    shift = predictor.shift().add(names.filter(readable), alone)
-    table = table.filter(readable)
-    ids = pc.coalesce(table["id"], table["path"])
-    truth = _confirmed(knowledge, table)
-    result = Survey(
-        labels=[*labels, "new (not taught)" if "new" in map(str.casefold, labels) else "new"],
+    table = with_bursts(table)
+    if predictor.inspects:  # Parts on a line are no burst.
+        table = table.drop_columns("burst").append_column("burst", pa.nulls(len(table), pa.string()))
+    table = table.drop_columns("sample").append_column("sample", sample_names(table["path"], table["sample"]))
+    found, station = _samples(table, [*map(Sample, sorted(bare)), *described_there])
+    unreadable = Counter(found[n].name for n in station[table["error"].is_valid().to_numpy()]) + Counter(bare)
+
+    rows = judged(table)
+    shift = predictor.shift().add(rows["sample"].combine_chunks(), alone)
+    truth, untaught = _confirmed(knowledge, rows)
+    survey = _survey(
+        predictor,
+        rows,
+        beliefs,
+        truth,
         samples=found,
-        sample=numbers[readable],
-        paths=table["path"].combine_chunks(),
-        boxes=table["box"].fill_null("").combine_chunks(),
-        lots=np.fromiter((lot(image) for chunk in ids.chunks for image in chunk.to_pylist()), np.int64, len(table)),
-        beliefs=beliefs,
-        truth=truth,
-        taught=truth >= 0,
-        listed=np.zeros(len(table), bool),
-        unreadable=Counter(found[number].name for number in numbers[~readable]) + Counter(bare),
+        sample=station[table["p_novel"].is_valid().to_numpy()],
+        unreadable=unreadable,
         unfamiliar=frozenset(shift.samples),
         notes=(shift.warning,) if shift.warning else (),
     )
     choices = Choices.of(knowledge)
     on_page = {lot(i): [answer] for i, answer in page_answers(knowledge).items() if i not in knowledge.examples.by_id}
-    result = result.with_answers(on_page, choices)
+    survey = survey.with_answers(on_page, choices)
+    absent: list[Sample] = []
     if samples:
-        result = described(result, user_path(samples))
+        survey, absent = described(survey, user_path(samples))
     if checked:
-        result = with_checks(result, choices, user_path(checked))
-    return Census(predictor, result)
+        survey = with_checks(survey, choices, user_path(checked))
+    return Census(predictor, survey, table, station, alone.new, untaught, absent)

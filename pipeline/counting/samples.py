@@ -1,5 +1,6 @@
 """The images to count and their samples, and the list in which people describe those."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,18 +12,12 @@ import pyarrow.compute as pc
 
 from pipeline.console import some
 from pipeline.counting.answers import Choices
+from pipeline.counting.draws import burst_lots, reached
 from pipeline.counting.estimates import Beliefs
 from pipeline.errors import PcocError
-from pipeline.sources.csv_list import SAMPLE_COLUMNS
-from pipeline.sources.names import respellings
-from pipeline.sources.tables import Sheet, as_amount, as_date
-
-
-@dataclass(frozen=True)
-class Sample:
-    name: str
-    date: str | None = None
-    volume: float | None = None
+from pipeline.images.decoding import Box
+from pipeline.sources.items import Sample
+from pipeline.sources.sample_lists import listed_samples
 
 
 @dataclass(frozen=True)
@@ -44,6 +39,21 @@ class Survey:
     ask_again: frozenset[int] = frozenset()  # The lots that were called new before some of the classes were taught.
     unfamiliar: frozenset[str] = frozenset()  # The samples whose images are unlike the taught ones.
     notes: tuple[str, ...] = ()
+    frames: pa.Array | None = None  # Of clips, if there are any.
+    bursts: np.ndarray | None = None  # Numbers, and -1 for an image that is in none.
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """In the random order. They are the lots, but that a burst has one."""
+        return self.lots if self.bursts is None else burst_lots(self.lots, self.bursts)
+
+    def drawn(self, rows: np.ndarray) -> np.ndarray:
+        """Marks those of a sample's rows that are part of its random check."""
+        candidates = rows[~self.taught[rows]]
+        order, place = np.unique(self.places[candidates], return_inverse=True)
+        answered = (self.truth[candidates] >= 0) | np.isin(self.lots[candidates], list(self.doubts))
+        count = reached(np.bincount(place, self.listed[candidates]) > 0, np.bincount(place, answered) > 0)
+        return ~self.taught[rows] & np.isin(self.places[rows], order[:count])
 
     def rows(self) -> list[np.ndarray]:
         """Of each sample."""
@@ -77,26 +87,30 @@ class Survey:
                     ask_again.add(lot)
         return replace(self, truth=truth, listed=self.listed | listed, doubts=doubts, ask_again=frozenset(ask_again))
 
+    def frame(self, row: int) -> int | None:
+        return None if self.frames is None else self.frames[row].as_py()
+
     def name(self, row: int) -> str:
-        path = self.paths[row].as_py()
+        frame = self.frame(row)
         box = self.boxes[row].as_py()
-        return f"{path} [{box}]" if box else path
+        return self.paths[row].as_py() + ("" if frame is None else f" frame {frame}") + (f" [{box}]" if box else "")
+
+    @staticmethod
+    def parts_of(name: str) -> tuple[str, int | None, Box | None]:
+        """The file, the frame and the box in a `name`."""
+        found = re.fullmatch(r"(?s)(.*?)(?: frame (\d+))?(?: \[(\d+) (\d+) (\d+) (\d+)\])?", name)
+        assert found
+        path, frame, *edges = found.groups()
+        box = tuple(map(int, edges)) if edges[0] else None
+        return path, None if frame is None else int(frame), box  # type: ignore[return-value]
 
 
-def described(survey: Survey, file: Path) -> Survey:
-    """With the dates and volumes that a list of the samples gives."""
-    sheet = Sheet.of(file, {"sample": SAMPLE_COLUMNS["sample"]}, "`sample,date,volume`. Add one.")
-    given: dict[str, Sample] = {}
+def described(survey: Survey, file: Path) -> tuple[Survey, list[Sample]]:
+    """With what a list of the samples tells of them. Also gives the further samples that it lists."""
     names = {sample.name for sample in survey.samples}
-    for where, cells in sheet.rows(SAMPLE_COLUMNS):
-        name = respellings([cells["sample"]], names).get(cells["sample"], cells["sample"])
-        sample = Sample(name, as_date(cells["date"], where), as_amount(cells["volume"], where, sheet.delimiter))
-        if given.setdefault(name, sample) != sample:
-            raise PcocError(f"{where}: the sample {name!r} is listed twice, with different values.")
+    given, notes = listed_samples(file, names)
     if missing := sorted(names - given.keys()):
         raise PcocError(f"{file} has no row for {some(missing)}. Its samples are {some(list(given)) or 'none'}.")
-    samples = [Sample(s.name, given[s.name].date or s.date, given[s.name].volume or s.volume) for s in survey.samples]
-    notes = survey.notes
-    if absent := [name for name in given if name not in names]:
-        notes += (f"{file} also lists {some(absent)}, of which the source has nothing. They are in no count.",)
-    return replace(survey, samples=samples, notes=notes)
+    samples = [sample.updated(given[sample.name]) for sample in survey.samples]
+    further = [sample for name, sample in given.items() if name not in names]
+    return replace(survey, samples=samples, notes=(*survey.notes, *notes)), further

@@ -7,10 +7,11 @@ from typing import Literal
 import numpy as np
 
 from pipeline.console import some
-from pipeline.counting.draws import in_order, reached
 from pipeline.counting.estimates import FEWEST_CHECKS, Beliefs, CountEstimate, adjusted, estimate
-from pipeline.counting.samples import Sample, Survey
+from pipeline.counting.samples import Survey
+from pipeline.knowledge.predictor import Predictor
 from pipeline.knowledge.taxonomy import Lineages
+from pipeline.sources.items import Sample
 
 Kind = Literal["class", "new", "junk", "parent", "total"]
 Status = Literal["seen", "predicted only", "not detected", "unreadable"]
@@ -90,23 +91,20 @@ class _Counted:
 
     @classmethod
     def of(cls, survey: Survey, sample: Sample, files: np.ndarray, prior: np.ndarray, sets: np.ndarray) -> "_Counted":
-        alike = np.stack([survey.lots[files], survey.truth[files], survey.taught[files]])
+        alike = np.stack([survey.lots[files], survey.truth[files], survey.taught[files], survey.places[files]])
         _, first, copies = np.unique(alike, axis=1, return_index=True, return_counts=True)
         rows = files[first]
         lots = survey.lots[rows]
         truth = survey.truth[rows]
         taught = survey.taught[rows]
 
-        order = in_order(lots, taught)
-        answered = (truth >= 0) | np.isin(lots, list(survey.doubts))
-        drawn = np.zeros(len(rows), bool)
-        drawn[order[: reached(survey.listed[rows][order], answered[order])]] = True
+        drawn = survey.drawn(rows)
         possible = np.eye(len(sets), dtype=bool)[truth[drawn]]
         for i in np.flatnonzero(truth[drawn] < 0):
             possible[i] = survey.doubts.get(int(lots[drawn][i]), True)
 
         beliefs = adjusted(survey.beliefs[rows], prior, ~taught, truth[drawn & (truth >= 0)])
-        found = estimate(beliefs, truth, drawn, sets, possible, copies)
+        found = estimate(beliefs, truth, drawn, sets, possible, copies, survey.places[rows])
         by_hand = int(((truth >= 0) & ~drawn & ~taught).sum())
         outdated = int((drawn & survey.outdated[rows]).sum())
         untold = int((drawn & (truth < 0)).sum()) - outdated
@@ -163,7 +161,11 @@ def _notes(survey: Survey, samples: list[_Counted]) -> list[str]:
     by_hand = sum(one.by_hand for one in samples)
     untold = sum(one.untold for one in samples)
     outdated = sum(one.outdated for one in samples)
+    frames = np.empty(0, int) if survey.bursts is None else survey.bursts[survey.bursts >= 0]
+    unreadable = {name: count for name, count in survey.unreadable.items() if count}
     notes = {
+        f"{len(frames):,} of the images are frames of {len(np.unique(frames)):,} bursts or clips, and each frame is "
+        "counted. `--events 30` counts visits instead.": len(frames),
         f"No intervals for {some(bare) if len(bare) < len(with_images) else 'any sample'}: a model cannot tell its own "
         f"errors, so an interval needs at least {FEWEST_CHECKS} images of the sample checked at random. "
         "`--draw 60` lists some.": bare,
@@ -173,15 +175,18 @@ def _notes(survey: Survey, samples: list[_Counted]) -> list[str]:
         "intervals.": untold,
         f"{outdated:,} images were checked as new before some of the classes were taught. They may be of those, which "
         "widens the intervals. `--draw` with `--checked` lists them again.": outdated,
-        f"{sum(survey.unreadable.values()):,} images cannot be read, and are in no count: in "
-        f"{some(list(survey.unreadable))}.": survey.unreadable,
+        f"{sum(unreadable.values()):,} images cannot be read, and are in no count: in "
+        f"{some(list(unreadable))}.": unreadable,
     }
     return [*survey.notes, *(note for note, applies in notes.items() if applies)]
 
 
-def counted(survey: Survey, prior: np.ndarray, lineages: Lineages, junk: Collection[str], margin: float) -> Counts:
-    """`prior` has the shares that the model assumed, and `margin` is a share of a sample."""
-    kinds, sets = _sets(survey.labels, lineages, junk)
+def count_images(predictor: Predictor, survey: Survey, margin: float) -> Counts:
+    """`margin` is a share of a sample."""
+    knowledge = predictor.knowledge
+    new = predictor.novel_share()
+    prior = np.r_[np.full(len(knowledge.labels), (1 - new) / len(knowledge.labels)), new]  # As the model assumed.
+    kinds, sets = _sets(survey.labels, knowledge.classes.lineages, knowledge.classes.junk)
     samples = [_Counted.of(survey, *pair, prior, sets) for pair in zip(survey.samples, survey.rows(), strict=True)]
     samples.sort(key=lambda one: (one.sample.date or "9", one.sample.name))
     counts = Counts()

@@ -3,7 +3,8 @@
 import hashlib
 import io
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,15 +15,24 @@ import pillow_heif
 from PIL import ExifTags, Image, ImageCms, ImageFile
 
 from pipeline.errors import PcocError
-from pipeline.images.depth import deep_colour, is_deep_colour, to_eight_bits
-from pipeline.schema import Intake
+from pipeline.images.depth import (
+    colour_values,
+    deep_colour,
+    is_deep_colour,
+    is_deep_grey,
+    measured,
+    spread,
+    to_eight_bits,
+)
+from pipeline.schema import Intake, Levels
 
 MAX_PIXELS = 250_000_000  # Above the 200 megapixels of the largest phone cameras.
-DECODER = 2  # Raised whenever the same file comes to decode to other pixels, which retires cached features.
+DECODER = 3  # Raised whenever the same file comes to decode to other pixels, which retires cached features.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF", "AVIF", "PPM", "JPEG2000")
 LOSSY = ("JPEG", "MPO", "HEIF", "AVIF")
 SCALED_DOWN = "Scaled down to --max-side"
 FIRST_FRAME = "Only the first of several frames is used"
+OWN_SCALE = "Of more than 8 bits, and each put on a scale of its own"
 _T = Image.Transpose
 _TURNS = dict(
     enumerate(
@@ -58,7 +68,7 @@ class Whole:
     def __init__(self, file: bytes) -> None:
         self.file = file
         self._lock = threading.Lock()
-        self._picture: list[Image.Image] = []
+        self._pictures: dict[Levels | None, Image.Image] = {}
 
     def __reduce__(self) -> tuple[type, tuple[bytes]]:
         return Whole, (self.file,)
@@ -71,10 +81,11 @@ class Whole:
     def digest(self) -> bytes:
         return hashlib.sha256(self.file).digest()
 
-    def picture(self) -> Image.Image:
+    def picture(self, levels: Levels | None) -> Image.Image:
         with self._lock:
-            self._picture = self._picture or [decode(self.file)]
-        return self._picture[0]
+            if levels not in self._pictures:
+                self._pictures[levels] = decode(self.file, levels=levels)
+        return self._pictures[levels]
 
 
 @dataclass(frozen=True)
@@ -109,7 +120,7 @@ def cut_out(image: Image.Image, box: Box) -> Image.Image:
     return image.crop(box)
 
 
-def _channels(content: bytes, pages: tuple[int, ...]) -> Image.Image:
+def _channels(content: bytes, pages: tuple[int, ...], levels: Levels | None) -> Image.Image:
     """One page is grey, and two or three are red, green and blue."""
     with open_image(content) as file:
         if max(pages) > (count := getattr(file, "n_frames", 1)):
@@ -117,16 +128,19 @@ def _channels(content: bytes, pages: tuple[int, ...]) -> Image.Image:
         planes = []
         for page in pages:
             file.seek(page - 1)
-            planes.append(decode(file).convert("L"))
+            planes.append(decode(file, levels=levels).convert("L"))
     return Image.merge("RGB", planes * 3 if len(planes) == 1 else [*planes, Image.new("L", planes[0].size)][:3])
 
 
 def taken_in(source: Content, intake: Intake) -> Image.Image:
     """A box has been chosen already, and a copy has been taken in, so nothing is removed from those."""
     if isinstance(source, Cut | Copy):
-        return decode(source)
+        return decode(source, levels=intake.levels)
     try:
-        image = _channels(source, intake.channels) if intake.channels and isinstance(source, bytes) else decode(source)
+        if intake.channels and isinstance(source, bytes):
+            image = _channels(source, intake.channels, intake.levels)
+        else:
+            image = decode(source, levels=intake.levels)
     except (OSError, ValueError, EOFError) as error:
         raise UnreadableImage(
             error if isinstance(error, UnreadableImage) else f"damaged or unequal pages ({error})"
@@ -168,39 +182,62 @@ def describe_start(start: bytes) -> str | None:
     return None
 
 
-def open_image(content: bytes) -> ImageFile.ImageFile:
+def open_image(content: bytes | Path) -> ImageFile.ImageFile:
     too_large = f"more than the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
+        image = Image.open(io.BytesIO(content) if isinstance(content, bytes) else content, formats=FORMATS)
     except Image.DecompressionBombError:
         raise UnreadableImage(too_large) from None
-    except Exception:  # Decoders raise many kinds.
+    except Exception as error:  # Decoders raise many kinds.
+        unknown = "not an image in a known format"
+        if isinstance(content, Path):
+            raise UnreadableImage(getattr(error, "strerror", None) or unknown) from None
         if content.startswith((b"II*\0", b"MM\0*")):
             raise UnreadableImage("a TIFF that is damaged, or has floating-point colour or many channels") from None
-        raise UnreadableImage((describe_start(content) or "not an image in a known format").rstrip(".")) from None
+        raise UnreadableImage((describe_start(content) or unknown).rstrip(".")) from None
     if image.width * image.height > MAX_PIXELS:
         raise UnreadableImage(too_large)
     return image
 
 
-def decode(source: Content | Path, at_least: int | None = None) -> Image.Image:
-    """An upright sRGB picture of 8 bits, with transparency shown on white. `info` has the file's format and frames.
+def _deep_values(image: Image.Image, file: bytes | None, pages: tuple[int, ...]) -> Iterator[np.ndarray]:
+    if file and isinstance(image, ImageFile.ImageFile) and is_deep_colour(image):
+        yield colour_values(image, file)
+    for page in (pages if file else ()) or (None,):
+        if page:
+            image.seek(page - 1)
+        if is_deep_grey(image):
+            yield measured(image)
+
+
+def deep_spreads(source: Content, pages: tuple[int, ...] = ()) -> list[Levels]:
+    """The range of its values, or of each of these pages'. An image of 8 bits, or a damaged one, has none."""
+    whole = source.whole.file if isinstance(source, Cut) else source
+    file = whole if isinstance(whole, bytes) else None
+    with suppress(Exception), open_image(whole) if isinstance(whole, bytes) else nullcontext(whole) as image:
+        return list(filter(None, map(spread, _deep_values(image, file, pages))))
+    return []
+
+
+def decode(source: Content | Path, at_least: int | None = None, levels: Levels | None = None) -> Image.Image:
+    """An upright sRGB picture of 8 bits, with transparency shown on white. `info` tells of its file.
 
     A large JPEG is decoded faster at a smaller size if both sides need only be `at_least` so long.
     """
     try:
         if isinstance(source, Image.Image):
-            return _as_shown(source, source)
+            return _as_shown(source, source, levels)
         if isinstance(source, Cut):
-            return cut_out(source.whole.picture(), source.box)
+            return cut_out(source.whole.picture(levels), source.box)
         content = source if isinstance(source, bytes) else source.read_bytes()
         try:
-            return _decode_file(content, at_least)
+            return _decode_file(content, at_least, levels)
         except OSError:
             if not content.startswith(b"\xff\xd8"):
                 raise
             # A JPEG that lacks only its end marker gives the same picture whatever follows it.
-            first, second = (_decode_file(content + filler * 64 + b"\xff\xd9", at_least) for filler in (b"\0", b"\xa5"))
+            ends = (filler * 64 + b"\xff\xd9" for filler in (b"\0", b"\xa5"))
+            first, second = (_decode_file(content + end, at_least, levels) for end in ends)
             if first.tobytes() != second.tobytes():
                 raise
             return first
@@ -210,13 +247,14 @@ def decode(source: Content | Path, at_least: int | None = None) -> Image.Image:
         raise UnreadableImage(getattr(error, "strerror", None) or f"damaged image ({error})") from None
 
 
-def _decode_file(content: bytes, at_least: int | None) -> Image.Image:
+def _decode_file(content: bytes, at_least: int | None, levels: Levels | None) -> Image.Image:
     with open_image(content) as image:
         if at_least:
             image.draft(None, (at_least, at_least))
-        shown = _as_shown(deep_colour(image, content) if is_deep_colour(image) else image, image)
+        deep = is_deep_colour(image) or is_deep_grey(image)
+        shown = _as_shown(deep_colour(image, content, levels) if is_deep_colour(image) else image, image, levels)
         frames = _frames(image)
-    shown.info = {"format": image.format, "frames": frames}
+    shown.info = {"format": image.format, "frames": frames, "deep": deep}
     return shown
 
 
@@ -238,14 +276,14 @@ def _on_a_ground(image: Image.Image) -> Image.Image:
     return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image).convert("RGB")
 
 
-def _as_shown(image: Image.Image, tagged: Image.Image) -> Image.Image:
+def _as_shown(image: Image.Image, tagged: Image.Image, levels: Levels | None) -> Image.Image:
     if not (image.width and image.height):
         raise UnreadableImage(f"it has no pixels ({image.width} x {image.height})")
     image.load()  # Pillow turns a TIFF as it loads, and then drops its tag.
     turn = _turn(tagged)
     profile = tagged.info.get("icc_profile")
-    if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(to_eight_bits(np.asarray(image)))
+    if is_deep_grey(image):
+        image = Image.fromarray(to_eight_bits(measured(image), levels))
     if image.has_transparency_data:
         image = _on_a_ground(image.convert("RGBA"))
     if profile and image.mode in ("RGB", "CMYK"):
@@ -289,4 +327,6 @@ def for_store(content: bytes, max_side: int, bgr: bool) -> tuple[bytes, int, lis
     lost = [SCALED_DOWN] if large else []
     if info["frames"] > 1:
         lost.append(FIRST_FRAME)
+    if info["deep"]:
+        lost.append(OWN_SCALE)
     return encode(image, large and info["format"] in LOSSY) if large or bgr else content, min(image.size), lost

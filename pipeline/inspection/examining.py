@@ -45,7 +45,9 @@ def good_parts(knowledge: Knowledge) -> dict[str, int]:
 
 def _trimmed(content: Content, intake: Intake | None) -> tuple[Image.Image, tuple[int, int], Box]:
     """The picture, the size of the whole, and the picture's place in it."""
-    edges = Intake() if not intake or isinstance(content, Cut | Copy) else intake
+    edges = intake or Intake()
+    if isinstance(content, Cut | Copy):
+        edges = edges.untrimmed
     picture = taken_in(content, edges)
     right = edges.left + picture.width
     bottom = edges.top + picture.height

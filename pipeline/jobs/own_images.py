@@ -18,7 +18,7 @@ from pipeline.recognizer.as_source import taught_files
 from pipeline.runs.settings import Training, storage_root
 from pipeline.schema import Intake
 from pipeline.sources.items import Entry, NamedFile, Part, Source, read_entries
-from pipeline.sources.listing import find_files
+from pipeline.sources.listing import list_files
 from pipeline.sources.settings import FindingSettings
 from pipeline.store.store import Store
 
@@ -43,7 +43,7 @@ def _unlabelled_files(folder: str | None, knowledge: Knowledge, settings: Findin
     """With their ids. A tenth stay out, so that some of those that are confirmed later can score the model."""
     known = [*knowledge.examples, *knowledge.separate]
     taught = {name for e in known for name in (e.id, e.content or e.source)}
-    entries = [e._replace(path=e.path.absolute()) for e in find_files(folder, settings)] if folder else []
+    entries = [e._replace(path=e.path.absolute()) for e in list_files(folder, settings).entries] if folder else []
     contents = zip(entries, read_entries(entries), strict=True)
     found = {str(content_hash(file)): entry for entry, (_, file) in contents if not isinstance(file, UnreadableImage)}
     fresh = sorted(image for image, entry in found.items() if not {image, str(entry.path)} & taught)

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow.dataset
 import pyarrow.parquet
 
-from pipeline.bulk.layout import BULK_RECORD, BULK_SCHEMA, DONE, part_name
+from pipeline.bulk.layout import BULK_RECORD, BULK_SCHEMA, DONE, judged, part_name
 from pipeline.bulk.pieces import Pieces
 from pipeline.bulk.reading import stored_verdicts
 from pipeline.bulk.writing import Bulk
@@ -71,15 +71,19 @@ def _summarise(out: Location, predictor: Predictor) -> None:
     shift = predictor.shift()
     total = 0
     unreadable = 0
+    known = 0
     new = 0
     for part in pyarrow.dataset.dataset(out.path, BULK_SCHEMA, "parquet", out.fs).get_fragments():
-        rows = part.to_table(BULK_SCHEMA, ["label", "error", "sample", "unusual"], use_threads=False)
-        read = rows.filter(rows["error"].is_null())
+        rows = part.to_table(BULK_SCHEMA, ["label", "p_novel", "error", "sample", "unusual"], use_threads=False)
+        read = judged(rows)
         total += len(rows)
-        unreadable += len(rows) - len(read)
+        unreadable += len(rows) - rows["error"].null_count
+        known += len(read) - read["label"].null_count
         new += read["label"].null_count
         shift.add(read["sample"].fill_null("").combine_chunks(), stored_verdicts(read))
-    say(f"{total:,} images: {total - unreadable - new:,} known, {new:,} new, {unreadable:,} unreadable.")
+    apart = total - known - new - unreadable
+    others = f", {apart:,} with nothing to judge" if apart else ""
+    say(f"{total:,} images: {known:,} known, {new:,} new, {unreadable:,} unreadable{others}.")
     shift.warn()
     say(f"Results: {out}")
 

@@ -2,14 +2,17 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from pipeline.console import some
 from pipeline.errors import PcocError
 from pipeline.sources.names import check_name
+
+MAX_DEPTH = 100  # Levels of a taxonomy. The tree of life has about 40.
 
 
 def check_known(labels: Iterable[str], known: Sequence[str]) -> None:
@@ -68,17 +71,19 @@ class Catalogue:
     def __getitem__(self, name: str) -> ClassEntry:
         return self.entries[self.ids[name]]
 
+    def _line(self, name: str) -> Iterator[str]:
+        """The class and then its parents, from the nearest up. A merge may have closed a circle."""
+        met = set()
+        while name not in met:
+            yield name
+            met.add(name)
+            name = self.names.get(self[name].parent or "", name)
+
     @cached_property
     def lineages(self) -> dict[str, list[str]]:
-        """The parents of each class that has one, from the nearest up. A merge may have closed a circle."""
-        found: dict[str, list[str]] = {}
-        for name in self.ids:
-            line = [name]
-            while (parent := self[line[-1]].parent) and self.names[parent] not in line:
-                line.append(self.names[parent])
-            if len(line) > 1:
-                found[name] = line[1:]
-        return found
+        """The parents of each class that has one."""
+        lines = (list(self._line(name)) for name in self.ids)
+        return {name: parents for name, *parents in lines if parents}
 
     @cached_property
     def junk(self) -> set[str]:
@@ -113,9 +118,11 @@ class Catalogue:
         for name, parent in parents.items():
             entries[wider.ids[name]] = replace(wider[name], parent=parent and wider.ids[parent])
         later = Catalogue(entries)
-        for name in parents:
-            top = later.lineages.get(name, [name])[-1]
-            if later.names.get(later[top].parent or "") == name:
+        for name in later.ids:
+            line = list(islice(later._line(name), MAX_DEPTH + 1))
+            if len(line) > MAX_DEPTH:
+                raise PcocError(f"{name!r} is more than the limit of {MAX_DEPTH} levels deep in the taxonomy.")
+            if name in parents and later.names.get(later[line[-1]].parent or "") == name:
                 raise PcocError(f"{name!r} would be a parent of itself.")
         return later
 

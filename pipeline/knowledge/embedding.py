@@ -12,12 +12,14 @@ from PIL import Image
 from pipeline.console import progress, warn
 from pipeline.errors import PcocError
 from pipeline.images.copies import THUMBNAIL
-from pipeline.images.decoding import Content, UnreadableImage, decode
+from pipeline.images.decoding import Content, Cut, UnreadableImage, decode, deep_spreads
 from pipeline.knowledge.examples import Examples
 from pipeline.model.embedder import Embedded, Embedder
+from pipeline.schema import Levels
 from pipeline.sources.items import Item, box_text
 
 FRAMING_SAMPLE = 32
+READ_AHEAD = 2**29  # Bytes.
 Results = Iterator[tuple[Item, Embedded | UnreadableImage]]
 
 
@@ -27,6 +29,23 @@ def framing_sample(contents: Iterable[Content | UnreadableImage]) -> Iterator[Im
         if not isinstance(content, UnreadableImage):
             with suppress(UnreadableImage):
                 yield decode(content, THUMBNAIL)
+
+
+def first_spreads(items: Iterator[Item], pages: tuple[int, ...]) -> tuple[list[Item], list[Levels]]:
+    """The items that it has read, and the ranges of those of more than 8 bits. If there are such, it reads on, since
+    the first few are all of one class."""
+    first = []
+    spreads: list[Levels] = []
+    held = 0
+    for item in items:
+        first.append(item)
+        content = item.content.whole.file if isinstance(item.content, Cut) else item.content
+        if not isinstance(content, UnreadableImage):
+            spreads += deep_spreads(content, pages)
+            held += len(content) if isinstance(content, bytes) else 4 * content.width * content.height
+        if held > READ_AHEAD or (len(first) >= FRAMING_SAMPLE and not spreads):
+            break
+    return first, spreads
 
 
 def embed_items(embedder: Embedder, items: Iterable[Item], taught: Examples, quick: bool = False) -> Results:
@@ -52,20 +71,34 @@ def embed_items(embedder: Embedder, items: Iterable[Item], taught: Examples, qui
         yield item, found
 
 
+class Faults:
+    """Names each unreadable image. A damaged clip is named once, and not for each of its frames."""
+
+    def __init__(self) -> None:
+        self._last = ""
+
+    def name(self, item: Item, error: UnreadableImage) -> None:
+        box = f" [{box_text(item.box)}]" if item.box else ""
+        message = f"Cannot read {item.name}{box}: {error}."
+        if message != self._last:
+            warn(message)
+        self._last = message
+
+
 def readable(results: Results, total: int) -> Iterator[tuple[Item, Embedded]]:
     """Shows progress, and names each unreadable file. It fails only if there is no other."""
     failed = 0
+    faults = Faults()
     for item, found in progress(results, total, "Embedded"):
         if isinstance(found, UnreadableImage):
-            box = f" [{box_text(item.box)}]" if item.box else ""
-            warn(f"Cannot read {item.name}{box}: {found}.")
+            faults.name(item, found)
             failed += 1
         else:
             yield item, found
-    if failed == total:
+    if failed == total > 0:
         raise PcocError("None of the images can be read.")
     if failed:
-        warn(f"Left out {failed:,} of {total:,} files.")
+        warn(f"Left out {failed:,} of {total:,} images.")
 
 
 def all_readable(results: Results) -> Iterator[tuple[Item, Embedded]]:

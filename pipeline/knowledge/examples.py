@@ -16,7 +16,7 @@ from pipeline.model.embedder import Embedded
 
 Key = tuple[str, str]  # A label, and an image's id.
 NO_FEATURES = np.empty(0, np.float32)
-_OF_THE_IMAGE = ("source", "content", "box", "sample", "date")
+_OF_THE_IMAGE = ("source", "content", "box", "sample", "date", "time", "frame", "burst")
 _STORED = ("class_id", "group", *_OF_THE_IMAGE, "confirmed_by", "confirmed_at")
 
 
@@ -44,6 +44,12 @@ class Example:
     """A hash of the file and the box."""
     pixels: str | None = field(default=None, repr=False, compare=False)
     """A hash of what the present encoder sees of it."""
+    time: str | None = None
+    """When it was taken, in ISO 8601."""
+    frame: int | None = None
+    """Of its file, if that is a clip."""
+    burst: str | None = field(default=None, repr=False)
+    """A name that the frames of one burst share."""
 
     @property
     def key(self) -> Key:
@@ -59,7 +65,7 @@ class Example:
 
     def record(self) -> dict[str, Any]:
         """What is stored of it, whichever the encoder and the class's name."""
-        return {name: value for name in _STORED if (value := getattr(self, name))}
+        return {name: value for name in _STORED if (value := getattr(self, name)) not in (None, "")}
 
 
 Held = tuple[Example, ...]  # One image, under each of its labels. Nearly always there is one.
@@ -81,7 +87,7 @@ def with_features(held: Held, features: np.ndarray = NO_FEATURES, pixels: str | 
 
 def _taught_again(new: Example, earlier: Held) -> Example:
     """It keeps what the new lesson does not tell. Its group belongs to its class."""
-    new = replace(new, **{name: getattr(new, name) or getattr(earlier[0], name) for name in _OF_THE_IMAGE})
+    new = replace(new, **{name: getattr(earlier[0], name) for name in _OF_THE_IMAGE if getattr(new, name) is None})
     old = next((example for example in earlier if example.label == new.label), None)
     if old is None:
         return new

@@ -81,7 +81,8 @@ def _too_little(knowledge: Knowledge, rate: float) -> str:
             f"{100 * rate:g}% false alarms needs {needed(rate):,} scores, and calibration is limited to {count:,}. "
             f"More images will not help, so ask for a higher rate. Until then {until}"
         )
-    units = "groups" if knowledge.settings.groups else "images"
+    units = "bursts" if any(example.burst for example in knowledge.examples) else "images"
+    units = "groups" if knowledge.settings.groups else units
     source = "separate photos of taught classes" if separate else f"images in classes of two or more {units}"
     hint = " For images like the model's own, calibrate on validation instead." if knowledge.trained else ""
     return (

@@ -39,6 +39,14 @@ class Prediction:
     """The class, or its parent where its sisters are too likely. For a new image, its likely parent."""
     unusual: float = field(default=math.nan, repr=False, compare=False)
     """From `predict`: the share of known images that are less unusual, or NaN if too few were scored."""
+    time: str | None = field(default=None, repr=False, compare=False)
+    """When it was taken, in ISO 8601. It has a zone only if its file gave one."""
+    frame: int | None = field(default=None, repr=False, compare=False)
+    """For a clip, the frame that this result is of: the one that speaks for the whole clip."""
+    burst: int | None = field(default=None, repr=False, compare=False)
+    """A number that the images of one burst share, from 1."""
+    burst_label: str | None = field(default=None, repr=False, compare=False)
+    """The verdict on its whole burst, or for an image that is in none its own `label`."""
 
     def __post_init__(self) -> None:
         nearest = max(self.probabilities, key=self.probabilities.__getitem__, default=None)
@@ -134,7 +142,7 @@ class Sorting:
     lookalikes: list[Group]
     alone: JudgedAlone
     images: Any = None
-    """An Arrow table with each image's `path`, `box` and `id`."""
+    """An Arrow table with each image's `path`, `box`, `id`, `time`, `frame`, `detected` and `burst`."""
 
     @property
     def p_novel(self) -> np.ndarray:

@@ -72,7 +72,7 @@ class TaughtTensors:
         # Folds follow this order. It depends on the features alone, so `evaluate`, which has no hashes, gets the same.
         examples = Examples.of(sorted(chosen, key=lambda e: np.abs(e.features).sum()))
         numbers: dict[object, int] = {}
-        bursts = [(e.class_id or e.label, e.group, None) if self.groups and e.group else e.key for e in examples]
+        bursts = [(e.class_id or e.label, (self.groups and e.group) or e.burst or (e.id,)) for e in examples]
         groups = torch.tensor([numbers.setdefault(burst, len(numbers)) for burst in bursts], dtype=torch.long)
         unlabelled = self.unlabelled and self.unlabelled.scaled(self.balance)
         support = replace(Support.of(*self.tensors(examples), groups, unlabelled), names=self.names)

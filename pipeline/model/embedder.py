@@ -35,12 +35,13 @@ from pipeline.model.files import weights_digest
 from pipeline.model.network import Model, side_by_side
 from pipeline.model.runner import BATCH, Runner
 from pipeline.model.settings import ComputeSettings
-from pipeline.schema import Framing
+from pipeline.schema import Framing, Intake
 from pipeline.sources.in_memory import Picture, picture_content
 
 LARGE_JPEG = 2**19  # Bytes. Only such a file is worth decoding at a reduced size.
 _FRAMES = f"{FIRST_FRAME}, in some files. If they are channels, teach a new recogniser with --channels."
 _CROPPED = "Some pictures are so long that this model's crop shows under half of them. See --framing whole."
+_BEYOND = "Some images are all black or all white on this recogniser's scale. Teach a new one with other --levels."
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,11 @@ def pixel_hash(pixels: np.ndarray) -> str:
     return hashlib.sha256(pixels.tobytes()).hexdigest()[:32]
 
 
+def _is_blank(image: Image.Image) -> bool:
+    extremes = np.array(image.getextrema())
+    return bool(extremes.max() <= 16 or extremes.min() == 255)
+
+
 def stacked(images: Sequence[Embedded]) -> Tensor:
     return torch.from_numpy(np.stack([image.features for image in images]))
 
@@ -104,7 +110,7 @@ class Embedder:
         self._convert = convert
         self._said: set[str] = set()
         self._lock = threading.Lock()
-        self._runners: dict[Framing, list[Runner]] = {}
+        self._runners: dict[tuple[Framing, Intake | None], list[Runner]] = {}
 
     @classmethod
     def serving(cls, model: Model, settings: ComputeSettings, cache: bool = False) -> "Embedder":
@@ -124,11 +130,11 @@ class Embedder:
     @property
     def runners(self) -> list[Runner]:
         """One for each part."""
-        framing = self.model.config.framing  # It can change once, when the first images choose it.
+        view = self.model.config.framing, self.model.config.intake  # The first images can change each of them.
         with self._lock:
-            if framing not in self._runners:
-                self._runners[framing] = [Runner(part, self.compute, self._convert) for part in self.model.parts()]
-        return self._runners[framing]
+            if view not in self._runners:
+                self._runners[view] = [Runner(part, self.compute, self._convert) for part in self.model.parts()]
+        return self._runners[view]
 
     @property
     def for_patches(self) -> Runner:
@@ -195,6 +201,8 @@ class Embedder:
             image = taken_in(source, intake) if intake else decode(source, enough)
             if not told:
                 self._warn_of_losses(framings, image.size, image.info.get("frames", 1))
+            if intake and intake.levels and _is_blank(image):
+                self._say(_BEYOND)
             for part in (part for part, view in enumerate(views) if not view):
                 pixels = frame(image, framings[part])
                 views[part] = _View(pixel_hash(pixels), None, pixels, keys[part])
@@ -202,11 +210,16 @@ class Embedder:
 
     def _warn_of_losses(self, framings: list[Framing], size: tuple[int, int], frames: int) -> None:
         cut = all(framing.mode == "crop" for framing in framings) and max(size) > 2.5 * min(size)
+        if frames > 1:
+            self._say(_FRAMES)
+        if cut:
+            self._say(_CROPPED)
+
+    def _say(self, message: str) -> None:
         with self._lock:
-            for message, lost in {_FRAMES: frames > 1, _CROPPED: cut}.items():
-                if lost and message not in self._said:
-                    self._said.add(message)
-                    warn(message)
+            if message not in self._said:
+                self._said.add(message)
+                warn(message)
 
     def _features(self, runner: Runner, views: Sequence[_View]) -> Tensor:
         """(N, the part's width). Those that it has to compute go into the cache."""

@@ -15,6 +15,7 @@ from pipeline.heads.balance import balance
 from pipeline.heads.network import default_head
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Classes
+from pipeline.images.depth import common_levels
 from pipeline.images.framing import suitable_mode
 from pipeline.model import backbones, hub
 from pipeline.model.compute import Compute
@@ -22,7 +23,7 @@ from pipeline.model.deferred import Deferred
 from pipeline.model.migrations import migrate_config
 from pipeline.model.settings import EncoderSettings, FramingSettings, IntakeSettings, joined_names
 from pipeline.model.taps import tapped
-from pipeline.schema import Framing, Intake, Settings, Stored
+from pipeline.schema import Framing, Intake, Levels, Settings, Stored
 
 MAX_DEFAULT_DIM = 512
 MIDDLE = (0.5, 0.75)  # Shares of the backbone's depth.
@@ -54,7 +55,7 @@ class Origin(Settings):
 class ModelConfig(Stored):
     """`config.json`."""
 
-    format_version: int = 6
+    format_version: int = 7
     backbone: str
     architecture: dict[str, Any] | None = None
     framing: Framing
@@ -133,6 +134,12 @@ class Model(nn.Module):
         if self.config.framing_open and (mode := suitable_mode(sample)):
             settled = self.config.framed_whole() if mode == "whole" else self.config
             self.config = settled.model_copy(update={"framing_open": False})
+
+    def settle_levels(self, spreads: Sequence[Levels]) -> None:
+        """Chooses one scale for images of more than 8 bits, from the range of each of the first ones."""
+        intake = self.config.intake or Intake()
+        if spreads and not intake.levels:
+            self.revise(intake=intake.model_copy(update={"levels": common_levels(spreads)}))
 
     def parts(self) -> list["Model"]:
         """Each joined backbone as a model of its own, which shares its weights. Or else this one."""

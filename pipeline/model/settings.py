@@ -31,10 +31,21 @@ class IntakeSettings(Settings):
     """Remove a strip of so many pixels from every image, such as a scale bar: bottom=31. A new recogniser keeps it."""
     channels: list[Annotated[int, Field(ge=1)]] = Field(default=[], max_length=3)
     """For TIFFs with one page a channel, the pages to use as red, green and blue, from 1. A new recogniser keeps it."""
+    levels: list[float] = []
+    """For images of more than 8 bits, the values that are black and white. A new recogniser keeps them.
+    Default: chosen from the first images."""
+
+    @field_validator("levels")
+    @classmethod
+    def _black_and_white(cls, levels: list[float]) -> list[float]:
+        if levels and not (len(levels) == 2 and levels[0] < levels[1]):
+            raise ValueError("give two values, the lower one first")
+        return levels
 
     def intake(self) -> Intake | None:
         strips = {edge.lower(): int(pixels) for edge, pixels in (re.split("[=:]", strip) for strip in self.trim)}
-        return Intake(channels=tuple(self.channels), **strips) if any(strips.values()) or self.channels else None
+        intake = Intake.model_validate({"channels": self.channels, "levels": self.levels or None, **strips})
+        return None if intake == Intake() else intake
 
 
 class ServedSettings(Settings):

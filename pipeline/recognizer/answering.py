@@ -2,23 +2,27 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import TypeVar
 
 from pipeline.bulk.reading import discover_stored
 from pipeline.counting.gathering import Census, take_census
 from pipeline.counting.table import Counts
+from pipeline.counting.visit_counts import Visits
 from pipeline.errors import PcocError
 from pipeline.inspection.predictor import predictor_for
 from pipeline.knowledge.audit import Audit
-from pipeline.knowledge.embedding import FRAMING_SAMPLE, Results, all_readable, framing_sample
+from pipeline.knowledge.embedding import FRAMING_SAMPLE, Results, all_readable, first_spreads, framing_sample
 from pipeline.knowledge.examples import Example
 from pipeline.knowledge.predictor import Predictor
 from pipeline.knowledge.results import Discovery, Prediction, Similar, Sorting
 from pipeline.knowledge.state import Knowledge
+from pipeline.knowledge.verdicts import burst_verdicts
 from pipeline.knowledge.words import Vocabulary
 from pipeline.locations import Location
 from pipeline.model.embedder import Embedded
@@ -27,18 +31,39 @@ from pipeline.recognizer.as_source import as_file
 from pipeline.recognizer.lookup import find_taught
 from pipeline.recognizer.storage.history import Change
 from pipeline.recognizer.working_copy import WorkingCopy
+from pipeline.schema import Intake
+from pipeline.sources.bursts import bursts_of
 from pipeline.sources.in_memory import Picture, Pictures
 from pipeline.sources.items import Item, NamedFile
 from pipeline.sources.name_lists import NameList, as_described
 from pipeline.sources.names import spelled
+from pipeline.sources.recordings import as_recorded
 from pipeline.sources.settings import FindingSettings
 
 Place = str | os.PathLike[str]
+P = TypeVar("P", bound=Prediction)
 
 
 def _check_coarseness(coarseness: float) -> None:
     if not 0 < coarseness < math.inf:
         raise PcocError(f"coarseness must be above 0, not {coarseness}.")
+
+
+def _described(predictor: Predictor, found: Sequence[P], items: list[Item]) -> list[P]:
+    """With their files, times and bursts."""
+    bursts = bursts_of([item.name for item in items], [item.facts for item in items])
+    verdicts = burst_verdicts(predictor.knowledge, [None] * len(items) if predictor.inspects else bursts, found)
+    return [
+        replace(
+            one,
+            path=item.name or None,
+            time=item.facts.time,
+            frame=item.facts.frame,
+            burst=verdict.number,
+            burst_label=verdict.label,
+        )
+        for one, item, verdict in zip(found, items, verdicts, strict=True)
+    ]
 
 
 class Answering:
@@ -74,8 +99,14 @@ class Answering:
         """The images as `predictor` takes them. `quick` is for those that will not be taught."""
         model = predictor.knowledge.model
         remaining = iter(items)
-        first = list(islice(remaining, FRAMING_SAMPLE if model.config.framing_open else 0))
-        if first:
+        first: list[Item] = []
+        intake = model.config.intake or Intake()
+        if not (predictor.knowledge.labels or predictor.knowledge.unlabelled or intake.levels):
+            first, spreads = first_spreads(remaining, intake.channels)
+            with self._working_copy.lock:
+                model.settle_levels(spreads)
+        if model.config.framing_open:
+            first = first or list(islice(remaining, FRAMING_SAMPLE))
             with self._working_copy.lock:
                 model.settle_framing(framing_sample(item.content for item in first))
         return predictor.look(self._working_copy.embedder(model), chain(first, remaining), quick)
@@ -84,22 +115,40 @@ class Answering:
         """The images as `teach_embedded` takes them."""
         return self.look(items, Predictor(self.knowledge))
 
-    def _looked_at(
-        self, images: Pictures, predictor: Predictor, quick: bool
-    ) -> tuple[list[str | None], list[Embedded]]:
-        """With their paths."""
-        paths = []
+    def look_at_each(self, items: Iterable[Item], predictor: Predictor, quick: bool = False) -> Results:
+        """As `look`, for files as callers hand them over. A clip gets one result: the frame that speaks for it."""
+        lengths = deque[int]()
+
+        def frames() -> Iterator[Item]:
+            for item in items:
+                own = list(as_recorded(item))
+                lengths.append(len(own))
+                yield from own
+
+        results = self.look(frames(), predictor, quick)
+        for first in results:
+            own = [first, *islice(results, lengths.popleft() - 1)]
+            embedded = [found for _, found in own if isinstance(found, Embedded)]
+            if len(embedded) < len(own) or len(own) == 1:
+                yield next((result for result in own if not isinstance(result[1], Embedded)), first)
+            else:
+                verdicts = burst_verdicts(predictor.knowledge, [""] * len(own), predictor.predict(embedded))
+                yield own[verdicts[0].decided_by]
+
+    def _looked_at(self, images: Pictures, predictor: Predictor, quick: bool) -> tuple[list[Item], list[Embedded]]:
+        """The items have no content any more."""
+        items = []
         embedded = []
-        for item, found in all_readable(self.look(as_items(images), predictor, quick)):
-            paths.append(item.name or None)
+        for item, found in all_readable(self.look_at_each(as_items(images), predictor, quick)):
+            items.append(replace(item, content=b""))
             embedded.append(found)
-        return paths, embedded
+        return items, embedded
 
     def predict(self, images: Pictures) -> list[Prediction]:
-        """Judges each image alone, so no result depends on the others."""
+        """Judges each image alone, so no result but a burst's verdict depends on the others."""
         predictor = self.predictor()
-        paths, embedded = self._looked_at(images, predictor, quick=True)
-        return [replace(found, path=path) for found, path in zip(predictor.predict(embedded), paths, strict=True)]
+        items, embedded = self._looked_at(images, predictor, quick=True)
+        return _described(predictor, predictor.predict(embedded), items)
 
     def vocabulary(self, names: NameList) -> Vocabulary:
         """Names to suggest or to search by, in any form that `teach_names` takes."""
@@ -114,11 +163,11 @@ class Answering:
         _check_coarseness(coarseness)
         predictor = self.predictor()
         words = None if vocabulary is None else self.vocabulary(vocabulary)
-        paths, embedded = self._looked_at(images, predictor, quick=False)
+        items, embedded = self._looked_at(images, predictor, quick=False)
         found = predictor.discover(embedded, coarseness)
         if words:
             found.groups = words.named(found.groups, [image.features for image in embedded])
-        found[:] = [replace(one, path=path) for one, path in zip(found, paths, strict=True)]
+        found[:] = _described(predictor, found, items)
         return found
 
     def discover_bulk(
@@ -148,6 +197,14 @@ class Answering:
         if not 0 < margin < 1:
             raise PcocError(f"margin is a share of a sample, between 0 and 1, and not {margin}.")
         return self.census(source, checked, samples).count(margin)
+
+    def visits(
+        self, source: Place, minutes: float = 30, checked: Place | None = None, *, samples: Place | None = None
+    ) -> Visits:
+        """The independent visits of each class to each camera, as `pcoc count --events` finds them."""
+        if not 0 < minutes <= 1_000_000:
+            raise PcocError(f"minutes must be above 0, and at most a million, not {minutes}.")
+        return self.census(source, checked, samples).visits(minutes)
 
     def draw(self, source: Place, count: int, checked: Place | None = None) -> list[dict[str, str]]:
         """So many random images of each sample, beyond those `checked`: rows of a list to fill in for `count`."""

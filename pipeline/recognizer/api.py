@@ -28,10 +28,11 @@ from pipeline.recognizer.storage.saving import create, read_folder
 from pipeline.recognizer.storage.table import PATIENCE
 from pipeline.recognizer.teach import EmbeddedItems, Lesson, Role, check_embedded_by, teach, teach_names
 from pipeline.recognizer.working_copy import WorkingCopy
-from pipeline.schema import FramingMode
+from pipeline.schema import FramingMode, Intake
 from pipeline.sources.in_memory import Pictures, is_picture
 from pipeline.sources.name_lists import NameList, as_described
 from pipeline.sources.names import class_names, spelled
+from pipeline.sources.recordings import all_as_recorded
 
 GivenRate = float | Literal["default"] | None
 
@@ -56,6 +57,7 @@ class Recognizer(Answering):
         head: Place | None = None,
         trim: Sequence[str] = (),
         channels: Sequence[int] = (),
+        levels: Sequence[float] = (),
     ) -> "Recognizer":
         """Opens a saved recogniser, a model folder, `best`, `fast`, or a backbone such as `hf:facebook/dinov2-base`.
 
@@ -64,7 +66,7 @@ class Recognizer(Answering):
         """
         view = validate(FramingSettings, {"framing": framing, "average_turns": average_turns})
         settings = validate(InferenceSettings, {"device": device, "precision": precision, "cache": cache})
-        intake = validate(IntakeSettings, {"trim": trim, "channels": channels})
+        intake = validate(IntakeSettings, {"trim": trim, "channels": channels, "levels": levels})
         folder = user_path(path)
         if not is_recognizer(folder):
             model = with_head(take_in(open_model(os.fspath(path), view), intake), head)
@@ -73,9 +75,10 @@ class Recognizer(Answering):
             raise PcocError(f"{folder} is a recogniser, which keeps its head. Teach a new one to use another.")
         saved = read_folder(folder)
         refuse_other_encoder(saved.knowledge.model, view, str(folder))
-        if intake.intake() not in (None, saved.config.intake):
+        asked = (intake.intake() or Intake()).model_dump(exclude_defaults=True)
+        if asked != (saved.config.intake or Intake()).model_dump(include=set(asked)):
             raise PcocError(
-                f"{folder} keeps the trim and channels that it was made with. Teach a new one to use others."
+                f"{folder} keeps the trim, channels and levels that it was made with. Teach a new one to use others."
             )
         return cls(WorkingCopy(saved.knowledge, settings, saved))
 
@@ -102,14 +105,16 @@ class Recognizer(Answering):
     ) -> int:
         """Learns the images, and says how many were not known already. If one is unreadable, it learns none.
 
-        An image that was taught with another label moves. Images of a class that share a group, such as one burst,
-        can be left out together by `calibrate`. A box is (left, top, right, bottom) in pixels, and `by` is who
+        An image that was taught with another label moves. `calibrate` leaves out a burst's frames together, and
+        if asked the images that share a group. A box is (left, top, right, bottom) in pixels, and `by` is who
         confirmed the labels. The other arguments are as the flags of `pcoc teach`.
         """
         items = as_items(images, label=labels, group=groups, box=boxes, sample=samples, date=dates)
         if thumbnails is not None:
             self.configure(thumbnails=thumbnails)
-        lesson = self.teach_embedded(all_readable(self.embed(items)), by, as_names(good) or None, exact_names)
+        lesson = self.teach_embedded(
+            all_readable(self.embed(all_as_recorded(items))), by, as_names(good) or None, exact_names
+        )
         for note in lesson.notes:
             warn(note)
         return lesson.learned
@@ -134,7 +139,7 @@ class Recognizer(Answering):
 
     def teach_unlabelled(self, images: Pictures) -> None:
         """Learns how images of one class vary from images with no labels, in place of earlier ones. Calibrate after."""
-        self.learn_variation([found for _, found in all_readable(self.embed(as_items(images)))])
+        self.learn_variation([found for _, found in all_readable(self.embed(all_as_recorded(as_items(images))))])
 
     def learn_variation(self, images: Sequence[Embedded], folder: str | None = None) -> None:
         """The same from the results of `embed`. A switch reads their `folder` again."""
@@ -147,7 +152,8 @@ class Recognizer(Answering):
 
     def calibrate_with(self, images: Pictures, labels: Iterable[Any]) -> str:
         """Calibrates, from now on, on these labelled photos instead of left-out ones. They are not taught."""
-        self.teach_embedded(all_readable(self.embed(as_items(images, label=labels))), role="separate")
+        items = all_as_recorded(as_items(images, label=labels))
+        self.teach_embedded(all_readable(self.embed(items)), role="separate")
         return self.calibrate()
 
     def configure(self, **settings: object) -> None:

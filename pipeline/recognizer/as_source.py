@@ -25,7 +25,7 @@ def as_file(item: Item, intake: Intake | None) -> NamedFile:
         if isinstance(content, UnreadableImage):
             raise content
         if not isinstance(content, bytes):
-            return item.name, Copy(encode(decode(content)))
+            return item.name, Copy(encode(decode(content, levels=intake.levels if intake else None)))
         if isinstance(content, Copy):
             return item.name, Copy(without_position(content))
         return item.name, Copy(copy_of(content, intake)) if intake else without_position(content)

@@ -1,23 +1,27 @@
 """The one way in which labelled images and names enter a recogniser, whoever brings them."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Literal, NamedTuple
 
 from pipeline.console import some
 from pipeline.errors import PcocError
 from pipeline.images.decoding import UnreadableImage
-from pipeline.knowledge.examples import Example, Examples
+from pipeline.knowledge.examples import Example, Examples, Key
+from pipeline.knowledge.predictor import Predictor
 from pipeline.knowledge.state import Knowledge
+from pipeline.knowledge.verdicts import is_empty
 from pipeline.model.embedder import Embedded
 from pipeline.model.network import Model
 from pipeline.model.text import caption, check_reads_words, embed_words
 from pipeline.recognizer.storage.history import time_now
 from pipeline.recognizer.storage.pictures import Unsaved
 from pipeline.recognizer.working_copy import WorkingCopy
-from pipeline.sources.items import Item
+from pipeline.sources.bursts import bursts_of
+from pipeline.sources.items import Facts, Item
 from pipeline.sources.name_lists import in_words
 from pipeline.sources.names import class_names, notes_on_names
 
@@ -64,7 +68,40 @@ def _example(item: Item, found: Embedded, knowledge: Knowledge, by: str | None) 
         confirmed_at=facts.confirmed_at or time_now(),
         content=found.content,
         pixels=found.hash,
+        time=facts.time,
+        frame=facts.frame,
     )
+
+
+def _in_bursts(examples: list[Example], facts: list[Facts]) -> list[Example]:
+    bursts = bursts_of([example.source or example.id for example in examples], facts)
+    return [replace(example, burst=burst) for example, burst in zip(examples, bursts, strict=True)]
+
+
+def _without_empty_frames(
+    knowledge: Knowledge, examples: list[Example], facts: list[Facts]
+) -> tuple[list[Example], list[str]]:
+    """With notes. The label of a clip or a sequence is not that of the frames before the animal came."""
+    junk = knowledge.classes.junk
+    doubtful = [own.inherited and not is_empty(e.label, junk) for e, own in zip(examples, facts, strict=True)]
+    if not any(doubtful):
+        return examples, []
+    judge = knowledge.taught([example for example, doubt in zip(examples, doubtful, strict=True) if not doubt])
+    if not any(is_empty(label, junk) for label in judge.labels):
+        return examples, [
+            f"{sum(doubtful):,} frames take the label of their whole clip or sequence. If some show nothing, teach a "
+            "class `empty` first, and those are left out."
+        ]
+    frames = list(compress(examples, doubtful))
+    bursts = defaultdict[object, list[tuple[float, bool, Key]]](list)
+    for frame, found in zip(frames, Predictor(judge).predict([frame.embedded for frame in frames]), strict=True):
+        empty = found.label is not None and is_empty(found.label, junk)
+        bursts[frame.burst or frame.id].append((found.p_nearest if empty else 0, empty, frame.key))
+    left_out = {frame for own in bursts.values() for _, empty, frame in own if empty}
+    left_out -= {min(own)[2] for own in bursts.values()}  # Each keeps its likeliest frame.
+    kept = [example for example in examples if example.key not in left_out]
+    note = f"Left out {len(examples) - len(kept):,} frames that look empty, of clips or sequences that have one label."
+    return kept, [note] if left_out else []
 
 
 def _notes(names: dict[str, str], examples: list[Example], after: Examples) -> Iterator[str]:
@@ -102,12 +139,18 @@ def teach(
     knowledge = working_copy.knowledge
     embedded = []
     examples = []
+    facts = []
     pictures: Unsaved = {}
     for item, found in images:
         assert not isinstance(item.content, UnreadableImage)
         embedded.append(found)
+        facts.append(item.facts)
         examples.append(_example(item, found, knowledge, by))
         pictures |= working_copy.pictures.make(examples[-1], item.content, knowledge, bool(good) or knowledge.inspects)
+    notes: list[str] = []
+    if not (good or knowledge.inspects):  # Parts on a line are no burst.
+        examples, notes = _without_empty_frames(knowledge, _in_bursts(examples, facts), facts)
+    ids = {example.id for example in examples}
 
     with working_copy.lock:
         before = working_copy.knowledge
@@ -120,10 +163,11 @@ def teach(
             after = before.taught(examples).marked((e.id for e in examples), skipped=False, rejected=frozenset())
         if good is not None:
             after = after.with_roles("good", list(class_names(good, after.labels).values()))
-        working_copy.pictures.unsaved.update(pictures)
+        working_copy.pictures.unsaved.update({(kind, i): read for (kind, i), read in pictures.items() if i in ids})
         working_copy.change(lambda _: after)
         working_copy.teachers.update(filter(None, [by]))
-    return _report(examples, names, before, after, role)
+    lesson = _report(examples, names, before, after, role)
+    return replace(lesson, notes=notes + lesson.notes)
 
 
 def check_teachable_by_names(knowledge: Knowledge, good: Sequence[str] | None = None) -> None:

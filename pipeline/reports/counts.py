@@ -8,7 +8,7 @@ from pipeline.counting.table import Count, Counts
 from pipeline.reports.records import Format, print_records
 
 
-def _between(low: float | None, high: float | None, form: str) -> str:
+def between(low: float | None, high: float | None, form: str) -> str:
     return "" if low is None else f"{low:{form}} to {high:{form}}"
 
 
@@ -30,9 +30,9 @@ def _show_sample(rows: list[Count], total: Count, margin: float) -> None:
                 row.label
             ),
             "estimate": f"{row.estimate:,.0f}",
-            "95% interval": _between(row.low, row.high, ",.0f"),
+            "95% interval": between(row.low, row.high, ",.0f"),
             "a unit of volume": "" if row.concentration is None else f"{row.concentration:.3g}",
-            "its interval": _between(row.concentration_low, row.concentration_high, ".3g"),
+            "its interval": between(row.concentration_low, row.concentration_high, ".3g"),
             "status": f"seen ({row.seen:,})" if row.seen else row.status,
         }
         for row in shown

@@ -15,8 +15,10 @@ from matplotlib.figure import Figure
 from pipeline.console import printable
 from pipeline.counting.samples import Survey
 from pipeline.counting.table import Count, Counts
-from pipeline.images.decoding import UnreadableImage, cut_out, decode, thumbnail
+from pipeline.images.decoding import UnreadableImage, thumbnail
 from pipeline.reports.pages import write_html
+from pipeline.reports.pictures import picture_of
+from pipeline.schema import Intake
 
 CHARTS, SAMPLES = 200, 500  # The most that the page shows.
 
@@ -50,23 +52,22 @@ def _chart(rows: list[Count]) -> bytes:
     return file.getvalue()
 
 
-def _picture(name: str, survey: Survey) -> bytes:
+def _picture(name: str, intake: Intake | None) -> bytes:
     """Nothing for an image that is not at hand."""
-    path, _, box = name.removesuffix("]").rpartition(" [") if survey.boxed else (name, "", "")
+    path, frame, box = Survey.parts_of(name)
     with suppress(UnreadableImage):
-        picture = decode(Path(path or name))
-        return thumbnail(cut_out(picture, tuple(map(int, box.split()))) if path and box else picture, 120)  # type: ignore[arg-type]
+        return thumbnail(picture_of(Path(path), frame, box, intake, 120), 120)
     return b""
 
 
-def write_report(counts: Counts, survey: Survey, title: str, file: Path) -> None:
+def write_report(counts: Counts, intake: Intake | None, title: str, file: Path) -> None:
     classes = defaultdict[tuple[str, str], list[Count]](list)
     for row in counts:
         classes[row.label, row.kind].append(row)
     detected = [rows for rows in classes.values() if any(row.detected for row in rows)]
     filters: dict[str, Callable[..., object]] = {
         "chart": _chart,
-        "picture": lambda name: _picture(name, survey),
+        "picture": lambda name: _picture(name, intake),
         "base64": lambda content: base64.b64encode(content).decode(),
         "whole": lambda value: "" if value is None else f"{value:,.0f}",
     }

@@ -14,7 +14,7 @@ from pipeline.errors import PcocError
 from pipeline.knowledge.examples import Example
 from pipeline.locations import new_folder, replacing
 from pipeline.recognizer.api import Recognizer
-from pipeline.reports.sorted_folders import free_name
+from pipeline.reports.file_names import free_name
 from pipeline.sources.folders import folder_name, write_class_list
 
 _TEXTS = ("label", "id", "group", "sample", "date", "confirmed_by", "confirmed_at", "source")

@@ -69,7 +69,9 @@ def export_onnx(classifier: Classifier, file: Path) -> None:
     program.model.metadata_props.update({f"framing{ending}": own.model_dump_json() for ending, own in inputs.items()})
     if intake := classifier.taught.model.config.intake:
         program.model.metadata_props["intake"] = intake.model_dump_json()
-        warn(f"Trim the images before you frame them, as the model's `intake` says: {intake.model_dump_json()}")
+        warn(
+            f"Trim and scale the images before you frame them, as the model's `intake` says: {intake.model_dump_json()}"
+        )
     size = sum(value.const_value.nbytes for value in program.model.graph.initializers.values() if value.const_value)
     large = size > ONE_FILE_BYTES
     beside = [f"{file.name}.data"] if large else []

@@ -4,18 +4,25 @@ from pathlib import Path
 
 from PIL import Image
 
-from pipeline.images.decoding import Box, cut_out, decode, taken_in
+from pipeline.images.decoding import Box, UnreadableImage, cut_out, decode, taken_in
 from pipeline.inspection.heat import overlay
 from pipeline.knowledge.results import Prediction
-from pipeline.reports.sorted_folders import free_name, named_with
+from pipeline.reports.file_names import free_name, named_with
+from pipeline.reports.rows import ResultRow
 from pipeline.schema import Intake
+from pipeline.sources.items import read_picture
 
 
-def picture_of(path: Path, box: Box | None, intake: Intake | None, at_least: int | None = None) -> Image.Image:
+def picture_of(
+    path: Path, frame: int | None, box: Box | None, intake: Intake | None, at_least: int | None = None
+) -> Image.Image:
     """Untrimmed, as a heat map covers it."""
+    file = read_picture(path, frame)
+    if isinstance(file, UnreadableImage):
+        raise file
     if box:
-        return cut_out(decode(path), box)
-    return taken_in(path.read_bytes(), Intake(channels=intake.channels)) if intake else decode(path, at_least)
+        return cut_out(decode(file, levels=intake.levels if intake else None), box)
+    return taken_in(file, intake.untrimmed) if intake else decode(file, at_least)
 
 
 def marked(picture: Image.Image, found: Prediction) -> Image.Image:
@@ -25,12 +32,12 @@ def marked(picture: Image.Image, found: Prediction) -> Image.Image:
     return overlay(picture, found.heat_map, found.defect_box)
 
 
-def write_overlay(folder: Path, path: Path, box: Box | None, intake: Intake | None, found: Prediction) -> str:
+def write_overlay(folder: Path, row: ResultRow, intake: Intake | None, found: Prediction) -> str:
     """The file's name, or "" for a good part, which gets none."""
     if not found.defective:
         return ""
     folder.mkdir(parents=True, exist_ok=True)
-    marked(picture_of(path, box, intake), found).save(
-        file := free_name(folder, named_with(path, box, ".jpg")), quality=92
-    )
+    path = Path(row.path)
+    file = free_name(folder, named_with(path.name, row.facts.frame, row.box, ".jpg"))
+    marked(picture_of(path, row.facts.frame, row.box, intake), found).save(file, quality=92)
     return str(file)

@@ -1,7 +1,9 @@
 """Results as one self-contained page."""
 
 import base64
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from PIL import Image
@@ -54,6 +56,17 @@ def _discovered(rows: list[ResultRow], discovery: Discovery | Sorting) -> list[_
     return sections + _known([row for i, row in enumerate(rows) if i not in shown])
 
 
+def _in_bursts(sections: list[_Section], rows: list[ResultRow]) -> Iterator[_Section]:
+    """A burst stands whole where the frame that speaks for it does."""
+    frames = defaultdict(list)
+    for row in sorted((row for row in rows if row.burst), key=lambda row: (row.facts.time or "", row.facts.frame or 0)):
+        frames[row.burst].append(row)
+    for section in sections:
+        shown = [frame for row in section.rows if row.decides for frame in frames.get(row.burst, [row])]
+        if shown or not section.rows:
+            yield replace(section, rows=shown)
+
+
 def write_page(
     rows: list[ResultRow], title: str, model: ModelConfig, file: Path, discovery: Discovery | Sorting | None = None
 ) -> None:
@@ -61,7 +74,8 @@ def write_page(
 
     def picture(row: ResultRow) -> str:
         try:
-            image = picture_of(Path(row.path), row.box, model.intake, None if row.found.defect_box else 2 * _SIDE)
+            enough = None if row.found.defect_box else 2 * _SIDE
+            image = picture_of(Path(row.path), row.facts.frame, row.box, model.intake, enough)
         except (UnreadableImage, OSError):  # It has gone since it was judged.
             return ""
         if row.found.defect_box:
@@ -89,6 +103,6 @@ def write_page(
         title=f"{'Groups found by' if discovery else 'Predictions of'} {title}",
         total=len(rows),
         new=len(new),
-        sections=sections,
+        sections=_in_bursts(sections, rows),
         shown=SHOWN,
     )

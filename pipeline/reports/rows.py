@@ -1,9 +1,10 @@
 """Results as a table, CSV, JSON, JSON Lines, or a TSV for EcoTaxa."""
 
+import io
 import json
 import sys
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -11,8 +12,11 @@ from pipeline.console import say, table, warn
 from pipeline.images.decoding import Box
 from pipeline.knowledge.examples import Example
 from pipeline.knowledge.results import Discovered, Discovery, Prediction, Similar, Sorting
+from pipeline.knowledge.verdicts import BurstVerdict
 from pipeline.reports.records import cell, csv_line
 from pipeline.sources.items import Facts, box_text
+
+OPTIONAL = ("box", "time", "frame", "detected", "burst")
 
 
 @dataclass(frozen=True)
@@ -22,11 +26,15 @@ class ResultRow:
     top: int = 0
     similar: list[Similar] = field(default_factory=list)
     box: Box | None = None
-    boxed: bool = False  # Whether any row has a box, since all have the same columns.
+    columns: Collection[str] = ()  # Those of `OPTIONAL` that any row has, since all have the same.
     facts: Facts = Facts()
     taught: Example | None = None
     overlay: str | None = None  # Its file, or "" if only others have one.
     names: tuple[str, ...] | None = None  # That are suggested for its group, if there is a vocabulary.
+    burst: int | None = None
+    burst_label: str | None = None
+    decides: bool = True  # It is the frame that speaks for its burst, or is in none.
+    apart: bool = False  # Its label is a detector's category, and it was not judged.
 
     def fields(self) -> dict[str, Any]:
         found = self.found
@@ -34,6 +42,8 @@ class ResultRow:
             "path": self.path,
             **{name: getattr(found, name) for name in ("label", "p_novel", "nearest", "p_nearest")},
         }
+        if self.apart:
+            fields |= {"p_novel": None, "p_nearest": None}
         if isinstance(found, Discovered):
             fields["group"] = found.group
         if self.top:
@@ -42,7 +52,7 @@ class ResultRow:
             fields["similar"] = [
                 {"label": s.example.label, "source": s.example.name, "similarity": s.similarity} for s in self.similar
             ]
-        if self.boxed:
+        if "box" in self.columns:
             fields["box"] = box_text(self.box) or None
         if found.parents is not None:
             fields["taxon"] = found.taxon
@@ -52,22 +62,17 @@ class ResultRow:
             fields["overlay"] = self.overlay or None
         if self.names is not None:
             fields["suggested_names"] = "; ".join(self.names) or None
+        fields |= {name: getattr(self.facts, name) for name in ("time", "frame", "detected") if name in self.columns}
+        if "burst" in self.columns:
+            fields |= {"burst": self.burst, "burst_label": self.burst_label}
         return fields
 
-    def for_ecotaxa(self) -> dict[str, Any]:
-        """EcoTaxa matches a row by `object_id`. A new image has no category, and so stays unclassified there."""
-        label = self.taught.label if self.taught else self.found.label
-        name = PurePath(self.path)
-        day, _, time = ((self.taught and self.taught.confirmed_at) or "").partition("T")
-        return {
-            "img_file_name": name.name,
-            "object_id": self.facts.object_id or "_".join([name.stem, *map(str, self.box or ())]),
-            "object_annotation_category": label,
-            "object_annotation_status": label and ("validated" if self.taught else "predicted"),
-            "object_annotation_person_name": self.taught and self.taught.confirmed_by,
-            "object_annotation_date": day.replace("-", ""),
-            "object_annotation_time": time[:8].replace(":", ""),
-        }
+    def in_burst(self, verdict: BurstVerdict, place: int) -> "ResultRow":
+        return replace(self, burst=verdict.number, burst_label=verdict.label, decides=verdict.decided_by == place)
+
+    @property
+    def result(self) -> str:
+        return "apart" if self.apart else "NEW" if self.found.label is None else "known"
 
 
 def _flat(fields: dict[str, Any]) -> dict[str, Any]:
@@ -81,27 +86,61 @@ def _flat(fields: dict[str, Any]) -> dict[str, Any]:
     return flat
 
 
+def _for_ecotaxa(row: ResultRow) -> list[str | None]:
+    """EcoTaxa matches a row by `object_id`. A new image has no category, and so stays unclassified there."""
+    taught = row.taught
+    label = taught.label if taught else row.found.label
+    name = PurePath(row.path)
+    day, _, time = ((taught and taught.confirmed_at) or "").partition("T")
+    return [
+        name.name,
+        row.facts.object_id or "_".join([name.stem, *map(str, row.box or ())]),
+        label,
+        label and ("validated" if taught else "predicted"),
+        taught.confirmed_by if taught else None,
+        day.replace("-", ""),
+        time[:8].replace(":", ""),
+    ]
+
+
+def _print_for_ecotaxa(rows: Iterable[ResultRow]) -> None:
+    """Importing a row replaces what people have decided there, so their objects get none. Without a byte order mark,
+    EcoTaxa reads Latin-1."""
+    annotation = [f"object_annotation_{name}" for name in ("category", "status", "person_name", "date", "time")]
+    header = ["img_file_name", "object_id", *annotation]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    sys.stdout.write("\ufeff" + csv_line(header, "\t") + csv_line(["[t]"] * len(header), "\t"))
+    reviewed = 0
+    for row in rows:
+        reviewed += row.facts.reviewed
+        if not (row.facts.reviewed or row.apart):
+            sys.stdout.write(csv_line(_for_ecotaxa(row), "\t"))
+            sys.stdout.flush()
+    if reviewed:
+        warn(f"Left out {reviewed:,} objects that people have validated or marked as dubious, so that those stay.")
+
+
 def print_rows(rows: Iterable[ResultRow], format: str) -> None:
     """All but a table and JSON are written as the rows come, so an interruption keeps those so far."""
     if format == "json":
         return print(json.dumps([row.fields() for row in rows], indent=1))
+    if format == "ecotaxa":
+        return _print_for_ecotaxa(rows)
     if format == "table":
-        lines = [
-            {"path": row.path, "result": "NEW" if row.found.label is None else "known", **_flat(row.fields())}
-            for row in rows
-        ]
-        return table(list(lines[0]), [[cell(value, 3) for value in line.values()] for line in lines])
-    for number, row in enumerate(rows):
+        lines = [{"path": row.path, "result": row.result, **_flat(row.fields())} for row in rows]
+        names = list(lines[0]) if lines else ["path", "result"]
+        return table(names, [[cell(line.get(name), 3) for name in names] for line in lines])
+    header: list[str] = []
+    for row in rows:
         if format == "jsonl":
             sys.stdout.write(json.dumps(row.fields()) + "\n")
         else:
-            fields = row.for_ecotaxa() if format == "ecotaxa" else _flat(row.fields())
-            delimiter = "\t" if format == "ecotaxa" else ","
-            if number == 0:
-                sys.stdout.write(csv_line(fields, delimiter))
-            if number == 0 and format == "ecotaxa":
-                sys.stdout.write(csv_line(["[t]"] * len(fields), delimiter))
-            sys.stdout.write(csv_line(fields.values(), delimiter))
+            fields = _flat(row.fields())
+            if not header:
+                header = list(fields)
+                sys.stdout.write(csv_line(header))
+            sys.stdout.write(csv_line(map(fields.get, header)))
         sys.stdout.flush()
 
 

@@ -4,17 +4,17 @@ import os
 import shutil
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import chain, count
 from pathlib import Path
 
 from pipeline.errors import PcocError
 from pipeline.guard import output_path
-from pipeline.images.decoding import Box, cut_out, decode
+from pipeline.images.decoding import cut_out
 from pipeline.locations import new_folder
+from pipeline.reports.file_names import free_name, named_with
+from pipeline.reports.pictures import picture_of
 from pipeline.reports.rows import ResultRow
+from pipeline.schema import Intake
 from pipeline.sources.folders import ALONE, folder_name, group_folder
-
-MAX_NAME_BYTES = 255
 
 
 def claim_new_folder(given: str, sources: Sequence[Path], flag: str) -> Path:
@@ -41,31 +41,25 @@ def _place(source: Path, target: Path, copy: bool) -> None:
         shutil.copyfileobj(original, file)
 
 
-def free_name(folder: Path, name: str) -> Path:
-    """A name that is taken gets a number, for which a long one makes room."""
-    stem, ending = os.path.splitext(name)
-    short = os.fsencode(stem)[: MAX_NAME_BYTES - 12 - len(os.fsencode(ending))].decode(errors="ignore")
-    names = chain([name], (f"{short}-{n}{ending}" for n in count(2)))
-    return next(folder / name for name in names if not (folder / name).exists())
-
-
-def named_with(path: Path, box: Box | None, ending: str) -> str:
-    return "_".join([os.fsencode(path.stem)[:180].decode(errors="ignore"), *map(str, box or ())]) + ending
-
-
-def sort_into(folder: Path, rows: Sequence[ResultRow], copy: bool) -> None:
-    """All of them or none. Hard links take no room, and stay whole if the inbox is cleared. A box is cut out."""
-    picture = lru_cache(1)(decode)
+def sort_into(folder: Path, rows: Sequence[ResultRow], intake: Intake | None, copy: bool) -> None:
+    """All of them or none. Hard links take no room, and stay whole if the inbox is cleared. A box is cut out, and a
+    clip goes whole to its verdict. A name starts with the folders that tell its file from the others, such as its site.
+    """
+    picture = lru_cache(1)(lambda path, frame: picture_of(path, frame, None, intake and Intake(levels=intake.levels)))
+    root = os.path.commonpath({os.path.abspath(os.path.dirname(row.path)) for row in rows} or {os.sep})
     try:
         with new_folder(folder) as draft:
-            for path, found, box in ((Path(row.path), row.found, row.box) for row in rows):
-                group = getattr(found, "group", None)
+            for row in (row for row in rows if row.box or row.facts.frame is None or row.decides):
+                path = Path(row.path)
+                name = os.path.relpath(path, root).replace(os.sep, "_")
+                group = getattr(row.found, "group", None)
                 new = group_folder(group) if group else ALONE
-                place = draft / (folder_name(found.label) if found.label else new)
+                place = draft / (folder_name(row.found.label) if row.found.label else new)
                 place.mkdir(exist_ok=True)
-                if box:
-                    cut_out(picture(path), box).save(free_name(place, named_with(path, box, ".png")))
+                if row.box:
+                    file = free_name(place, named_with(name, row.facts.frame, row.box, ".png"))
+                    cut_out(picture(path, row.facts.frame), row.box).save(file)
                 else:
-                    _place(path, free_name(place, path.name), copy)
+                    _place(path, free_name(place, name), copy)
     except OSError as error:
         raise PcocError(f"Cannot sort into {folder}: {error.strerror}. Nothing was written, so run it again.") from None

@@ -54,8 +54,12 @@ def _box(entry: Entry) -> str:
 
 def as_csv(review: Review) -> Iterator[str]:
     now = _whole(review)
-    yield csv_line(_COLUMNS)
+    told = [entry.facts for item in now.items.values() for entry in item.entries]
+    further = [name for name in ("time", "frame") if any(getattr(facts, name) is not None for facts in told)]
+    yield csv_line([*_COLUMNS, *further])
     for image, item in now.items.items():
-        yield from (csv_line([str(entry.path), *_cells(now, image), _box(entry)]) for entry in item.entries)
+        for entry in item.entries:
+            facts = [getattr(entry.facts, name) for name in further]
+            yield csv_line([str(entry.path), *_cells(now, image), _box(entry), *facts])
     for entry in review.files.unreadable:
-        yield csv_line([str(entry.path), None, None, "unreadable", None, None, None, None])
+        yield csv_line([str(entry.path), None, None, "unreadable", None, None, None, None, *(None for _ in further)])

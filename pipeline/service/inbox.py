@@ -19,7 +19,7 @@ from pipeline.recognizer.api import Recognizer
 from pipeline.sources.dispatch import open_source
 from pipeline.sources.files import is_image
 from pipeline.sources.items import Entry, Item, read_images
-from pipeline.sources.listing import root_of
+from pipeline.sources.listing import root_of, timed
 from pipeline.sources.samples import sample_of
 from pipeline.sources.settings import FindingSettings
 
@@ -34,7 +34,18 @@ class InboxImage:
 
     @property
     def name(self) -> str:
-        return printable(self.entries[0].path.name)
+        frame = self.entries[0].facts.frame
+        return printable(self.entries[0].path.name) + ("" if frame is None else f" frame {frame}")
+
+    @property
+    def burst(self) -> str | None:
+        return self.entries[-1].facts.burst
+
+    @property
+    def moment(self) -> tuple[str, int]:
+        """To put a burst's frames in order by."""
+        facts = self.entries[-1].facts
+        return facts.time or "", facts.frame or 0
 
 
 def _way(predictor: Predictor) -> object:
@@ -69,9 +80,10 @@ class WatchedSource:
 
     def scan(self, recognizer: Recognizer) -> Iterator[bool]:
         """Embeds what is new or altered. After each image it says whether `read` has changed."""
-        entries = open_source(str(self.source), self.settings, quietly=True).entries
+        source = open_source(str(self.source), self.settings, quietly=True)
+        entries = timed(source.entries)
         predictor = recognizer.predictor()
-        self.root = root_of(self.source, entries) if entries else self.root
+        self.root = root_of(self.source, entries, source.apart) if entries else self.root
         stamps = {entry: _stamp(entry.path) for entry in entries}
         way = _way(predictor)
         kept = {entry: read for entry, read in self.read.items() if stamps.get(entry) == read[0] and way == self.way}
@@ -188,7 +200,7 @@ class InboxFiles:
                     not isinstance(found.content, UnreadableImage)
                     and content_hash(found.content) == item.embedded.content
                 ):
-                    return replace(found, facts=found.facts._replace(sample=self.sample(item)))
+                    return replace(found, facts=found.facts._replace(sample=self.sample(item), inherited=False))
         return None
 
     def keep(self, name: str, content: bytes) -> None:

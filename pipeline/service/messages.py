@@ -115,6 +115,8 @@ class Answer(BaseModel):
     p_defect: float | None = None
     defect_box: tuple[int, int, int, int] | None = None
     heat_map: list[list[float]] | None = None
+    time: str | None = None
+    frame: int | None = None
 
 
 class Accepted(BaseModel):

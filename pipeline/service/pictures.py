@@ -4,10 +4,9 @@ from pathlib import Path
 
 from pipeline.console import printable
 from pipeline.images.copies import THUMBNAIL
-from pipeline.images.decoding import Cut, UnreadableImage, decode, taken_in, thumbnail
+from pipeline.images.decoding import UnreadableImage, decode, taken_in, thumbnail
 from pipeline.inspection.heat import close_up
 from pipeline.reports.pictures import marked
-from pipeline.schema import Intake
 from pipeline.service.review import Review
 
 LARGE = 1400
@@ -30,8 +29,8 @@ def _in_the_inbox(review: Review, image: str, side: int) -> bytes | None:
         return None
     content = item.content
     intake = predictor.knowledge.model.config.intake
-    if intake and not isinstance(content, Cut):
-        content = taken_in(content, Intake(channels=intake.channels))
+    if intake:
+        content = taken_in(content, intake.untrimmed)
     if predictor.inspects and review.files.suits(predictor):
         (found,) = predictor.predict([inbox_image.embedded])
         if found.defect_box and found.defective:

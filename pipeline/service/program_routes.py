@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +21,7 @@ from pipeline.reports.rows import ResultRow
 from pipeline.service import messages as m
 from pipeline.service.review import Review
 from pipeline.sources.items import Facts, Item
+from pipeline.sources.recordings import as_recorded
 
 _A_PROGRAM = Author("the service", window="")
 
@@ -29,11 +31,22 @@ def _items(upload: m.Upload, label: str = "") -> Iterator[Item]:
         yield Item(file.filename or "", file.file.read(), label, facts=Facts(source=file.filename))
 
 
-def _answer(name: str, found: Prediction) -> m.Answer:
-    fields: dict[str, Any] = ResultRow(name, found).fields() | {"probabilities": found.probabilities}
+def _answer(item: Item, found: Prediction) -> m.Answer:
+    columns = [name for name in ("time", "frame") if getattr(item.facts, name) is not None]
+    row = ResultRow(item.name, found, columns=columns, facts=item.facts)
+    fields: dict[str, Any] = row.fields() | {"probabilities": found.probabilities}
     if found.heat_map is not None:
         fields |= {"defect_box": found.defect_box, "heat_map": found.heat_map.astype(float).round(2).tolist()}
     return m.Answer(**fields)
+
+
+def _outcome(knowledge: Knowledge, frames: list[tuple[Item, Embedded | UnreadableImage]]) -> m.Accepted | m.Refused:
+    """Of one file of a lesson. A clip has the id of the first of its frames that was taught."""
+    name = frames[0][0].name
+    if errors := [found for _, found in frames if isinstance(found, UnreadableImage)]:
+        return m.Refused(path=name, error=str(errors[0]))
+    ids = [knowledge.id_of(found) for _, found in frames if isinstance(found, Embedded)]
+    return m.Accepted(path=name, id=next(filter(knowledge.holds, ids), ids[0]))
 
 
 def taught_image(example: Example) -> m.TaughtImage:
@@ -60,26 +73,23 @@ def program_routes(review: Review) -> APIRouter:
         return [
             m.Refused(path=item.name, error=str(found))
             if isinstance(found, UnreadableImage)
-            else _answer(item.name, predictor.predict([found])[0])
-            for item, found in recognizer.look(_items(upload), predictor)
+            else _answer(item, predictor.predict([found])[0])
+            for item, found in recognizer.look_at_each(_items(upload), predictor)
         ]
 
     @router.post("/teach")
     def teach(upload: Annotated[m.LabelledUpload, File()]) -> m.LessonAnswer:
         """Teaches the readable images as one class, calibrates and saves. `taught` counts those new to the class."""
-        results = list(recognizer.embed(_items(upload, upload.label)))
-        images = [(item, found) for item, found in results if isinstance(found, Embedded)]
+        files = [list(as_recorded(item)) for item in _items(upload, upload.label)]
+        embedded = recognizer.embed(chain.from_iterable(files))
+        results = [list(islice(embedded, len(frames))) for frames in files]
+        whole = [own for own in results if all(isinstance(found, Embedded) for _, found in own)]
+        images = [(item, found) for own in whole for item, found in own if isinstance(found, Embedded)]
         with recognizer.saving(replace(_A_PROGRAM, name=upload.by or _A_PROGRAM.name)):
             lesson = recognizer.teach_embedded(images, upload.by, exact_names=upload.exact_names)
         review.changed(lesson.ids)
         review.calibrate()
-        ids = iter(lesson.ids)
-        answers = [
-            m.Accepted(path=item.name, id=next(ids))
-            if isinstance(found, Embedded)
-            else m.Refused(path=item.name, error=str(found))
-            for item, found in results
-        ]
+        answers = [_outcome(recognizer.knowledge, own) for own in results]
         return m.LessonAnswer(taught=lesson.learned, images=answers, notes=list(map(printable, lesson.notes)))
 
     @router.get("/classes")

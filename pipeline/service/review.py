@@ -2,8 +2,10 @@
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -52,7 +54,27 @@ class Snapshot:
 
     @cached_property
     def cards(self) -> list[Card]:
-        return make_cards(self.knowledge, self.open, self.found)
+        return [self._with_bursts_together(card) for card in make_cards(self.knowledge, self.open, self.found)]
+
+    def burst_of(self, image: str) -> str | None:
+        """Parts on a line are no burst."""
+        return self.items[image].burst if image in self.items and not self.predictor.inspects else None
+
+    @cached_property
+    def bursts(self) -> dict[str | None, list[str]]:
+        """The frames of each, in order."""
+        found = defaultdict[str | None, list[str]](list)
+        for image in sorted(filter(self.burst_of, self.items), key=lambda image: self.items[image].moment):
+            found[self.burst_of(image)].append(image)
+        return dict(found)
+
+    def _with_bursts_together(self, card: Card) -> Card:
+        if not self.bursts:
+            return card
+        members = set(card.ids)
+        firsts = {self.burst_of(image) or image: image for image in card.ids}
+        ids = [i for image in firsts.values() for i in self.bursts.get(self.burst_of(image), [image]) if i in members]
+        return replace(card, ids=ids)
 
     @cached_property
     def card_of(self) -> dict[str, Card]:

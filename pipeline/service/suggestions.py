@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.knowledge.predictor import Predictor
+from pipeline.knowledge.results import Prediction
+from pipeline.knowledge.verdicts import burst_verdicts, is_empty
 from pipeline.service.inbox import InboxImage
 
 QUICK = 2000  # The images that are judged again after an action. It takes about a second.
@@ -24,6 +26,16 @@ class Suggestion(NamedTuple):
     alike: bool  # Its group is probably of its likeliest class.
     place: int  # In its group, the most typical first.
     rejections: int  # That it had then.
+
+
+def _speakers(predictor: Predictor, items: Sequence[InboxImage], found: Sequence[Prediction]) -> list[int]:
+    """For each image, the one whose result it takes: that of its burst. A frame that looks empty keeps its own, since
+    confirming it would teach the background as the animal."""
+    knowledge = predictor.knowledge
+    empty = {label for label in knowledge.labels if is_empty(label, knowledge.classes.junk)}
+    bursts = [item.burst if empty and not predictor.inspects else None for item in items]
+    verdicts = burst_verdicts(knowledge, bursts, found)
+    return [i if found[i].label in empty else verdict.decided_by for i, verdict in enumerate(verdicts)]
 
 
 class Suggestions:
@@ -56,6 +68,7 @@ class Suggestions:
         knowledge = predictor.knowledge
         found = predictor.discover([items[image].embedded for image in ids], promised=thorough)
         groups = [*found.groups, *found.lookalikes]
+        speakers = _speakers(predictor, [items[image] for image in ids], found)
         fresh = {}
         with self._lock:
             numbers = self._numbers([[ids[i] for i in group.members] for group in groups])
@@ -64,7 +77,8 @@ class Suggestions:
                 for g, n in zip(groups, numbers, strict=True)
                 for at, i in enumerate(g.members)
             }
-            for i, (image, one) in enumerate(zip(ids, found, strict=True)):
+            for image, i in zip(ids, speakers, strict=True):
+                one = found[i]
                 if image not in self.found or self.found[image].revision <= revision:
                     ranked = sorted(one.top(CHOICES), key=lambda choice: choice[0] != one.label)
                     choices = tuple((knowledge.classes.ids[label], p) for label, p in ranked)

@@ -9,6 +9,7 @@ import numpy as np
 from fastapi import HTTPException
 
 from pipeline.console import printable
+from pipeline.counting.draws import lot
 from pipeline.errors import PcocError
 from pipeline.model.text import text_start
 from pipeline.service.cards import PAGE, Card
@@ -37,6 +38,12 @@ def _some(cards: list[Card]) -> list[Card]:
 
 def _check_card(now: Snapshot, drawn: list[str]) -> Card:
     return Card("check", "check", None, 0, [image for image in drawn if image not in now.settled_answers])
+
+
+def _independent(now: Snapshot, drawn: list[str]) -> list[str]:
+    """One frame of each burst, by chance."""
+    by_lot = sorted((image for image in drawn if image in now.items), key=lot)
+    return list({now.burst_of(image) or image: image for image in by_lot}.values())
 
 
 def _tiles(review: Review, ids: Iterable[str]) -> list[Json]:
@@ -84,7 +91,9 @@ def progress_view(review: Review, doubtful_first: bool) -> Json:
             for card in _some(now.cards)
         ],
         "check": _shown(_check_card(now, drawn), False),
-        "accuracy": accuracy(knowledge, now.choices, {image: now.suggested(image) for image in drawn}),
+        "accuracy": accuracy(
+            knowledge, now.choices, {image: now.suggested(image) for image in _independent(now, drawn)}
+        ),
         "dropped": len(files.dropped.read),
     }
 
@@ -160,6 +169,10 @@ def image_view(review: Review, image: str, count: int) -> Json:
         "taught_as": example and example.label,
         "class_id": example and example.class_id,
         "confirmed_by": example and example.confirmed_by,
+        "time": example.time if example else now.items[image].moment[0] or None,
+        "burst": [
+            {"id": frame, "name": name_of(review, frame)} for frame in now.bursts.get(now.burst_of(image), [])[:PAGE]
+        ],
         "p_novel": p_novel,
         "p_defect": found.p_defect,
         "top": [{"label": label, "probability": p} for label, p in top],

@@ -1,33 +1,45 @@
 """Lists of images as CSV or TSV: ours, hand-made ones, EcoTaxa's and Timelapse's."""
 
 import os
+import sys
 from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from pipeline.errors import PcocError
+from pipeline.images.clips import is_video
 from pipeline.locations import user_path
-from pipeline.sources.files import IMAGE_SUFFIXES
+from pipeline.sources.box_columns import BoxColumns
+from pipeline.sources.dates import DAY, Dates
+from pipeline.sources.files import names_images
 from pipeline.sources.finder import Finder, check_found
-from pipeline.sources.items import Entry, Facts, Region, Source, split_named, split_of
+from pipeline.sources.items import Entry, Facts, sequence_burst, split_named
 from pipeline.sources.names import class_name
+from pipeline.sources.sample_lists import SAMPLE_COLUMNS
 from pipeline.sources.settings import FindingSettings, ReadingSettings
-from pipeline.sources.tables import Columns, NoHeader, NotUtf8, Sheet, as_amount, as_date, date_in, unguarded
+from pipeline.sources.tables import Columns, NoHeader, NotUtf8, Sheet, as_amount, unguarded
 
 IMAGE_COLUMNS = ("filename", "imagename", "image", "file", "path", "filepath", "imagepath", "imgfilename")
 LABEL_COLUMNS = ("label", "classname", "class", "objectannotationcategory")
-SAMPLE_COLUMNS: Columns = {
-    "sample": ("sample", "sampleid", "samplename"),
-    "date": ("date", "objectdate", "sampledate", "datetime"),
-    "volume": ("volume", "effort"),
-}
+BY_THE_FOLDERS = "To go by the folders instead, pass --source-format folders."
 _PREDICTED = "pnovel"  # The column by which our own output is known.
+_ECOTAXA_STATUS = "objectannotationstatus"
 _CONFIRMED = ("confirmed", "checked", "validated")
+_REVIEWED = ("validated", "dubious")  # The statuses that only a person gives in EcoTaxa.
+_LOOKED_AT = 2000  # Rows, to see where a list's files are.
 _OTHERS: Columns = {
     "split": ("split", "set"),
     "folder": ("relativepath", "folder", "subfolder", "directory"),
     "by": ("confirmedby", "objectannotationpersonname"),
     "object": ("objectid",),
+    "time": ("datetimeoriginal", "datetime", "timestamp", "capturetime", "time", "objecttime"),
+    "sequence": ("seqid", "sequenceid", "sequence", "burstid", "burst"),
+    "frame": ("frame", "framenumber"),
 }
+Cells = dict[str, str]
 
 
 def _needed(settings: FindingSettings, labelled: bool) -> Columns:
@@ -39,13 +51,13 @@ def _needed(settings: FindingSettings, labelled: bool) -> Columns:
 
 
 def _sheet(file: Path, settings: FindingSettings, labelled: bool = True) -> Sheet:
-    remedy = (
-        "`filename,label` or `class_name,image_name`. "
-        "Add one, or name its columns with --image-column and --label-column."
-    )
-    return Sheet.of(
-        file, _needed(settings, labelled), remedy if labelled else "`path`. Add one, or use --image-column."
-    )
+    remedy = "`path`. Add one, or use --image-column."
+    if labelled:
+        remedy = (
+            "`filename,label` or `class_name,image_name`. "
+            "Add one, or name its columns with --image-column and --label-column."
+        )
+    return Sheet.of(file, _needed(settings, labelled), remedy, settings.encoding)
 
 
 def why_not_a_list(file: Path, settings: ReadingSettings) -> str | None:
@@ -56,90 +68,148 @@ def why_not_a_list(file: Path, settings: ReadingSettings) -> str | None:
             return f"{file} holds predictions. To teach from it, name the file itself."
         return None if next(sheet.rows(_needed(settings, True)), None) else f"{file} has no rows."
     except NoHeader as error:
-        text = file.read_bytes()[: 2**16].replace(b"\0", b"").lower()
-        names_images = any(suffix.encode() in text for suffix in IMAGE_SUFFIXES)
-        signs = (names_images, isinstance(error, NotUtf8), bool(settings.label_column or settings.image_column))
+        signs = (names_images(file), isinstance(error, NotUtf8), bool(settings.label_column or settings.image_column))
         if sum(signs) > 1:
-            raise PcocError(f"{error} To go by the folders instead, pass --source-format folders.") from None
+            raise type(error)(f"{error} {BY_THE_FOLDERS}") from None
         return str(error)
 
 
-def _rows(sheet: Sheet, settings: FindingSettings, labelled: bool) -> list[tuple[str, dict[str, str]]]:
-    ours = _PREDICTED in sheet.header
-    box = ["box"] if ours or not labelled else []
-    status = ["objectannotationstatus", "status"] if ours else ["objectannotationstatus"]
-    rows = list(sheet.rows({**_needed(settings, True), **SAMPLE_COLUMNS, **_OTHERS, "box": box, "status": status}))
-    for where, cells in rows:
-        if not cells["image"]:
-            raise PcocError(f"{where}: a label without a file name.")
-        if labelled and cells["split"] and not split_named(cells["split"]):
-            raise PcocError(f"{where}: the split {cells['split']!r} is none of train, val and test.")
-    return [(where, {name: unguarded(cell) for name, cell in cells.items()}) for where, cells in rows] if ours else rows
-
-
-def _facts(where: str, cells: dict[str, str], strict: bool, delimiter: str) -> Facts:
+@dataclass
+class _List:
     """Only a count depends on dates and volumes, so only a `strict` reading refuses those that it cannot read."""
-    day = as_date(cells["date"], where) if strict else date_in(cells["date"])
-    volume = as_amount(cells["volume"], where, delimiter) if strict else None
-    texts = {"sample": cells["sample"], "confirmed_by": cells["by"], "object_id": cells["object"]}
-    return Facts(date=day, volume=volume, **{name: text or None for name, text in texts.items()})  # type: ignore[arg-type]
 
+    sheet: Sheet
+    settings: FindingSettings
+    labelled: bool
+    strict: bool
+    known: Collection[str]
+    unconfirmed: Counter[str] = field(default_factory=Counter)  # By status.
+    unread_times: list[str] = field(default_factory=list)
+    further_images: int = 0
 
-def list_entries(file: Path, settings: FindingSettings, labelled: bool, strict: bool) -> tuple[list[Entry], list[str]]:
-    """With notes. Where a list tells labels that a person gave from others, only the first count. Unless it is read as
-    `labelled`, only they do."""
-    sheet = _sheet(file, settings, labelled)
-    rows = _rows(sheet, settings, labelled)
-    top = user_path(settings.images).absolute() if settings.images else file.parent
-    folders = [top, top / "images", top / file.stem]
-    if _PREDICTED in sheet.header and not settings.images:  # Our own lists have the paths as they were typed.
-        folders.insert(0, Path.cwd())
-    joined = [f"{cells['folder']}/{cells['image']}" if cells["folder"] else cells["image"] for _, cells in rows]
-    find = Finder(file, folders, joined, bool(settings.images))
-    in_folders = [name for (_, cells), name in zip(rows, joined, strict=True) if cells["folder"]]
-    if in_folders and not any(os.path.isfile(find(name)) for name in in_folders):
-        joined = [cells["image"] for _, cells in rows]  # That column means something else.
-        find = Finder(file, folders, joined, bool(settings.images))
-    with_status = "objectannotationstatus" in sheet.header or {_PREDICTED, "status"} <= set(sheet.header)
-    entries = []
-    unconfirmed = Counter[str]()
-    objects: set[str] = set()
-    for (where, cells), name in zip(rows, joined, strict=True):
-        if "imgrank" in sheet.header and cells["object"] in objects:
-            continue
-        objects.update(filter(None, [cells["object"]]))
-        label = class_name(cells["label"]) or None
-        if label and (cells["status"].lower() not in _CONFIRMED if with_status else not labelled):
-            unconfirmed[cells["status"].lower() or "with no status"] += 1
-            label = None
-        region = Region.parsed(cells["box"], where) if cells["box"] else None
-        entries.append(
-            Entry(
-                find(name, cells["label"]),
-                label,
-                split_named(cells["split"]),
-                None,
-                _facts(where, cells, strict, sheet.delimiter),
-                region,
-            )
+    @cached_property
+    def ours(self) -> bool:
+        return _PREDICTED in self.sheet.header
+
+    @cached_property
+    def boxes(self) -> BoxColumns:
+        return BoxColumns.of(self.sheet, self.ours)
+
+    @cached_property
+    def _dates(self) -> Dates:
+        return self.sheet.dates(SAMPLE_COLUMNS["date"], _OTHERS["time"])
+
+    def _rows(self) -> Iterator[tuple[str, Cells]]:
+        columns = {**_needed(self.settings, True), **SAMPLE_COLUMNS, **_OTHERS, **self.boxes.columns}
+        columns["status"] = [_ECOTAXA_STATUS, "status"] if self.ours else [_ECOTAXA_STATUS]
+        columns["detected"] = ["detected"] if self.ours else []
+        for where, cells in self.sheet.records(columns, self.known):
+            if not cells["image"]:
+                raise PcocError(f"{where}: a label without a file name.")
+            if self.labelled and cells["split"] and not split_named(cells["split"]):
+                raise PcocError(f"{where}: the split {cells['split']!r} is none of train, val and test.")
+            if self.ours:
+                cells.update({name: unguarded(cell) for name, cell in cells.items()})
+            yield where, cells
+
+    def _finder(self) -> tuple[Finder, bool]:
+        """And whether the column of folders holds such."""
+        file = self.sheet.file
+        moved = bool(self.settings.images)
+        top = user_path(self.settings.images).absolute() if self.settings.images else file.parent
+        folders = [top, top / "images", top / file.stem]
+        if self.ours and not moved:  # Our own lists have the paths as they were typed.
+            folders.insert(0, Path.cwd())
+        first = [cells for _, cells in islice(self._rows(), _LOOKED_AT)]
+        in_folders = [f"{cells['folder']}/{cells['image']}" for cells in first if cells["folder"]]
+        bare = [cells["image"] for cells in first]
+        with_folders = Finder(file, folders, in_folders or bare, moved)
+        without = Finder(file, folders, bare, moved)
+        if not in_folders or any(os.path.isfile(with_folders(name)) for name in in_folders):
+            return with_folders, True
+        return (without, False) if any(os.path.isfile(without(name)) for name in bare) else (with_folders, True)
+
+    def _moment(self, where: str, cells: Cells) -> str | None:
+        """The column of times may hold the day too, or only the time of day."""
+        day = cells["date"]
+        time = cells["time"]
+        has_day = len(time) >= DAY and time[1:3].find(":") < 0
+        try:
+            if time:
+                found = self._dates.read(time if has_day else f"{day} {time}", where)
+                if has_day or (found and len(found) > DAY):
+                    return found
+        except PcocError as error:
+            if self.strict and time == day:
+                raise
+            self.unread_times.append(str(error))
+        try:
+            return self._dates.read(day, where)
+        except PcocError as error:
+            if self.strict:
+                raise
+            self.unread_times.append(str(error))
+        return None
+
+    def _facts(self, where: str, cells: Cells, path: Path) -> Facts:
+        moment = self._moment(where, cells)
+        sample = sys.intern(cells["sample"]) or None
+        # In another tool's list of photos, a frame's number is its place in a sequence.
+        of_a_clip = cells["frame"].isdecimal() and len(cells["frame"]) < 9 and (self.ours or is_video(path))
+        return Facts(
+            sample=sample,
+            date=sys.intern(moment[:DAY]) if moment else None,
+            volume=as_amount(cells["volume"], where, self.sheet.delimiter) if self.strict else None,
+            confirmed_by=cells["by"] or None,
+            object_id=cells["object"] or None,
+            reviewed=not self.ours and cells["status"].lower() in _REVIEWED,
+            detected=cells["detected"] or None,
+            time=moment if moment and len(moment) > DAY and not (of_a_clip and self.ours) else None,
+            frame=int(cells["frame"]) if of_a_clip else None,
+            burst=sequence_burst(sample or str(path.parent), cells["sequence"]) if cells["sequence"] else None,
         )
+
+    def entries(self) -> Iterator[Entry]:
+        """Where a list tells labels that a person gave from others, only the first count. Unless it is read as
+        `labelled`, only they do."""
+        header = self.sheet.header
+        with_status = _ECOTAXA_STATUS in header or (self.ours and "status" in header)
+        ranked = "imgrank" in header
+        find, with_folders = self._finder()
+        objects: set[str] = set()
+        for where, cells in self._rows():
+            if ranked and cells["object"] in objects:
+                self.further_images += 1
+                continue
+            if ranked and cells["object"]:
+                objects.add(cells["object"])
+            label = class_name(cells["label"]) if cells["label"] else None
+            if label and (cells["status"].lower() not in _CONFIRMED if with_status else not self.labelled):
+                self.unconfirmed[cells["status"].lower() or "with no status"] += 1
+                label = None
+            name = f"{cells['folder']}/{cells['image']}" if with_folders and cells["folder"] else cells["image"]
+            path = find(name, cells["label"])
+            facts = self._facts(where, cells, path)
+            yield Entry(path, label, split_named(cells["split"]), None, facts, self.boxes.region(where, cells))
+
+    def notes(self) -> Iterator[str]:
+        name = self.sheet.file.name
+        yield from self.sheet.notes
+        yield from filter(None, [self.boxes.note])
+        if self.labelled and self.unconfirmed:
+            kinds = ", ".join(f"{count:,} {status}" for status, count in self.unconfirmed.items())
+            yield f"Only labels that a person confirmed are used, and not these of {name}: {kinds}."
+        if self.further_images:
+            yield f"Left out {self.further_images:,} further images of objects that {name} lists twice."
+        if self.unread_times:
+            yield f"Some dates or times were not read, such as in {self.unread_times[0]}"
+
+
+def list_entries(
+    file: Path, settings: FindingSettings, labelled: bool, strict: bool, known: Collection[str] = ()
+) -> tuple[list[Entry], list[str]]:
+    """With notes. `known` are a recogniser's classes."""
+    listed = _List(_sheet(file, settings, labelled), settings, labelled, strict, known)
+    entries = list(listed.entries())
     check_found(file, [entry.path for entry in entries])
-    notes = []
-    if labelled and unconfirmed:
-        kinds = ", ".join(f"{count:,} {status}" for status, count in unconfirmed.items())
-        notes.append(f"Only labels that a person confirmed are used, and not these of {file.name}: {kinds}.")
-    if further := len(rows) - len(entries):
-        notes.append(f"Left out {further:,} further images of objects that {file.name} lists twice.")
-    return entries, notes
-
-
-def csv_source(root: Path, files: list[Path], settings: FindingSettings, labelled: bool, strict: bool) -> Source:
-    listed: dict[Entry, None] = {}  # A repeated row counts once.
-    notes = []
-    for file in files:
-        entries, said = list_entries(file, settings, labelled, strict)
-        listed.update(dict.fromkeys(entry._replace(split=entry.split or split_of(file, root)) for entry in entries))
-        notes += said
-    kept = [entry for entry in listed if not settings.excludes(entry.path, root)]
-    name = str(files[0] if len(files) == 1 else root)
-    return Source.of_files(name, files, kept, notes)
+    return entries, list(listed.notes())

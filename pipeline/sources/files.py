@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from pipeline.console import warn
+from pipeline.images.clips import VIDEO_SUFFIXES, is_video
 from pipeline.images.decoding import UnreadableImage
 from pipeline.sources.settings import FindingSettings
 
@@ -43,6 +45,25 @@ def walk(folder: Path, above: frozenset[Path] = frozenset(), quietly: bool = Fal
 
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def is_media(path: Path) -> bool:
+    """An image or a video."""
+    return is_image(path) or is_video(path)
+
+
+def start_of(path: Path) -> bytes:
+    """Enough of a text file to tell what it is. Its plain letters are the same in UTF-16."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(2**16).replace(b"\0", b"")
+    return b""
+
+
+def names_images(path: Path) -> bool:
+    start = start_of(path).lower()
+    return any(suffix.encode() in start for suffix in IMAGE_SUFFIXES | VIDEO_SUFFIXES)
 
 
 def read_file(path: Path) -> bytes | UnreadableImage:

@@ -4,10 +4,11 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 
 from pipeline.errors import PcocError
-from pipeline.sources.files import is_image
+from pipeline.sources.files import is_media
 from pipeline.sources.names import class_name
 
 _ABSOLUTE = re.compile(r"([A-Za-z]:)?/")
@@ -15,6 +16,8 @@ _ABSOLUTE = re.compile(r"([A-Za-z]:)?/")
 
 def unescaped(name: str) -> str:
     """We write a byte of a file's name that is not UTF-8 as \\udcXX."""
+    if "\\" not in name:
+        return name
     return re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda found: chr(int(found[1], 16)), name)
 
 
@@ -40,7 +43,7 @@ class Finder:
     def _near(self, place: Path) -> list[Path]:
         if place.parent not in self._listed:
             index = self._listed[place.parent] = defaultdict(list)
-            for path in filter(is_image, sorted(place.parent.iterdir()) if os.path.isdir(place.parent) else ()):
+            for path in filter(is_media, sorted(place.parent.iterdir()) if os.path.isdir(place.parent) else ()):
                 for name in (path.name, path.stem):
                     index[class_name(name).casefold()].append(path)
         return self._listed[place.parent].get(class_name(place.name).casefold(), [])
@@ -50,14 +53,11 @@ class Finder:
         spellings = [_forward(name), unescaped(name)]
         if self.dropped and _ABSOLUTE.match(spellings[0]):
             spellings = ["/".join(spellings[0].split("/")[self.dropped :])]
-        places = [
-            f / middle / one
-            for one in dict.fromkeys(spellings)
-            for f in self.folders
-            for middle in dict.fromkeys(("", label))
-        ]
-        if exact := next(filter(os.path.isfile, places), None):
-            return exact
+        places = []
+        for one, folder, middle in product(dict.fromkeys(spellings), self.folders, dict.fromkeys(("", label))):
+            places.append(folder / middle / one if middle else folder / one)
+            if os.path.isfile(places[-1]):
+                return places[-1]
         near = next(filter(None, map(self._near, places)), places[:1])
         if len(near) > 1:
             raise PcocError(

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from pipeline.console import some
 from pipeline.errors import PcocError
 from pipeline.locations import digest
-from pipeline.sources.files import is_clutter, is_image
-from pipeline.sources.items import Entry, Source, split_named
+from pipeline.sources.files import is_clutter, is_media
+from pipeline.sources.items import Entry, split_named
 from pipeline.sources.names import class_name
 from pipeline.sources.tables import key
 
@@ -55,7 +55,7 @@ def write_class_list(folder: Path, labels: Iterable[str]) -> None:
     (folder / CLASS_LIST).write_text("".join(f"{quote(label)}\n" for label in labels))
 
 
-def _exported_classes(root: Path) -> list[str]:
+def exported_classes(root: Path) -> list[str]:
     """An archive of an export may unpack into a folder of its own."""
     lists = [*root.glob(CLASS_LIST), *root.glob(f"*/{CLASS_LIST}")]
     return [unquote(line) for file in lists for line in file.read_text(errors="replace").split()]
@@ -80,9 +80,9 @@ def _split_level(folders: Folders, known: Collection[str]) -> int | None:
     return 1 if len(second) > 1 and None not in second else None
 
 
-def folder_source(root: Path, files: list[Path], naming: Naming) -> Source:
-    images = [path for path in files if is_image(path)]
-    naming = replace(naming, known={*naming.known, *_exported_classes(root)})
+def folder_entries(root: Path, files: list[Path], naming: Naming) -> tuple[list[Entry], list[str]]:
+    """With notes."""
+    images = [path for path in files if is_media(path)]
     known = {folder_name(label): label for label in naming.known}
     whole = {f: tuple(map(class_name, f.relative_to(root).parts)) for f in dict.fromkeys(p.parent for p in images)}
     folders = _unwrapped(whole, naming, known)
@@ -117,5 +117,4 @@ def folder_source(root: Path, files: list[Path], naming: Naming) -> Source:
             f"Nested folders such as {nested.relative_to(root)} were read as the class {meaning[nested][0]!r}. "
             "--class-depth changes that."
         )
-    listed = [Entry(path, *meaning[path.parent]) for path in images]
-    return replace(Source.of_files(root, [], listed, notes), skipped=[str(p) for p in files if not is_image(p)])
+    return [Entry(path, *meaning[path.parent]) for path in images], notes

@@ -4,8 +4,9 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import lru_cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -13,14 +14,20 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.errors import PcocError
+from pipeline.images.clips import read_frames
 from pipeline.images.decoding import Box, Content, Cut, UnreadableImage, Whole
 from pipeline.locations import digest
 from pipeline.sources.files import read_file
+from pipeline.sources.names import class_name
 from pipeline.sources.settings import SourceSettings
 
 NamedFile = tuple[str, bytes | Cut | UnreadableImage]  # A name for messages, and the image file's content.
 
 PART_IMAGES = 4096
+NOTHING = "nothing"
+PERSON = "person"
+VEHICLE = "vehicle"
+_short = lru_cache(2**10)(digest)
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "images_background"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -39,7 +46,50 @@ class Facts(NamedTuple):
     volume: float | None = None  # Of its sample, or the effort that went into it.
     confirmed_by: str | None = None
     confirmed_at: str | None = None
-    object_id: str | None = None  # EcoTaxa's.
+    object_id: str | None = None  # EcoTaxa's. Such images are of one object each, and never a burst.
+    media_id: str | None = None  # Camtrap DP's.
+    reviewed: bool = False  # A person has judged it in the tool that it comes from.
+    also: tuple[str, ...] = ()  # The labels that people gave besides its first.
+    detected: str | None = None  # A detector's category, or NOTHING.
+    time: str | None = None  # When it was taken, in ISO 8601. It has a zone only if its source gave one.
+    frame: int | None = None  # Of a clip.
+    burst: str | None = None  # A name that the frames of one burst share.
+    camera: str | None = None  # Set only until its burst has been looked for.
+    inherited: bool = False  # Its label is that of its whole clip or sequence.
+
+
+def sequence_burst(camera: str | None, sequence: str | None) -> str | None:
+    """Cameras may use the same ids for their sequences."""
+    return f"{_short(camera)} {class_name(sequence)}" if sequence else None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A haul, a day, or a camera's time in the field."""
+
+    name: str
+    date: str | None = None
+    volume: float | None = None  # Or the effort, which for a camera is in days.
+    start: str | None = None
+    end: str | None = None
+    latitude: float | None = None
+    longitude: float | None = None
+
+    @property
+    def days_out(self) -> float:
+        """From its start to its end, or 0."""
+        if not (self.start and self.end):
+            return 0
+        start = datetime.fromisoformat(self.start)
+        end = datetime.fromisoformat(self.end)
+        if not (start.tzinfo and end.tzinfo):
+            start = start.replace(tzinfo=None)
+            end = end.replace(tzinfo=None)
+        return (end - start) / timedelta(days=1)
+
+    def updated(self, other: "Sample") -> "Sample":
+        """With what the other tells."""
+        return replace(self, **{name: value for name, value in vars(other).items() if value is not None})
 
 
 class Region(NamedTuple):
@@ -59,6 +109,18 @@ class Region(NamedTuple):
             raise PcocError(f"{where}: the box {text!r} is not four whole numbers, as in `10 20 110 220`.")
         left, top, right, bottom = map(int, text.split())
         return cls(left, top, right - left, bottom - top)
+
+    @classmethod
+    def measured(cls, left: float, top: float, width: float, height: float) -> "Region":
+        """In pixels or in shares, as its numbers show: no box is within a pixel or two of a corner."""
+        return cls(left, top, width, height, relative=max(left + width, top + height) < 2)
+
+    @classmethod
+    def around(cls, outline: Sequence[float]) -> "Region":
+        """`outline` has x and y in turn."""
+        left = min(outline[::2])
+        top = min(outline[1::2])
+        return cls(left, top, max(outline[::2]) - left, max(outline[1::2]) - top)
 
     def box(self, size: tuple[int, int]) -> Box:
         """Detectors overshoot an edge a little. A box that lies mostly outside is taken for a mistake."""
@@ -91,7 +153,7 @@ class Part:
 
 
 class Entry(NamedTuple):
-    """An image file, or a box in one, that has not been read yet."""
+    """An image file, a frame of a clip or a box in either, that has not been read yet."""
 
     path: Path
     label: str | None
@@ -99,6 +161,7 @@ class Entry(NamedTuple):
     group: str | None = None
     facts: Facts = Facts()
     region: Region | None = None
+    problem: str | None = None  # Why it cannot be judged, if its source says so.
 
 
 @dataclass(frozen=True)
@@ -111,11 +174,13 @@ class Source:
     content: str = ""  # Tells it from others of its name, if its `files` do not.
     kind: str = "images"
     entries: Sequence[Entry] = ()  # Its images, if they are files.
+    apart: Sequence[Entry] = ()  # Listed, but not to be judged: people, vehicles, frames with no box, absent media.
+    samples: Sequence[Sample] = ()  # If it describes them.
 
     @classmethod
     def of_files(cls, name: object, lists: Sequence[Path], entries: list[Entry], notes: list[str]) -> "Source":
         """`lists` are the files that name the entries."""
-        files = list(dict.fromkeys([*lists, *(entry.path for entry in entries)]))
+        files = [*lists, *{str(entry.path): entry.path for entry in entries}.values()]
         return cls(str(name), files, partial(_file_parts, entries), notes=notes, entries=entries)
 
     def signature(self, settings: SourceSettings) -> str:
@@ -124,7 +189,8 @@ class Source:
         for path in self.files:
             found = path.stat() if os.path.exists(path) else None
             state.update(repr((str(path), found and (found.st_size, found.st_mtime_ns, found.st_ctime_ns))).encode())
-        unset = {name for name in ("class_depth", "exclude", "min_confidence") if not getattr(settings, name)}
+        optional = ("class_depth", "exclude", "min_confidence", "encoding", "detected", "guesses")
+        unset = {name for name in optional if getattr(settings, name) in (None, [])}
         return digest(self.name, state.hexdigest(), settings.model_dump(include={*SourceSettings.model_fields} - unset))
 
 
@@ -138,16 +204,28 @@ def split_of(file: Path, root: Path) -> str | None:
     return next(filter(None, map(split_named, words)), None)
 
 
+def read_picture(path: Path, frame: int | None) -> bytes | UnreadableImage:
+    """An image file, or one frame of a clip as such."""
+    return read_file(path) if frame is None else next(read_frames(path, [frame]))
+
+
+def _pictures(path: Path, entries: Iterable[Entry]) -> Iterator[tuple[bytes | UnreadableImage, list[Entry]]]:
+    """Of one file, each with the entries that are in it. A clip is opened once."""
+    runs = [(frame, list(run)) for frame, run in groupby(entries, lambda entry: entry.facts.frame)]
+    frames = read_frames(path, [frame for frame, _ in runs if frame is not None])
+    return ((read_file(path) if frame is None else next(frames), run) for frame, run in runs)
+
+
 def read_entries(entries: Iterable[Entry]) -> Iterator[NamedFile]:
     """Boxes that follow each other in one image share one reading of it, and one decoding."""
-    for path, run in groupby(entries, lambda entry: entry.path):
-        file = read_file(path)
-        whole = Whole(file) if isinstance(file, bytes) else None
-        for entry in run:
-            try:
-                yield str(path), Cut(whole, entry.region.box(whole.size)) if whole and entry.region else file
-            except UnreadableImage as error:
-                yield str(path), error
+    for path, in_file in groupby(entries, lambda entry: entry.path):
+        for file, run in _pictures(path, in_file):
+            whole = Whole(file) if isinstance(file, bytes) else None
+            for entry in run:
+                try:
+                    yield str(path), Cut(whole, entry.region.box(whole.size)) if whole and entry.region else file
+                except UnreadableImage as error:
+                    yield str(path), error
 
 
 def entry_part(entries: Sequence[Entry], split: str | None = None) -> Part:

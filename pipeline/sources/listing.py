@@ -9,9 +9,11 @@ from pipeline.console import some, warn
 from pipeline.errors import PcocError
 from pipeline.locations import user_path
 from pipeline.sources.archives import unpacked
+from pipeline.sources.bursts import bursts_of
 from pipeline.sources.dispatch import open_source, warn_of_unused_flags
 from pipeline.sources.folders import Naming
-from pipeline.sources.items import Entry, Facts, Item, Part, Source, entry_part
+from pipeline.sources.items import Entry, Facts, Item, Part, Sample, Source, entry_part
+from pipeline.sources.recordings import with_own_time, with_times
 from pipeline.sources.settings import FindingSettings, ReadingSettings
 
 
@@ -21,6 +23,8 @@ class Listing:
 
     parts: list[Part]
     entries: Sequence[Entry] = ()  # Those of its images that are files.
+    apart: Sequence[Entry] = ()  # This and the next are as in `Source`.
+    samples: Sequence[Sample] = ()
 
     def __len__(self) -> int:
         return sum(label is not None for part in self.parts for label in part.labels)
@@ -33,9 +37,22 @@ class Listing:
                 if label is not None:
                     yield Item(name, content, label, group, told)
 
+    def facts(self) -> Iterator[Facts]:
+        return (facts for part in self.parts for facts in part.facts)
+
     @property
     def labels(self) -> list[str]:
         return list(dict.fromkeys(label for part in self.parts for label in part.labels if label))
+
+
+def timed(entries: Sequence[Entry]) -> list[Entry]:
+    """With their times and their bursts. Animated images become their frames."""
+    found = list(with_times(entries))
+    bursts = bursts_of([str(entry.path) for entry in found], [entry.facts for entry in found])
+    for place, (entry, burst) in enumerate(zip(found, bursts, strict=True)):
+        if entry.facts.camera:
+            found[place] = entry._replace(facts=entry.facts._replace(burst=burst, camera=None))
+    return found
 
 
 def _say_how_they_were_read(sources: Sequence[Source], settings: FindingSettings) -> None:
@@ -49,7 +66,8 @@ def _say_how_they_were_read(sources: Sequence[Source], settings: FindingSettings
 
 def list_labelled(name: str, settings: ReadingSettings, naming: Naming) -> Listing:
     source = open_source(name, settings, naming)
-    listing = Listing(source.parts(), source.entries)
+    entries = timed(source.entries)
+    listing = Listing([entry_part(entries)] if entries else source.parts(), entries)
     if not len(listing):
         raise PcocError(f"{source.name} holds no labelled images.")
     _say_how_they_were_read([source], settings)
@@ -64,26 +82,30 @@ def list_images(names: Sequence[str], settings: FindingSettings | None = None, s
     sources = [open_source(name, settings, strict=strict) for name in names]
     _say_how_they_were_read(sources, settings)
     parts = []
+    entries = []
     for name, source in zip(names, sources, strict=True):
-        own = [entry_part(source.entries)] if source.entries else source.parts()
-        if not any(part.labels for part in own):
+        files = timed(source.entries)
+        own = [entry_part(files)] if files else source.parts()
+        if not (source.apart or any(part.labels for part in own)):
             raise PcocError(f"{user_path(name)} holds no images.")
         parts += [replace(part, labels=[label or "" for label in part.labels]) for part in own]
-    return Listing(parts, [entry for source in sources for entry in source.entries])
+        entries += files
+    apart = [with_own_time(entry) for source in sources for entry in source.apart]
+    return Listing(parts, entries, apart, [sample for source in sources for sample in source.samples])
 
 
-def find_files(name: str, settings: FindingSettings) -> Sequence[Entry]:
+def list_files(name: str, settings: FindingSettings) -> Listing:
     """For work that comes back to each image by its path."""
-    entries = list_images([name], settings).entries
-    if not entries:
+    listing = list_images([name], settings)
+    if not (listing.entries or listing.apart):
         raise PcocError(f"The images of {name} are not files. Name a folder, a list or a file of boxes.")
-    return entries
+    return listing
 
 
-def root_of(source: Path, entries: Sequence[Entry]) -> str:
-    """The folder that holds all the images of a source."""
+def root_of(source: Path, *entries: Sequence[Entry]) -> str:
+    """The folder that holds all the images of a source, those that are kept apart included."""
     place = unpacked(source)
     if place.is_dir():
         return os.path.abspath(place)
-    folders = {entry.path.parent for entry in entries} or {source.parent}
+    folders = {os.path.dirname(entry.path) for own in entries for entry in own} or {str(source.parent)}
     return os.path.commonpath([os.path.abspath(folder) for folder in folders])

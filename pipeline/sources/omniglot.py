@@ -4,7 +4,7 @@ from pipeline.console import say
 from pipeline.errors import PcocError
 from pipeline.locations import home
 from pipeline.sources.files import is_image, walk
-from pipeline.sources.folders import Naming, folder_source
+from pipeline.sources.folders import Naming, folder_entries
 from pipeline.sources.items import Source
 
 
@@ -20,4 +20,4 @@ def omniglot_source() -> Source:
                 Omniglot(str(downloads), background=part == "images_background", download=True)
             except (OSError, RuntimeError) as error:
                 raise PcocError(f"Cannot download Omniglot ({error}). Unpack its two archives in {folder}.") from None
-    return folder_source(folder, [file for file in walk(folder) if is_image(file)], Naming())
+    return Source.of_files(folder, [], *folder_entries(folder, [file for file in walk(folder) if is_image(file)], Naming()))

@@ -5,7 +5,7 @@ from itertools import accumulate
 from pathlib import PurePath
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from pipeline.schema import Settings
 
@@ -21,7 +21,20 @@ class FindingSettings(Settings):
     exclude: list[str] = []
     """Leave out the files and folders that match these patterns, such as 'blurred*' or 'site1/old'."""
     min_confidence: float | None = Field(default=None, ge=0, le=1)
-    """Leave out a detector's boxes below this. Default: what its file advises, or 0.2."""
+    """Leave out a detector's boxes below this. Default: what its file advises, or what suits its detector."""
+    detected: list[str] = []
+    """Judge only a detector's boxes of these categories, such as vehicle. Default: all but people and vehicles."""
+    encoding: str | None = None
+    """The encoding of a source's lists, such as latin-1. Default: UTF-8."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError("use a name such as latin-1, cp1252 or utf-16") from None
+        return name
 
     def excludes(self, path: PurePath, root: PurePath) -> bool:
         if not self.exclude:
@@ -32,12 +45,14 @@ class FindingSettings(Settings):
 
 
 class ReadingSettings(FindingSettings):
-    source_format: Literal["folders", "csv", "parquet", "arrays"] | None = None
+    source_format: Literal["folders", "csv", "json", "yolo", "parquet", "arrays"] | None = None
     """Needed only when a folder holds more than one kind of source."""
     label_column: str | None = None
     """The Parquet or CSV column that holds the labels."""
     class_depth: int | None = Field(default=None, ge=0)
     """How many levels of nested folders name a class; 0 is all. Default: all, but 1 for teach and check."""
+    guesses: float | None = Field(default=None, ge=0, le=1)
+    """Also take the labels that a model gave in a detector's file or in Camtrap DP, from this probability up."""
 
 
 class NamesSettings(Settings):

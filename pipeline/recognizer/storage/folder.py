@@ -21,7 +21,7 @@ PICTURES = ("thumbnail", "copy")  # Kinds of row.
 class RecognizerFormat(Stored, extra="ignore"):
     """`recognizer.json`."""
 
-    format_version: int = 6
+    format_version: int = 7
 
 
 class Version(Settings):

@@ -12,13 +12,12 @@ from tempfile import SpooledTemporaryFile
 
 from pipeline.console import warn
 from pipeline.images.copies import THUMBNAIL, copy_of
-from pipeline.images.decoding import Content, Copy, Cut, UnreadableImage, Whole, content_hash, thumbnail
+from pipeline.images.decoding import Content, Copy, Cut, UnreadableImage, Whole, content_hash, taken_in, thumbnail
 from pipeline.knowledge.examples import Example
 from pipeline.knowledge.state import Knowledge
 from pipeline.recognizer.storage.folder import PICTURES
 from pipeline.recognizer.storage.table import Damaged, HeldTable
-from pipeline.sources.files import read_file
-from pipeline.sources.items import Facts, Item
+from pipeline.sources.items import Facts, Item, read_picture
 
 GONE = "its file is gone or has changed, and no copy was kept"
 Unsaved = dict[tuple[str, str], Callable[[], bytes]]  # By kind and image id, the way to read a picture.
@@ -49,7 +48,7 @@ class _Spool:
 
 def _original(example: Example) -> Content | None:
     """An image with no hash of its file is taken on trust."""
-    file = read_file(Path(example.source)) if example.source else None
+    file = read_picture(Path(example.source), example.frame) if example.source else None
     if not isinstance(file, bytes):
         return None
     found = Cut(Whole(file), example.box) if example.box else file
@@ -91,7 +90,9 @@ class PictureStore:
         if "copy" in lacking:
             content = made["copy"] = copy_of(content, knowledge.model.config.intake, exact)
         if "thumbnail" in lacking:
-            made["thumbnail"] = thumbnail(content, THUMBNAIL)
+            intake = knowledge.model.config.intake
+            shown = taken_in(content, intake) if intake and "copy" not in lacking else content
+            made["thumbnail"] = thumbnail(shown, THUMBNAIL)
         return {(kind, example.id): self._spool.add(picture) for kind, picture in made.items()}
 
     def bring_along(self, examples: Iterable[Example], knowledge: Knowledge) -> None:

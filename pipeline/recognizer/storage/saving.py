@@ -45,7 +45,7 @@ class Saved:
     folder: Path
     version: Version
     knowledge: Knowledge
-    config: ModelConfig  # The model's changes once, when the first images choose its framing.
+    config: ModelConfig  # The model's changes when the first images choose its framing and its levels.
     table: HeldTable
 
     @classmethod
@@ -137,7 +137,7 @@ def commit(
 ) -> Saved:
     """Writes what differs from `stored`, which is what the folder holds."""
     upgrade(stored.folder)
-    if stored.config.framing_open != now.model.config.framing_open:
+    if (stored.config.framing_open, stored.config.intake) != (now.model.config.framing_open, now.model.config.intake):
         stored = _replace_model(stored, stored.knowledge, stored.version.saved_again(encoder=uuid.uuid4().hex))
     changes = Changes.between(stored.knowledge, now)
     entering = [

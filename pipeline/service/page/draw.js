@@ -127,6 +127,9 @@ function viewer(one) {
     $("large").src = `/images/${one.id}.jpg?large=true`;
   set("viewer-name", one.name);
   set("viewer-note", one.taught_as && `Taught as ${one.taught_as}${one.confirmed_by ? ` by ${one.confirmed_by}` : ""}. A model that has not seen it says:`);
+  set("viewer-time", [one.burst.length && `A burst of ${one.burst.length}`, one.time?.replace("T", " ")].filter(Boolean).join(" · "));
+  const frame = ({ id, name }) => element("button", { className: "frame", value: id, title: name, ariaCurrent: String(id === one.id) }, picture(id, name));
+  fill($("viewer-burst"), [one.id, one.burst], () => one.burst.map(frame));
   const similar = () => one.similar.map((near) => element("div", { title: near.name }, picture(near.id, near.name), near.label));
   fill($("viewer-similar"), one.similar, () => (one.similar.length ? similar() : [element("small", {}, "None yet")]));
   value("viewer-label", one.text, one.suggested ?? "Type the name of the class");

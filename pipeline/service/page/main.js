@@ -66,7 +66,7 @@ addEventListener("click", (event) => {
   if (!button) return;
   if (button.matches(".pick")) return toggle(button.value, event.shiftKey);
   if (!button.closest("dialog")) matchMedia("(hover: none) and (pointer: coarse)").matches ? button.blur() : $("name").focus();
-  if (button.matches(".zoom")) view(button.value);
+  if (button.matches(".zoom, .frame")) view(button.value);
   else if (button.matches("#suggested *")) update({ text: button.value });
   else if (button.matches("#list *")) open(entries().find((entry) => entry.key === button.value));
   else if (button.matches("#questions *")) {
