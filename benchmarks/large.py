@@ -1,4 +1,4 @@
-"""A recogniser at scale, after embedding: `discover` and `count` on bulk predictions, and 100,000 taught images."""
+"""A recogniser at scale, after embedding: `discover`, `count` and visits on bulk predictions, and 100,000 taught images."""
 
 import argparse
 import sys
@@ -35,7 +35,7 @@ def _teach(recognizer: Recognizer, labels: np.ndarray) -> Recognizer:
     return Recognizer.knowing(recognizer.knowledge.taught(examples).calibrated(), InferenceSettings(cache=False))
 
 
-def _write_bulk(saved: Path, out: Path, labels: np.ndarray, embeddings: bool) -> None:
+def _write_bulk(saved: Path, out: Path, labels: np.ndarray, embeddings: bool, times: list[str] | None = None) -> None:
     """One real piece, and then as many like it as there are `labels`."""
     inbox = Path(tempfile.mkdtemp(dir=out.parent))
     for i, image in enumerate(tiles(long_tail(PIECE), 2)):
@@ -57,17 +57,18 @@ def _write_bulk(saved: Path, out: Path, labels: np.ndarray, embeddings: bool) ->
         rows = range(len(labels))[start : start + PIECE]
         forms = {"path": "/survey/{1}/{0}.jpg", "id": "{0:032x}", "sample": "{1}"}
         own = {name: [form.format(row, row // SAMPLE) for row in rows] for name, form in forms.items()}
+        if times:
+            own |= {"time": times[start : start + PIECE], "camera": own["sample"]}
         if z is not None:
             own["embedding"] = pa.FixedSizeListArray.from_arrays(z[rows].ravel(), WIDTH).cast(pa.list_(pa.float32()))
         columns = [own.get(name, piece[name][: len(rows)]) for name in piece.column_names]
         pq.write_table(pa.table(columns, piece.schema), out / part_name(number), use_dictionary=False)
 
 
-def _command(name: str, saved: Path, source: Path, result: Path) -> str:
+def _measured(result: Path, *arguments: object) -> str:
     began = time.perf_counter()
     with result.open("w") as file:
-        command = [sys.executable, "-m", "pipeline", name, str(saved), str(source), "--format", "csv"]
-        process = psutil.Popen(command, stdout=file)
+        process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=file)
         peak = 0
         while process.poll() is None:
             status = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()
@@ -90,11 +91,45 @@ def bulk(scratch: Path, name: str, sizes: list[int]) -> None:
         out = scratch / str(size)
         labels = long_tail(size)
         _write_bulk(saved, out, labels, name == "discover")
-        say(f"{name} on {size:,} rows: {_command(name, saved, out, scratch / 'result.csv')}.")
+        taken = _measured(scratch / "result.csv", "-m", "pipeline", name, saved, out, "--format", "csv")
+        say(f"{name} on {size:,} rows: {taken}.")
         if name == "discover":
             group = pyarrow.csv.read_csv(scratch / "result.csv")["group"].fill_null(0).to_numpy()
             new = ~np.isin(labels, TAUGHT)
             say(f"The new images' groups: an adjusted Rand index of {adjusted_rand_score(labels[new], group[new]):.3f}")
+
+
+def _moments(size: int) -> list[str]:
+    """Bursts of three frames, with a mean pause of 40 minutes."""
+    pauses = np.where(np.arange(size) % 3, 1, np.random.default_rng(0).exponential(2400, size)).astype(int)
+    since = pauses.cumsum()
+    since -= since[np.arange(size) // SAMPLE * SAMPLE]
+    return np.datetime_as_string(np.datetime64("2024-05-01T00:00:00") + since).tolist()
+
+
+def visits(scratch: Path, sizes: list[int]) -> None:
+    """From bulk predictions of a folder, whose bursts have yet to be found. Then the reading of a list of files."""
+    recognizer = cheap_recognizer()
+    recognizer.teach(tiles(TAUGHT, 1), list(map(str, TAUGHT)))
+    recognizer.calibrate()
+    recognizer.save(saved := scratch / "recognizer")
+    for size in sizes:
+        out = scratch / str(size)
+        times = _moments(size)
+        _write_bulk(saved, out, long_tail(size), False, times)
+        table = scratch / f"visits{size}.csv"
+        taken = _measured(
+            scratch / "result.csv", "-m", "pipeline", "count", saved, out, "--events", 30, "--visits", table
+        )
+        say(f"Visits of {size:,} rows, with their table: {taken}.")
+        names = [f"{row // SAMPLE}/IMG_{row % SAMPLE:04}.JPG" for row in range(size)]
+        for path in (scratch / f"survey{size}" / name for name in names):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+        listed = scratch / f"survey{size}" / "list.csv"
+        pyarrow.csv.write_csv(pa.table({"path": names, "time": times}), listed)
+        code = "import sys; from pipeline.sources.listing import list_images; list_images(sys.argv[1:], strict=True)"
+        say(f"A list of {size:,} files, read into bursts: {_measured(scratch / 'result.csv', '-c', code, listed)}.")
 
 
 def recall() -> None:
@@ -120,11 +155,16 @@ def one_more(scratch: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["discover", "count", "taught"])
+    parser.add_argument("what", choices=["discover", "count", "visits", "taught"])
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     options = parser.parse_args()
     with scratch_home() as scratch:
-        one_more(scratch) if options.what == "taught" else bulk(scratch, options.what, options.rows)
+        if options.what == "taught":
+            one_more(scratch)
+        elif options.what == "visits":
+            visits(scratch, options.rows)
+        else:
+            bulk(scratch, options.what, options.rows)
     if options.what == "discover":
         recall()
 

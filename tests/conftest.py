@@ -175,3 +175,12 @@ def saved(trained, tmp_path):
     write_classes(tmp_path / "photos", {name: 100 + k for k, name in enumerate("abcd")}, 6, noise=15)
     pcoc("teach", trained, tmp_path / "photos", "--out", tmp_path / "r")
     return tmp_path / "r"
+
+
+@pytest.fixture(scope="session")
+def wildlife(trained, tmp_path_factory):
+    """A recogniser of deer, fox, hare and empty frames. Do not change it."""
+    folder = tmp_path_factory.mktemp("wildlife")
+    write_classes(folder / "photos", {"deer": 100, "fox": 101, "hare": 102, "empty": 103}, 10, noise=20)
+    pcoc("teach", trained, folder / "photos", "--out", folder / "r")
+    return folder / "r"

@@ -10,6 +10,7 @@ import pytest
 import requests
 from PIL import Image, ImageDraw
 from samples import encoded, pcoc, picture, printed, serving, settled, write_classes
+from surveys import write_list
 
 from pipeline import PcocError, Recognizer
 from pipeline.images import decoding as images
@@ -89,6 +90,7 @@ def test_an_ecotaxa_export_is_taught_counted_and_written_back(saved, tmp_path, c
     header = "img_file_name object_id sample_id object_date object_annotation_status object_annotation_category"
     rows = [[f"{n}.png", f"o{n}", f"net{n % 2}", f"2024050{1 + n % 2}", "predicted", "a"] for n in range(6)]
     rows[0][4:] = "validated", "b"
+    rows[2][4] = "dubious"
     with zipfile.ZipFile(export := tmp_path / "export.zip", "w") as archive:
         archive.writestr("ecotaxa_export.tsv", "\n".join(map("\t".join, [header.split(), ["[t]"] * 6, *rows])))
         for n in range(6):
@@ -100,10 +102,14 @@ def test_an_ecotaxa_export_is_taught_counted_and_written_back(saved, tmp_path, c
     ]
     pcoc("teach", saved, export, "--by", "the lab")
     assert sizes(saved) == {"a": 6, "b": 7, "c": 6, "d": 6} and Recognizer.load(saved).examples()[-1].sample == "net0"
-    types, first, second, *_ = printed(capsys, "predict", saved, export, "--format", "ecotaxa", delimiter="\t")
-    assert set(types.values()) == {"[t]"} and len(first["object_annotation_date"]) == 8
-    assert list(first.values())[:5] == ["0.png", "o0", "b", "validated", "the lab"]
-    assert list(second.values()) == ["1.png", "o1", "b", "predicted", "", "", ""]
+    picture(101, 43, noise=15).save(tmp_path / "3.png")
+    pcoc("teach", saved, write_list(tmp_path / "own.csv", "path,label", "3.png,b"), "--by", "Zoé")
+    types, *written = printed(capsys, "predict", saved, export, "--format", "ecotaxa", delimiter="\t")
+    assert next(iter(types)) == "\ufeffimg_file_name" and set(types.values()) == {"[t]"}
+    assert [row["object_id"] for row in written] == ["o1", "o3", "o4", "o5"] and "Left out 2 objects" in printed.said
+    assert list(written[0].values()) == ["1.png", "o1", "b", "predicted", "", "", ""]
+    assert list(written[1].values())[:5] == ["3.png", "o3", "b", "validated", "Zoé"]
+    assert len(written[1]["object_annotation_date"]) == 8
 
 
 def test_a_trimmed_banner_is_never_seen_and_the_recogniser_remembers(trained, saved, tmp_path):

@@ -1,7 +1,7 @@
 """Reads what bulk prediction wrote, so that counting and discovery need not embed the images again."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor
 from pipeline.bulk.layout import BULK_SCHEMA, DONE, ENCODER, WITHOUT_IMAGES, judged
 from pipeline.console import warn
 from pipeline.errors import PcocError
+from pipeline.knowledge.examples import Example
 from pipeline.knowledge.predictor import Predictor
 from pipeline.knowledge.results import JudgedAlone, Sorting
 from pipeline.knowledge.state import Knowledge
@@ -104,8 +105,8 @@ def class_numbers(knowledge: Knowledge, column: pa.ChunkedArray, labels: dict[st
     return np.array([*(numbers.get(label, len(numbers)) for label in labels.values()), -1])[places]
 
 
-def taught_as(knowledge: Knowledge, ids: pa.ChunkedArray) -> np.ndarray:
-    return class_numbers(knowledge, ids, {i: e.label for e in knowledge.examples for i in (e.id, e.content or e.id)})
+def taught_as(knowledge: Knowledge, examples: Iterable[Example], ids: pa.ChunkedArray) -> np.ndarray:
+    return class_numbers(knowledge, ids, {i: e.label for e in examples for i in (e.id, e.content or e.id)})
 
 
 def discover_stored(
@@ -135,7 +136,8 @@ def discover_stored(
     images = with_bursts(pa.concat_tables(tables))
     features = torch.cat(pieces)
     pieces.clear()
-    found = sort(knowledge, features, coarseness, taught=torch.from_numpy(taught_as(knowledge, images["id"])))
+    taught = torch.from_numpy(taught_as(knowledge, knowledge.examples, images["id"]))
+    found = sort(knowledge, features, coarseness, taught=taught)
     predictor.shift().add(sample_names(images["path"], images["sample"]), found.alone).warn()
     groups = vocabulary.named(found.groups, features.numpy()) if vocabulary else found.groups
     return replace(found, groups=groups, images=images.drop_columns("sample"))

@@ -108,7 +108,7 @@ def _confirmed(knowledge: Knowledge, table: pa.Table) -> tuple[np.ndarray, list[
     their labels that are no class."""
     given = table["confirmed"].drop_null().unique().to_pylist()
     spelling = {label: label for label in given} | respellings(given, knowledge.labels)
-    taught = taught_as(knowledge, table["id"])
+    taught = taught_as(knowledge, (example for example in knowledge.examples if not example.guessed), table["id"])
     truth = np.where(taught >= 0, taught, class_numbers(knowledge, table["confirmed"], spelling))
     return truth, sorted(set(spelling.values()) - knowledge.numbers.keys())
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from pipeline.images.decoding import Box
 from pipeline.knowledge.catalogue import Catalogue
 from pipeline.model.embedder import Embedded
+from pipeline.sources.items import A_GUESS
 
 Key = tuple[str, str]  # A label, and an image's id.
 NO_FEATURES = np.empty(0, np.float32)
@@ -60,6 +61,11 @@ class Example:
         return self.source or self.id
 
     @property
+    def guessed(self) -> bool:
+        """Whether its label is another model's, which no person has confirmed."""
+        return self.confirmed_by == A_GUESS
+
+    @property
     def embedded(self) -> Embedded:
         return Embedded(self.pixels or self.id, self.features, self.content)
 
@@ -95,7 +101,7 @@ def _taught_again(new: Example, earlier: Held) -> Example:
         new,
         class_id=old.class_id,
         group=new.group or old.group,
-        confirmed_by=old.confirmed_by or new.confirmed_by,
+        confirmed_by=new.confirmed_by if old.guessed or not (old.confirmed_by or new.guessed) else old.confirmed_by,
         confirmed_at=old.confirmed_at,
     )
 

@@ -96,7 +96,7 @@ def _for_ecotaxa(row: ResultRow) -> list[str | None]:
         name.name,
         row.facts.object_id or "_".join([name.stem, *map(str, row.box or ())]),
         label,
-        label and ("validated" if taught else "predicted"),
+        label and ("validated" if taught and not taught.guessed else "predicted"),
         taught.confirmed_by if taught else None,
         day.replace("-", ""),
         time[:8].replace(":", ""),

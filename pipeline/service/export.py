@@ -38,7 +38,8 @@ def _cells(now: Snapshot, image: str) -> list[object]:
     knowledge = now.knowledge
     mark = now.knowledge.marks.get(image)
     if held := knowledge.examples.by_id.get(image):
-        return [held[-1].label, None, "confirmed", None, held[-1].confirmed_by, held[-1].confirmed_at]
+        status = "predicted" if held[-1].guessed else "confirmed"
+        return [held[-1].label, None, status, None, held[-1].confirmed_by, held[-1].confirmed_at]
     card = now.card_of[image]
     found = now.found[image]
     if mark and mark.checked:

@@ -15,7 +15,7 @@ from pipeline.errors import PcocError
 from pipeline.locations import user_path
 from pipeline.sources.dates import DAY, Dates
 from pipeline.sources.finder import Finder, check_found
-from pipeline.sources.items import Entry, Facts, Region
+from pipeline.sources.items import A_GUESS, Entry, Facts, Region
 from pipeline.sources.names import class_name
 from pipeline.sources.settings import FindingSettings
 
@@ -24,7 +24,7 @@ Four = Annotated[list[float], Field(min_length=4, max_length=4)]
 _UNUSED = ("keypoints", "raw_classifications", "exif_metadata", "counts")  # They can be most of a file.
 
 
-class Record(BaseModel):
+class JsonPart(BaseModel):
     """A part of another tool's JSON."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
@@ -147,7 +147,8 @@ def as_entries(
     names = list(dict.fromkeys(one.name for one in found))
     paths = dict(zip(names, map(find or finder_for(remarks.file, settings, names), names), strict=True))
     check_found(remarks.file, [paths[one.name] for one in found if not one.problem])
-    return [
-        Entry(paths[one.name], class_name(label) if label else None, None, None, one.facts, one.region, one.problem)
-        for one, label in zip(found, labels, strict=True)
-    ]
+    entries = []
+    for one, label in zip(found, labels, strict=True):
+        facts = one.facts._replace(confirmed_by=A_GUESS) if label and one.guessed is not None else one.facts
+        entries.append(Entry(paths[one.name], label and class_name(label), None, None, facts, one.region, one.problem))
+    return entries

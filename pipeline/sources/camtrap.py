@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pipeline.console import some
 from pipeline.errors import PcocError
 from pipeline.locations import user_path
-from pipeline.sources.annotations import Annotation, Record, Remarks, as_entries, label_file, parsed_json, validating
+from pipeline.sources.annotations import Annotation, JsonPart, Remarks, as_entries, label_file, parsed_json, validating
 from pipeline.sources.dates import DAY
 from pipeline.sources.files import is_media, start_of
 from pipeline.sources.items import PERSON, VEHICLE, Entry, Facts, Region, Sample, sequence_burst
@@ -26,12 +26,12 @@ _BOX = ("bboxX", "bboxY", "bboxWidth", "bboxHeight")
 _NOT_HERE = "it is on the web, or is no picture"
 
 
-class _Resource(Record):
+class _Resource(JsonPart):
     name: str
     path: str | list[str] | None = None
 
 
-class _Package(Record):
+class _Package(JsonPart):
     resources: list[_Resource]
 
 

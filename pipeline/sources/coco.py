@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from pipeline.errors import PcocError
-from pipeline.sources.annotations import Annotation, Four, Record, Remarks
+from pipeline.sources.annotations import Annotation, Four, JsonPart, Remarks
 from pipeline.sources.dates import Dates
 from pipeline.sources.detectors import USUAL_CONFIDENCE
 from pipeline.sources.items import NOTHING, Facts, Region, sequence_burst
@@ -17,7 +17,7 @@ _Box = Annotated[Four | None, BeforeValidator(lambda box: box if not isinstance(
 _Text = Annotated[str | None, BeforeValidator(lambda value: value if value == value else None)]  # pandas writes NaN.
 
 
-class _Image(Record):
+class _Image(JsonPart):
     id: str
     file_name: str
     width: float | None = None
@@ -27,7 +27,7 @@ class _Image(Record):
     seq_id: _Text = None
 
 
-class _Annotation(Record):
+class _Annotation(JsonPart):
     image_id: str
     category_id: str | None = None
     bbox: _Box = None  # Left, top, width and height, in pixels.
@@ -44,12 +44,12 @@ class _Annotation(Record):
         return Region._make([*box, False, size]) if box else None
 
 
-class _Category(Record):
+class _Category(JsonPart):
     id: str
     name: str
 
 
-class _Coco(Record):
+class _Coco(JsonPart):
     """The long lists are checked as they are read."""
 
     images: Iterable[_Image]

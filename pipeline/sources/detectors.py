@@ -10,7 +10,7 @@ from pydantic import AliasChoices, Field
 
 from pipeline.console import some
 from pipeline.images.clips import MOST_FRAMES, is_video
-from pipeline.sources.annotations import Annotation, Four, Record, Remarks
+from pipeline.sources.annotations import Annotation, Four, JsonPart, Remarks
 from pipeline.sources.dates import Dates
 from pipeline.sources.items import NOTHING, Facts, Region, sequence_burst
 
@@ -21,12 +21,12 @@ _WHOLE_IMAGE = "0"  # SpeciesNet's category for a box that only holds its verdic
 _NO_SPECIES = ("no cv result", "unknown")
 
 
-class _Verdict(Record):
+class _Verdict(JsonPart):
     name: str = Field(alias="class")
     score: float
 
 
-class _Detection(Record):
+class _Detection(JsonPart):
     category: str
     conf: float
     bbox: Four  # Left, top, width and height, as shares of the picture.
@@ -35,7 +35,7 @@ class _Detection(Record):
     processed_classification: _Verdict | None = None
 
 
-class _Detected(Record):
+class _Detected(JsonPart):
     file: str = Field(validation_alias=AliasChoices("file", "filepath"))
     detections: list[_Detection] | None = None
     failure: str | None = None
@@ -47,7 +47,7 @@ class _Detected(Record):
     prediction_score: float | None = None
 
 
-class _Results(Record):
+class _Results(JsonPart):
     images: Iterable[_Detected] = Field(validation_alias=AliasChoices("images", "predictions"))
     detection_categories: dict[str, str] = _CATEGORIES
     classification_categories: dict[str, str] = {}

@@ -27,6 +27,7 @@ PART_IMAGES = 4096
 NOTHING = "nothing"
 PERSON = "person"
 VEHICLE = "vehicle"
+A_GUESS = "a model's guess"  # In place of who confirmed a label that was taught with --guesses.
 _short = lru_cache(2**10)(digest)
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "images_background"), "train"),

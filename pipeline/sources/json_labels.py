@@ -11,7 +11,7 @@ from pipeline.errors import PcocError
 from pipeline.sources.annotations import (
     Annotation,
     Four,
-    Record,
+    JsonPart,
     Remarks,
     as_entries,
     label_file,
@@ -30,12 +30,12 @@ from pipeline.sources.tables import key
 _SIGNS = re.compile(rb'"(file_name|detections|detection_categories|category_id|supercategory|from_name)"\s*:')
 
 
-class _Objects(Record):
+class _Objects(JsonPart):
     bbox: list[Four] = []  # As in COCO.
     category: list[str] = Field(default=[], validation_alias=AliasChoices("category", "categories", "label", "labels"))
 
 
-class _Line(Record):
+class _Metadata(JsonPart):
     file_name: str
     label: str | list[str] | None = None
     objects: _Objects | None = None
@@ -57,7 +57,7 @@ def _lines(file: Path, column: str | None) -> Iterator[Annotation]:
         if fields is None:
             continue
         with validating(where):
-            line = _Line.model_validate(fields)
+            line = _Metadata.model_validate(fields)
         if line.objects and line.objects.bbox:
             if len(line.objects.bbox) != len(line.objects.category):
                 raise PcocError(f"{where}: `objects` must have a `category` for each `bbox`.")

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from pipeline.sources.annotations import Annotation, Record, Remarks
+from pipeline.sources.annotations import Annotation, JsonPart, Remarks
 from pipeline.sources.items import Region
 
 
-class _Value(Record):
+class _Value(JsonPart):
     """Its measures are percentages of the picture."""
 
     x: float | None = None
@@ -30,16 +30,16 @@ class _Value(Record):
         return Region(self.x / 100, self.y / 100, self.width / 100, self.height / 100, relative=True)
 
 
-class _Result(Record):
+class _Result(JsonPart):
     value: _Value = _Value()
 
 
-class _Work(Record):
+class _Work(JsonPart):
     result: list[_Result] = []
     was_cancelled: bool = False
 
 
-class _Task(Record):
+class _Task(JsonPart):
     data: dict[str, Any]
     annotations: list[_Work] = []
 

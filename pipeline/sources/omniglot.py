@@ -20,4 +20,5 @@ def omniglot_source() -> Source:
                 Omniglot(str(downloads), background=part == "images_background", download=True)
             except (OSError, RuntimeError) as error:
                 raise PcocError(f"Cannot download Omniglot ({error}). Unpack its two archives in {folder}.") from None
-    return Source.of_files(folder, [], *folder_entries(folder, [file for file in walk(folder) if is_image(file)], Naming()))
+    entries, notes = folder_entries(folder, [file for file in walk(folder) if is_image(file)], Naming())
+    return Source.of_files(folder, [], entries, notes)

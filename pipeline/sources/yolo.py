@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from pipeline.errors import PcocError
-from pipeline.sources.annotations import Annotation, Record, Remarks, as_entries, validating
+from pipeline.sources.annotations import Annotation, JsonPart, Remarks, as_entries, validating
 from pipeline.sources.files import is_image, start_of
 from pipeline.sources.items import NOTHING, Entry, Facts, Region, split_of
 from pipeline.sources.settings import FindingSettings
@@ -18,7 +18,7 @@ _LINE = re.compile(rb"\W{0,4}\d+([ \t]+-?[\d.]+(e-?\d+)?){4,}", re.IGNORECASE)
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
 
 
-class _Dataset(Record):
+class _Dataset(JsonPart):
     names: list[str] | dict[int, str]
     kpt_shape: list[int] | None = None  # Key points follow each box.
 
