@@ -1,4 +1,4 @@
-"""A recogniser at scale, after embedding: `discover`, `count` and visits on bulk predictions, and 100,000 taught images."""
+"""A recogniser at scale, after embedding: `discover`, `count` and visits in bulk, and 100,000 taught images."""
 
 import argparse
 import sys

@@ -10,7 +10,7 @@ RUN apt-get update \
 
 COPY pyproject.toml constraints.txt README.md /src/
 COPY pipeline /src/pipeline
-RUN pip install --no-cache-dir -c /src/constraints.txt '/src[hub]' boto3==1.45.8 \
+RUN pip install --no-cache-dir -c /src/constraints.txt '/src[hub,video]' boto3==1.45.8 \
     && useradd --create-home --uid 1000 ray
 
 # `ray up` mounts its token and its config under the image's HOME.

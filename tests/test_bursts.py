@@ -17,12 +17,13 @@ from pipeline.images.clips import MOST_FRAMES, read_frames, video_clip
 from pipeline.images.decoding import decode
 from pipeline.knowledge.verdicts import deciding
 from pipeline.sources.listing import list_images
+from pipeline.sources.settings import FindingSettings
 
 ENTERING = [frame(kind, 50 + n, 64) for n, kind in enumerate(["empty", "empty", "deer", "empty", "empty"])]
 
 
-def bursts_in(source):
-    names = [entry.facts.burst for entry in list_images([str(source)]).entries]
+def bursts_in(source, **settings):
+    names = [entry.facts.burst for entry in list_images([str(source)], FindingSettings(**settings)).entries]
     return [name and list(dict.fromkeys(filter(None, names))).index(name) + 1 for name in names]
 
 
@@ -44,6 +45,7 @@ def test_a_burst_is_of_one_camera_within_seconds_or_of_one_sequence(tmp_path):
     for camera in ("north", "south"):
         write_camera(tmp_path / camera, {0: "deer deer", 1: "deer", 50: "fox fox"})
     assert bursts_in(tmp_path) == [1, 1, None, 2, 2, 3, 3, None, 4, 4]
+    assert set(bursts_in(tmp_path, bursts=False)) == {None}
     rows = [f"{camera}/IMG_000{n}.jpg,7" for camera in ("north", "south") for n in (0, 4)]
     assert bursts_in(write_list(tmp_path / "list.csv", "path,seq_id", *rows)) == [1, 1, 2, 2]
 

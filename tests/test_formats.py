@@ -234,3 +234,13 @@ def test_format_6_has_its_joined_backbones_and_its_names_without_their_text_towe
     assert recognizer.knowledge.classes.words == {"wren": ["wren"], "it": ["it: finch"]}
     recognizer.undo()
     assert recognizer.labels == ["wren", "café"]
+
+
+def test_format_7_has_its_levels_and_its_images_times_frames_and_bursts():
+    fixture = ROOT / "tests" / "fixtures" / "v7"
+    expected = json.loads((fixture / "expected.json").read_text())
+    recognizer = Recognizer.load(fixture / "recognizer")
+    assert p_novel(recognizer, QUERIES) == pytest.approx(expected["p_novel"], abs=1e-3)
+    assert recognizer.knowledge.model.config.intake.levels == (29000, 36000)
+    assert [[e.label, e.time, e.frame] for e in recognizer.examples()] == expected["examples"]
+    assert len(recognizer.knowledge.as_tensors.support.units.unique()) == 3

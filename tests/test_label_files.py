@@ -282,6 +282,11 @@ def test_the_spellings_of_a_time(cell, meant):
     assert Dates().read(cell, "") == meant
 
 
+@pytest.mark.parametrize("cell", ["1200.5", "1200,5", "1,200.5", "1.200,5", "1\xa0200,5", "1'200.5"])
+def test_the_spellings_of_a_number(cell):
+    assert tables.as_number(cell, "") == 1200.5 == -tables.as_number(f"−{cell}", "")
+
+
 def test_day_and_month_are_told_by_the_rest_of_their_column_and_never_guessed():
     assert Dates(lambda: ["13/06/2024 10:00"]).read("02/06/2024", "") == "2024-06-02"
     assert Dates(lambda: ["06/13/2024"]).read("02/06/2024", "") == "2024-02-06"

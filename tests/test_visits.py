@@ -1,6 +1,7 @@
 """`count --events`."""
 
 import csv
+import re
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def test_visits_with_rates_and_their_table(wildlife, survey, tmp_path, capsys):
     flags = ["--events", 30, "--samples", cameras, "--visits", tmp_path / "visits.csv"]
     rows = printed(capsys, "count", wildlife, survey, *flags, "--format", "csv")
     deer = {row["sample"]: (row["visits"], row["per_100_days"], row["low"]) for row in rows if row["label"] == "deer"}
-    none = ("0", "0.000000", "0")
+    none = ("0", "0.000000", "")
     assert deer == {"east": none, "north": ("2", "10.000000", ""), "south": ("1", "", ""), "west": none}
     assert "No rates for south" in printed.said and "empty" not in {row["label"] for row in rows}
     first, second, fox, _ = csv.DictReader((tmp_path / "visits.csv").read_text().splitlines())
@@ -95,6 +96,17 @@ def test_missing_times_and_wrong_clocks_are_named(wildlife, survey, tmp_path):
     )
     with pytest.raises(PcocError, match="none of the images has one"):
         Recognizer.load(wildlife).visits(wildlife.parent / "photos")
+
+
+def test_a_camera_in_another_year_a_stuck_clock_and_two_cameras_as_one_station_are_named(wildlife, tmp_path):
+    for n in range(25):
+        photo(tmp_path / f"stuck/{n}.jpg", "deer", n, MAY)
+    write_camera(tmp_path / "early", {0: "fox"}, datetime(2017, 1, 1))
+    for side in ("left", "right"):
+        write_camera(tmp_path / "pair" / side, {0: "hare", 60: "hare"})
+    said = "\n".join(Recognizer.load(wildlife).visits(tmp_path).notes)
+    assert re.search("two years.*early/IMG_0000", said) and re.search("25 files have the same time.*stuck/", said)
+    assert re.search("pair/left/ and .*pair/right/ overlap", said)
 
 
 def test_a_change_to_summer_time_does_not_part_a_visit(wildlife, tmp_path):

@@ -104,7 +104,9 @@ class Pieces:
             raise PcocError(f"There is no file or folder {source}.")
         if source.local and is_list(Path(source.path)):
             return cls._listed(Path(source.path), settings)
-        settings.warn_idle("on a source of images or Parquet", "images", "min_confidence", "detected", "encoding")
+        settings.warn_idle(
+            "on a source of images or Parquet", "images", "min_confidence", "detected", "encoding", "bursts"
+        )
         sink = pa.BufferOutputStream()
         state = hashlib.sha256()
         images = 0

@@ -87,8 +87,10 @@ def samples_without_images(source: Location) -> dict[str, int]:
         return json.loads((pq.read_schema(file).metadata or {}).get(WITHOUT_IMAGES, "{}"))
 
 
-def with_bursts(table: pa.Table) -> pa.Table:
+def with_bursts(table: pa.Table, by_time: bool = True) -> pa.Table:
     """A piece cannot find the bursts of a folder, which may go on in the next one."""
+    if not by_time:
+        return table
     found = burst_names(*(table[name].combine_chunks() for name in ("path", "camera", "time")))
     return table.drop_columns(["burst", "camera"]).append_column("burst", pc.coalesce(table["burst"], found))
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from pipeline.console import some
 from pipeline.counting.frames import Frames
-from pipeline.sources.bursts import clock_seconds, numbered
+from pipeline.sources.bursts import STREAM, clock_seconds, numbered
 from pipeline.sources.dates import DAY
 
 HOUR = 3600
@@ -34,24 +34,30 @@ def _outside_their_deployment(frames: Frames, clock: np.ndarray) -> np.ndarray:
     return (clock < starts[station] - A_DAY / 2) | (clock > ends[station] + A_DAY / 2)
 
 
-def _far_from_the_rest(frames: Frames, clock: np.ndarray) -> np.ndarray:
-    """Those that a pause of over half a year parts from most of their camera's."""
-    station = frames.station[frames.timed]
-    order = np.lexsort((clock, station))
-    starts = (np.diff(station[order], prepend=-1) != 0) | (np.diff(clock[order], prepend=0) > A_YEAR / 2)
+def _far_from_the_rest(groups: np.ndarray, clock: np.ndarray, pause: float) -> np.ndarray:
+    """Those that a longer pause parts from most of their group."""
+    order = np.lexsort((clock, groups))
+    starts = (np.diff(groups[order], prepend=-1) != 0) | (np.diff(clock[order], prepend=0) > pause)
     period = np.empty(len(order), int)
     period[order] = starts.cumsum() - 1
     sizes = np.bincount(period)[period]
-    largest = np.zeros(len(frames.survey.samples), int)
-    np.maximum.at(largest, station, sizes)
-    return sizes < largest[station]
+    largest = np.zeros(groups.max() + 1, int)
+    np.maximum.at(largest, groups, sizes)
+    return sizes < largest[groups]
 
 
-def _after_a_step_back(frames: Frames, paths: pa.Array, folder: np.ndarray) -> np.ndarray:
+def _stuck(station: np.ndarray, clock: np.ndarray, file: np.ndarray) -> np.ndarray:
+    """No camera takes so many pictures in a second."""
+    _, first, of_row = np.unique(file, return_index=True, return_inverse=True)
+    _, second, files = np.unique((station[first] << 35) + clock[first], return_inverse=True, return_counts=True)
+    return (files > STREAM)[second][of_row]
+
+
+def _after_a_step_back(frames: Frames, paths: pa.Array, file: np.ndarray, folder: np.ndarray) -> np.ndarray:
     """A camera numbers its files in order."""
     columns = pa.table({"folder": folder, "length": pc.binary_length(paths), "path": paths})
     order = pc.sort_indices(columns, [(name, "ascending") for name in columns.column_names]).to_numpy()
-    same_file = np.diff(numbered(paths)[order], prepend=-1) == 0
+    same_file = np.diff(file[order], prepend=-1) == 0
     steps = (np.diff(folder[order], prepend=-1) == 0) & ~same_file
     back = steps & (np.diff(frames.seconds[order], prepend=0) < -HOUR / 2)
     in_sequence = np.bincount(folder[order], back) <= np.maximum(OUT_OF_ORDER * np.bincount(folder[order], steps), 1)
@@ -84,11 +90,15 @@ def clock_notes(frames: Frames) -> Iterator[str]:
     paths = frames.paths.take(frames.timed)
     folders = pc.replace_substring_regex(paths, r"[^/\\]*$", "")
     folder = numbered(folders)
+    file = numbered(paths)
+    station = frames.station[frames.timed].astype(np.int64)
     signs = {
         "are dated in the future, or in 2000 or earlier": (clock > time.time() + 2 * A_DAY) | (clock < EARLIEST),
         "are dated outside the time for which their camera was out": _outside_their_deployment(frames, clock),
-        "are dated over half a year from most of their camera's": _far_from_the_rest(frames, clock),
-        "are dated earlier than the file before them": _after_a_step_back(frames, paths, folder),
+        "are dated over half a year from most of their camera's": _far_from_the_rest(station, clock, A_YEAR / 2),
+        "are dated over two years from most of the survey": _far_from_the_rest(0 * station, clock, 2 * A_YEAR),
+        "have the same time as many others": _stuck(station, clock, file),
+        "are dated earlier than the file before them": _after_a_step_back(frames, paths, file, folder),
     }
     named = np.zeros(len(clock), bool)
     for sign, wrong in signs.items():

@@ -44,7 +44,7 @@ from pipeline.sources.bursts import numbered
 from pipeline.sources.dates import date_in
 from pipeline.sources.items import Item, Sample
 from pipeline.sources.listing import Listing, list_images, root_of
-from pipeline.sources.names import respellings
+from pipeline.sources.names import near_twins, respellings
 from pipeline.sources.samples import sample_names, without_images
 from pipeline.sources.settings import FindingSettings
 
@@ -221,7 +221,7 @@ def take_census(
     table, beliefs, alone = _judged(predictor, parts)
     if not table["error"].null_count:
         raise PcocError(f"None of the images of {source} can be read.")
-    table = with_bursts(table)
+    table = with_bursts(table, settings.bursts)
     if predictor.inspects:  # Parts on a line are no burst.
         table = table.drop_columns("burst").append_column("burst", pa.nulls(len(table), pa.string()))
     table = table.drop_columns("sample").append_column("sample", sample_names(table["path"], table["sample"]))
@@ -240,7 +240,7 @@ def take_census(
         sample=station[table["p_novel"].is_valid().to_numpy()],
         unreadable=unreadable,
         unfamiliar=frozenset(shift.samples),
-        notes=(shift.warning,) if shift.warning else (),
+        notes=(*filter(None, [shift.warning]), *near_twins((sample.name for sample in found), "samples")),
     )
     choices = Choices.of(knowledge)
     on_page = {lot(i): [answer] for i, answer in page_answers(knowledge).items() if i not in knowledge.examples.by_id}

@@ -108,7 +108,7 @@ class _Station:
 
     @property
     def has_intervals(self) -> bool:
-        return len(self.checked) >= FEWEST_CHECKS or not len(self.unchecked)
+        return len(self.checked) >= FEWEST_CHECKS or (len(self.members) > 0 and not len(self.unchecked))
 
     def most_wrong(self, label: int, called: bool) -> int:
         """Of the bursts that the model has `called` this class, or of the others. "Cannot tell" counts as wrong."""
@@ -191,7 +191,7 @@ def _notes(frames: Frames, counts: list[VisitCount]) -> Iterator[str]:
         )
     if not (survey.boxed or frames.empty[: frames.new].any()):
         yield "No class is called `empty` or is junk, so empty frames count as visits. Teach some as `empty`."
-    with_intervals = {row.sample for row in counts if row.low is not None or row.visits is None}
+    with_intervals = {row.sample for row in counts if row.low is not None or row.visits is None or not row.bursts}
     if bare := [sample.name for sample in survey.samples if sample.name not in with_intervals]:
         yield (
             f"No intervals for {some(bare)}: those need at least {FEWEST_CHECKS} of a station's bursts checked at "

@@ -85,6 +85,8 @@ def _too_little(knowledge: Knowledge, rate: float) -> str:
     units = "groups" if knowledge.settings.groups else units
     source = "separate photos of taught classes" if separate else f"images in classes of two or more {units}"
     hint = " For images like the model's own, calibrate on validation instead." if knowledge.trained else ""
+    if units == "bursts":
+        hint += " If photos that were taken within seconds show different things, teach afresh with --no-bursts."
     return (
         f"Too little to calibrate on: {100 * rate:g}% false alarms needs {needed(rate):,} {source} "
         f"(there are {count:,}). Until then {until}{hint}"

@@ -38,7 +38,8 @@ def _lines(rows: list[VisitCount]) -> Lines:
 
 def _heading(row: VisitCount) -> str:
     days = f", {row.days:.4g} days" if row.days else ""
-    return f"{row.sample}: {row.bursts:,} bursts, {row.checks:,} checked at random{days}"
+    unread = f", {row.unreadable:,} images not read" if row.unreadable else ""
+    return f"{row.sample}: {row.bursts:,} bursts, {row.checks:,} checked at random{days}{unread}"
 
 
 def _remark(rows: list[VisitCount]) -> str:

@@ -81,7 +81,7 @@ class WatchedSource:
     def scan(self, recognizer: Recognizer) -> Iterator[bool]:
         """Embeds what is new or altered. After each image it says whether `read` has changed."""
         source = open_source(str(self.source), self.settings, quietly=True)
-        entries = timed(source.entries)
+        entries = timed(source.entries, self.settings)
         predictor = recognizer.predictor()
         self.root = root_of(self.source, entries, source.apart) if entries else self.root
         stamps = {entry: _stamp(entry.path) for entry in entries}

@@ -27,7 +27,7 @@ _UNUSED = ("keypoints", "raw_classifications", "exif_metadata", "counts")  # The
 class JsonPart(BaseModel):
     """A part of another tool's JSON."""
 
-    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, str_strip_whitespace=True)
 
 
 class Annotation(NamedTuple):
@@ -99,7 +99,8 @@ def validating(where: object) -> Iterator[None]:
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
-        raise PcocError(f"{where} cannot be read: {error.title.strip('_').lower()} {place}: {first['msg']}.") from None
+        entry = "entry " if place[:1].isdigit() else ""
+        raise PcocError(f"{where} cannot be read: {entry}{place}: {first['msg']}.") from None
 
 
 def finder_for(file: Path, settings: FindingSettings, names: Sequence[str]) -> Finder:

@@ -21,6 +21,7 @@ from pipeline.sources.tables import Sheet, as_number, unguarded
 PACKAGE = "datapackage.json"
 TABLES = ("deployments", "media", "observations")
 EMPTY = "empty"  # The class of a blank observation.
+_TYPES = ("animal", "human", "vehicle", "blank", "unknown", "unclassified")
 _KINDS = {"human": PERSON, "vehicle": VEHICLE}
 _BOX = ("bboxX", "bboxY", "bboxWidth", "bboxHeight")
 _NOT_HERE = "it is on the web, or is no picture"
@@ -88,11 +89,16 @@ def _instant(time: str) -> float:
 
 def _observation(where: str, cells: dict[str, str]) -> _Observation:
     kind = cells["observationType"].lower()
+    method = cells["classificationMethod"].lower()
+    if kind not in _TYPES:
+        raise PcocError(f"{where}: the observationType {kind!r} is none of {', '.join(_TYPES)}.")
+    if method not in ("human", "machine", ""):
+        raise PcocError(f"{where}: the classificationMethod {method!r} is neither human nor machine.")
     label = {"animal": cells["scientificName"], "blank": EMPTY, **_KINDS}.get(kind) or None
     box = [as_number(cells[name], where) for name in _BOX if cells[name]]
     region = Region._make([*box, True, None]) if len(box) == len(_BOX) else None
     probability = as_number(cells["classificationProbability"] or "1", where)
-    guessed = None if cells["classificationMethod"].lower() == "human" else probability
+    guessed = None if method == "human" else probability
     return _Observation(label, region, guessed, _KINDS.get(kind), cells["eventID"], cells["classifiedBy"] or None)
 
 
@@ -146,6 +152,8 @@ def _media(file: Path, top: Path, encoding: str | None, samples: dict[str, Sampl
         sample = samples.get(cells["deploymentID"])
         if not sample:
             raise PcocError(f"{where}: the deployment {cells['deploymentID']!r} is not listed.")
+        if not cells["filePath"]:
+            raise PcocError(f"{where}: a medium without a filePath.")
         name = cells["filePath"].replace("\\", "/")
         if remote := "://" in name:
             places = (f"{folder}{cells['fileName']}" for folder in ("", "media/") if names[cells["fileName"]] == 1)

@@ -29,7 +29,7 @@ _SUFFIXES = {
 }
 _LABEL_FILES = ("csv", "json", "yolo")  # The kinds whose images may lie in folders of any name.
 # Of Pascal VOC, CVAT, LabelMe, Create ML, Supervisely and VGG's annotator.
-_OTHER_LABELS = re.compile(rb'<bndbox|<box |<polygon |"(shapes|coordinates|classTitle|shape_attributes)"\s*:')
+_OTHER_LABELS = re.compile(rb'<bndbox|<box |<polygon |"(shapes|classTitle|shape_attributes)"|"coordinates"\W+x')
 _NO_CLASSES = ("images", "image", "imgs", "img", "jpegimages", "objtraindata")
 
 

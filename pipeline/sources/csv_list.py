@@ -133,7 +133,7 @@ class _List:
         """The column of times may hold the day too, or only the time of day."""
         day = cells["date"]
         time = cells["time"]
-        has_day = len(time) >= DAY and time[1:3].find(":") < 0
+        has_day = time == day or (len(time) >= DAY and ":" not in time[:3])
         try:
             if time:
                 found = self._dates.read(time if has_day else f"{day} {time}", where)

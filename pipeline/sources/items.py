@@ -191,7 +191,7 @@ class Source:
             found = path.stat() if os.path.exists(path) else None
             state.update(repr((str(path), found and (found.st_size, found.st_mtime_ns, found.st_ctime_ns))).encode())
         optional = ("class_depth", "exclude", "min_confidence", "encoding", "detected", "guesses")
-        unset = {name for name in optional if getattr(settings, name) in (None, [])}
+        unset = {name for name in optional if getattr(settings, name) in (None, [])} | {"bursts"}
         return digest(self.name, state.hexdigest(), settings.model_dump(include={*SourceSettings.model_fields} - unset))
 
 

@@ -45,13 +45,15 @@ class Listing:
         return list(dict.fromkeys(label for part in self.parts for label in part.labels if label))
 
 
-def timed(entries: Sequence[Entry]) -> list[Entry]:
+def timed(entries: Sequence[Entry], settings: FindingSettings) -> list[Entry]:
     """With their times and their bursts. Animated images become their frames."""
     found = list(with_times(entries))
     bursts = bursts_of([str(entry.path) for entry in found], [entry.facts for entry in found])
     for place, (entry, burst) in enumerate(zip(found, bursts, strict=True)):
         if entry.facts.camera:
-            found[place] = entry._replace(facts=entry.facts._replace(burst=burst, camera=None))
+            found[place] = entry._replace(
+                facts=entry.facts._replace(burst=burst if settings.bursts else None, camera=None)
+            )
     return found
 
 
@@ -66,7 +68,7 @@ def _say_how_they_were_read(sources: Sequence[Source], settings: FindingSettings
 
 def list_labelled(name: str, settings: ReadingSettings, naming: Naming) -> Listing:
     source = open_source(name, settings, naming)
-    entries = timed(source.entries)
+    entries = timed(source.entries, settings)
     listing = Listing([entry_part(entries)] if entries else source.parts(), entries)
     if not len(listing):
         raise PcocError(f"{source.name} holds no labelled images.")
@@ -84,7 +86,7 @@ def list_images(names: Sequence[str], settings: FindingSettings | None = None, s
     parts = []
     entries = []
     for name, source in zip(names, sources, strict=True):
-        files = timed(source.entries)
+        files = timed(source.entries, settings)
         own = [entry_part(files)] if files else source.parts()
         if not (source.apart or any(part.labels for part in own)):
             raise PcocError(f"{user_path(name)} holds no images.")

@@ -33,10 +33,10 @@ def _by_plain(names: Iterable[str]) -> dict[str, list[str]]:
     return spellings
 
 
-def near_twins(names: Iterable[str]) -> list[str]:
+def near_twins(names: Iterable[str], what: str = "classes") -> list[str]:
     """They may be slips of typing, or real classes such as "a" and "A", so they are named and not merged."""
     twins = [" and ".join(map(repr, group)) for group in _by_plain(names).values() if len(group) > 1]
-    return [f"These classes have nearly the same name, and are kept apart: {some(twins)}."] if twins else []
+    return [f"These {what} have nearly the same name, and are kept apart: {some(twins)}."] if twins else []
 
 
 def respellings(labels: Iterable[str], known: Collection[str]) -> dict[str, str]:

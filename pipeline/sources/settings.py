@@ -26,6 +26,8 @@ class FindingSettings(Settings):
     """Judge only a detector's boxes of these categories, such as vehicle. Default: all but people and vehicles."""
     encoding: str | None = None
     """The encoding of a source's lists, such as latin-1. Default: UTF-8."""
+    bursts: bool = True
+    """Take the images that one camera took within seconds for one burst. Clips and sequences are bursts either way."""
 
     @field_validator("encoding")
     @classmethod

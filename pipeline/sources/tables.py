@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -20,6 +21,9 @@ MAX_LINES = 5_000_000
 Columns = Mapping[str, Sequence[str]]  # Our name for each, and the names that it may have, in order of preference.
 _MISSING = frozenset(("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL"))  # Of R, Excel and pandas.
 _TOTAL = re.compile(r"(grand ?|sub-?)?(totals?|sum|summe|gesamt|totaal|totale)\W*", re.IGNORECASE)
+_GROUPED = re.compile(
+    r"-?\d{1,3}(?:(?:(?P<space>[ '])\d{3})+(?:[.,]\d+)?|(?:(?P<mark>[.,])\d{3})+(?!(?P=mark))[.,]\d+)"
+)
 _NO_LETTER = re.compile(r"[\W_]")
 _TYPES = frozenset(("[t]", "[f]", "[T]", "[F]"))  # EcoTaxa's second row.
 
@@ -162,9 +166,12 @@ def unguarded(cell: str) -> str:
 
 
 def as_number(cell: str, where: str) -> float:
-    """With a decimal point or comma."""
+    """With a decimal point or comma. Thousands may be marked by a space, or by the other of the two."""
+    text = unicodedata.normalize("NFKC", cell).replace("−", "-")
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped["space"] or grouped["mark"], "")
     with suppress(ValueError):
-        if math.isfinite(number := float(cell.replace(",", "."))):
+        if math.isfinite(number := float(text.replace(",", "."))):
             return number
     raise PcocError(f"{where}: {cell!r} must be a number.")
 
