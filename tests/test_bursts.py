@@ -55,8 +55,8 @@ def test_a_stream_of_objects_has_no_bursts_and_a_lingering_animal_has(tmp_path):
     for n, second in enumerate(pauses):
         photo(tmp_path / "line" / f"{n:03}.jpg", "deer", n, MAY + timedelta(seconds=second))
     assert set(bursts_in(tmp_path / "line")) == {None}
-    write_camera(tmp_path / "trap", {0: "deer " * 40, 100: "fox fox", 200: "fox fox"})
-    assert bursts_in(tmp_path / "trap") == [1] * 40 + [2, 2, 3, 3]
+    write_camera(tmp_path / "trap", {0: "deer " * 70, 100: "fox fox", 200: "fox fox"})
+    assert bursts_in(tmp_path / "trap") == [1] * 60 + [2] * 10 + [3, 3, 4, 4]
     objects = [f"trap/IMG_000{n}.jpg\to{n}\t20240501\t060000" for n in range(3)]
     write_list(tmp_path / "ecotaxa_a.tsv", "img_file_name\tobject_id\tobject_date\tobject_time", *objects)
     assert set(bursts_in(tmp_path / "ecotaxa_a.tsv")) == {None}

@@ -71,7 +71,7 @@ def as_yolo_outlines(folder):
 def as_darknet(folder):
     for name in "ab":
         scene(folder / "day" / f"{name}.jpg")
-        write_list(folder / "day" / f"{name}.txt", "1 0.5 0.5 0.5 0.5")
+        write_list(folder / "day" / f"{name}.txt", "1 0.5 0.5 0.5 0.5 7")
     write_list(folder / "classes.txt", *NAMES)
 
 
@@ -87,7 +87,9 @@ def as_label_studio(folder):
     work = [{"result": [{"from_name": "label", "value": value}]}]
     for name in "ab":
         scene(folder / "images" / f"{name}.jpg")
-    write_json(folder / "all.json", [{"data": {"image": f"/data/upload/1/{n}.jpg"}, "annotations": work} for n in "ab"])
+    write_json(
+        folder / "all.json", [{"data": {"image": f"s3://lab/upload/1/{n}.jpg"}, "annotations": work} for n in "ab"]
+    )
 
 
 @pytest.mark.parametrize(

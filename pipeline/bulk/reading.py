@@ -120,6 +120,7 @@ def discover_stored(
     tables = []
     pieces = []
     unreadable = 0
+    apart = 0
     for table, features in read_bulk(source, knowledge):
         if features is None:
             raise PcocError(
@@ -131,10 +132,13 @@ def discover_stored(
         )
         pieces.append(features)
         unreadable += len(table) - table["error"].null_count
+        apart += table["error"].null_count - len(features)
     if not sum(map(len, pieces)):
         raise PcocError(f"None of the images of {source} could be read.")
     if unreadable:
         warn(f"Left out {unreadable:,} files that could not be read. The column `error` in {source} says why.")
+    if apart:
+        warn(f"Left out {apart:,} rows of people, vehicles and frames with no box.")
     images = with_bursts(pa.concat_tables(tables))
     features = torch.cat(pieces)
     pieces.clear()

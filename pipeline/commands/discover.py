@@ -54,6 +54,7 @@ def _from_embeddings(config: Discover, judging: Judging) -> tuple[Iterable[Resul
     """A row is made only when it is needed."""
     if config.format == "ecotaxa":
         raise PcocError("Bulk predictions lack EcoTaxa's object ids. For --format ecotaxa, pass the export itself.")
+    config.warn_idle("on bulk predictions", "bursts")
     rates = config.given(RateSettings)
     found = judging.recognizer.discover_bulk(config.paths[0], config.coarseness, vocabulary=config.vocabulary, **rates)
     names = _suggested(config, found)

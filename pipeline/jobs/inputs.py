@@ -36,6 +36,7 @@ def write_store(source: Source, target: Location, settings: SourceSettings, no_r
 def source_to_ingest(name: str, settings: SourceSettings) -> Source:
     source = open_source(name, settings, Naming())
     warn_of_unused_flags([source], settings)
+    settings.warn_idle("on what is ingested", "bursts")
     return source
 
 

@@ -11,6 +11,7 @@ from pipeline.sources.dates import CLOCK
 from pipeline.sources.items import Facts
 
 WITHIN = 10  # Seconds from one frame of a burst to the next.
+LONGEST = 60  # Frames. Wind can keep a camera going for hours, and one verdict would not do for that.
 REST = 120  # Seconds without a frame, which end a spell.
 STREAM = (
     20  # Frames. A camera whose spells are mostly longer is not set off by animals: it sees one object after another.
@@ -47,7 +48,9 @@ def _first_frames(cameras: np.ndarray, seconds: np.ndarray) -> np.ndarray:
     long = np.diff(spells, append=len(order)) > STREAM
     is_stream = 2 * np.bincount(camera[spells], long) >= np.bincount(camera[spells])
 
-    starts = np.flatnonzero(pause > WITHIN)
+    places = np.arange(len(order))
+    in_its_run = places - np.maximum.accumulate(np.where(pause > WITHIN, places, 0))
+    starts = np.flatnonzero(in_its_run % LONGEST == 0)
     sizes = np.diff(starts, append=len(order))
     first = np.empty(len(order), np.int64)
     first[order] = np.repeat(np.where((sizes > 1) & ~is_stream[camera[starts]], order[starts], -1), sizes)

@@ -1,11 +1,14 @@
 """Label Studio's own JSON export: a list of tasks, with choices, rectangles or polygons."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
 from pipeline.sources.annotations import Annotation, JsonPart, Remarks
 from pipeline.sources.items import Region
+
+_SERVER = re.compile(r"^\w+://[^/]*")
 
 
 class _Value(JsonPart):
@@ -48,7 +51,8 @@ def task_annotations(tasks: list[Any], remarks: Remarks) -> Iterator[Annotation]
     """The last annotation of a task counts. A model's predictions do not."""
     for task in map(_Task.model_validate, tasks):
         address = str(task.data.get("image") or next(iter(task.data.values()), ""))
-        name = unquote(address.rpartition("?d=")[2])  # As files in local storage are named.
+        # Nothing is fetched: the end of an address is looked for on the disk. Local storage has it in the query.
+        name = unquote(_SERVER.sub("", address.rpartition("?d=")[2]))
         done = [work for work in task.annotations if not work.was_cancelled]
         found = []
         for value in (result.value for result in (done[-1].result if done else ())):

@@ -70,7 +70,8 @@ def _objects(image: Path, file: Path, dataset: _Dataset, names: dict[int, str]) 
             raise PcocError(f"{where}: a class and a box take five numbers.")
         if kind not in names:
             raise PcocError(f"{where}: the class {kind:g} has no name.")
-        guessed = values.pop() if len(values) % 2 else None
+        last = values.pop() if len(values) % 2 else None
+        guessed = None if line.split()[-1].isdecimal() else last  # A whole number is the id of a track.
         x, y, width, height = values[:4]
         region = Region.around(values) if len(values) > 4 else Region(x - width / 2, y - height / 2, width, height)
         yield Annotation(str(image), names[int(kind)], region._replace(relative=True), guessed=guessed)
