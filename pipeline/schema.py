@@ -132,6 +132,11 @@ class Intake(Settings):
     def untrimmed(self) -> "Intake":
         return Intake(channels=self.channels, levels=self.levels)
 
+    def satisfies(self, asked: "Intake") -> bool:
+        """Levels may have been measured, so users need not repeat them with the rest."""
+        nothing, own, wanted = (one.model_dump(exclude={"levels"}) for one in (Intake(), self, asked))
+        return wanted in (nothing, own) and asked.levels in (None, self.levels)
+
 
 S = TypeVar("S", bound=Stored)
 

@@ -39,6 +39,15 @@ def test_a_hot_part_stays_hot_through_saving_and_switching(trained, tmp_path, ca
         Recognizer.load(tmp_path / "r", levels=[0, 4095])
 
 
+def test_a_recogniser_opens_with_its_whole_trim_or_its_levels_and_not_with_part_of_its_trim(trained, tmp_path):
+    trim = ["bottom=6", "top=2"]
+    Recognizer.load(trained, trim=trim, levels=[0, 4095]).save(tmp_path / "r")
+    for asked in ({"trim": trim}, {"levels": [0, 4095]}):
+        assert Recognizer.load(tmp_path / "r", **asked).knowledge.model.config.intake.top == 2
+    with pytest.raises(PcocError, match="keeps the trim"):
+        Recognizer.load(tmp_path / "r", trim=["bottom=6"])
+
+
 @pytest.mark.parametrize(("mark", "tags"), [(-9999, {}), (-3.4e38, {}), (-1, {42113: "-1"})])
 def test_an_edge_with_no_data_does_not_set_the_scale(mark, tags):
     heights = (300 + 20 * SPOT).astype(np.float32)

@@ -14,6 +14,8 @@ from surveys import write_list
 
 from pipeline import PcocError, Recognizer
 from pipeline.images import decoding as images
+from pipeline.sources.listing import list_images
+from pipeline.sources.settings import FindingSettings
 
 
 def sizes(folder):
@@ -157,6 +159,24 @@ def test_a_list_finds_its_files_by_their_folder_and_from_another_machine(trained
     pcoc("teach", trained, tmp_path / "list.csv", "--images", tmp_path / "all", "--out", tmp_path / "r")
     found = [(e.label, e.source.split(os.sep)[-2]) for e in Recognizer.load(tmp_path / "r").examples()]
     assert found == [("of north", "north")] * 2 + [("of south", "south")] * 2
+
+
+@pytest.mark.parametrize("row", ["D:/survey/{site}/{name},", "{name},{site}", "{site}/{name},spring"])
+def test_a_list_finds_its_files_although_its_first_cameras_were_not_copied(tmp_path, row):
+    write_classes(tmp_path / "all", {"south": 101}, 60)
+    here = sorted((tmp_path / "all" / "south").iterdir())
+    rows = [row.format(site="north", name=f"{n}.png") for n in range(2500)]
+    rows += [row.format(site="south", name=file.name) for file in here]
+    (tmp_path / "list.csv").write_text("\n".join(["File,Folder", *rows]))
+    listing = list_images([str(tmp_path / "list.csv")], FindingSettings(images=str(tmp_path / "all")))
+    assert [entry.path for entry in listing.entries if entry.path.exists()] == here
+
+
+def test_a_list_finds_its_files_in_class_folders_although_its_column_folder_means_something_else(tmp_path):
+    write_classes(tmp_path, {"fox": 101}, 2)
+    here = sorted((tmp_path / "fox").iterdir())
+    (tmp_path / "list.csv").write_text("\n".join(["File,Folder,Label", *(f"{file.name},spring,fox" for file in here)]))
+    assert [entry.path for entry in list_images([str(tmp_path / "list.csv")], FindingSettings()).entries] == here
 
 
 def test_white_lines_on_a_transparent_ground_are_seen(blank):

@@ -75,8 +75,7 @@ class Recognizer(Answering):
             raise PcocError(f"{folder} is a recogniser, which keeps its head. Teach a new one to use another.")
         saved = read_folder(folder)
         refuse_other_encoder(saved.knowledge.model, view, str(folder))
-        asked = (intake.intake() or Intake()).model_dump(exclude_defaults=True)
-        if asked != (saved.config.intake or Intake()).model_dump(include=set(asked)):
+        if not (saved.config.intake or Intake()).satisfies(intake.intake() or Intake()):
             raise PcocError(
                 f"{folder} keeps the trim, channels and levels that it was made with. Teach a new one to use others."
             )

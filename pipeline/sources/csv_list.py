@@ -29,7 +29,7 @@ _PREDICTED = "pnovel"  # The column by which our own output is known.
 _ECOTAXA_STATUS = "objectannotationstatus"
 _CONFIRMED = ("confirmed", "checked", "validated")
 _REVIEWED = ("validated", "dubious")  # The statuses that only a person gives in EcoTaxa.
-_LOOKED_AT = 2000  # Rows, to see where a list's files are.
+_LOOKED_AT = 2000  # Rows, to see where a list's files are. If none of those is there, all rows are looked at.
 _OTHERS: Columns = {
     "split": ("split", "set"),
     "folder": ("relativepath", "folder", "subfolder", "directory"),
@@ -120,14 +120,15 @@ class _List:
         folders = [top, top / "images", top / file.stem]
         if self.ours and not moved:  # Our own lists have the paths as they were typed.
             folders.insert(0, Path.cwd())
-        first = [cells for _, cells in islice(self._rows(), _LOOKED_AT)]
-        in_folders = [f"{cells['folder']}/{cells['image']}" for cells in first if cells["folder"]]
-        bare = [cells["image"] for cells in first]
-        with_folders = Finder(file, folders, in_folders or bare, moved)
-        without = Finder(file, folders, bare, moved)
-        if not in_folders or any(os.path.isfile(with_folders(name)) for name in in_folders):
-            return with_folders, True
-        return (without, False) if any(os.path.isfile(without(name)) for name in bare) else (with_folders, True)
+        for count in (_LOOKED_AT, None):
+            rows = [(cells["folder"], cells["image"], cells["label"]) for _, cells in islice(self._rows(), count)]
+            in_folders = [(f"{folder}/{image}", label) for folder, image, label in rows if folder]
+            bare = [(image, label) for _, image, label in rows]
+            for files, with_folders in ((in_folders, True), (bare, not in_folders)):
+                find = Finder(file, folders, [name for name, _ in files], moved)
+                if any(os.path.isfile(find(name, label)) for name, label in files):
+                    return find, with_folders
+        return Finder(file, folders, [], moved), True
 
     def _moment(self, where: str, cells: Cells) -> str | None:
         """The column of times may hold the day too, or only the time of day."""
