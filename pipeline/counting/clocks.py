@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from pipeline.console import some
 from pipeline.counting.frames import Frames
 from pipeline.sources.bursts import STREAM, clock_seconds, numbered
-from pipeline.sources.dates import DAY
 
 HOUR = 3600
 A_DAY = 24 * HOUR
@@ -19,18 +18,16 @@ EARLIEST = 31 * A_YEAR  # The end of 2000, in which year or earlier most clocks 
 OUT_OF_ORDER = 0.25  # If more of a folder's files go back in time, their names are no sequence.
 
 
-def _bound(moment: str | None, time_of_day: str) -> float:
-    if not moment:
-        return np.nan
-    return float(clock_seconds(pa.array([moment if len(moment) > DAY else f"{moment}T{time_of_day}"]))[0])
+def _bound(moment: str | None) -> float:
+    return float(clock_seconds(pa.array([moment]))[0]) if moment else np.nan
 
 
 def _outside_their_deployment(frames: Frames, clock: np.ndarray) -> np.ndarray:
     """A start or an end may be in another zone than the camera's clock, or rounded."""
     samples = frames.survey.samples
     station = frames.station[frames.timed]
-    starts = np.array([_bound(sample.start, "00:00:00") for sample in samples])
-    ends = np.array([_bound(sample.end, "23:59:59") for sample in samples])
+    starts = np.array([_bound(sample.first_moment) for sample in samples])
+    ends = np.array([_bound(sample.last_moment) for sample in samples])
     return (clock < starts[station] - A_DAY / 2) | (clock > ends[station] + A_DAY / 2)
 
 

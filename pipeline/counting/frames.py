@@ -69,6 +69,11 @@ class Frames:
         return np.array([is_empty(label, self.junk) for label in self.labels])
 
     @cached_property
+    def detected(self) -> set[int]:
+        """The labels that a detector gave to what the model has not judged."""
+        return set(np.delete(self.guess, self.judged).tolist()) - {-1}
+
+    @cached_property
     def timed(self) -> np.ndarray:
         """The rows that have a label and a time."""
         return np.flatnonzero(self.table["time"].is_valid().to_numpy() & (self.guess >= 0))

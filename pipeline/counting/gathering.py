@@ -23,7 +23,7 @@ from pipeline.bulk.reading import (
     with_bursts,
 )
 from pipeline.bulk.writing import apart_record, bulk_records
-from pipeline.console import progress, some
+from pipeline.console import some
 from pipeline.counting.answers import Choices, page_answers
 from pipeline.counting.checks import to_check, with_checks
 from pipeline.counting.draws import lot
@@ -33,8 +33,7 @@ from pipeline.counting.samples import Survey, described
 from pipeline.counting.table import Counts, count_images
 from pipeline.counting.visit_counts import Visits, count_visits
 from pipeline.errors import PcocError
-from pipeline.images.decoding import UnreadableImage
-from pipeline.knowledge.embedding import Faults, Results
+from pipeline.knowledge.embedding import Results, reported
 from pipeline.knowledge.predictor import Predictor
 from pipeline.knowledge.results import JudgedAlone
 from pipeline.knowledge.state import Knowledge
@@ -53,16 +52,9 @@ Rows = tuple[pa.Table, Tensor | None]  # Rows, and the features of the readable 
 
 
 def _predicted(predictor: Predictor, look: Look, source: str, listing: Listing) -> Iterator[Rows]:
-    faults = Faults()
-
-    def results() -> Results:
-        for item, found in progress(look(listing), len(listing), "Embedded"):
-            if isinstance(found, UnreadableImage):
-                faults.name(item, found)
-            yield item, found
-
+    results = reported(look(listing), len(listing))
     root = root_of(user_path(source), listing.entries, listing.apart)
-    rows = chain(bulk_records(predictor, results(), root), (apart_record(entry, root) for entry in listing.apart))
+    rows = chain(bulk_records(predictor, results, root), (apart_record(entry, root) for entry in listing.apart))
     while some_rows := list(islice(rows, 1024)):
         yield pa.Table.from_pylist(some_rows, BULK_SCHEMA), None
 

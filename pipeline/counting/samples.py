@@ -20,6 +20,12 @@ from pipeline.sources.items import Sample
 from pipeline.sources.sample_lists import listed_samples
 
 
+def members_of(groups: np.ndarray, count: int) -> list[np.ndarray]:
+    """The places of each group's members."""
+    ends = np.bincount(groups, minlength=count).cumsum()
+    return np.split(groups.argsort(kind="stable"), ends[:-1])
+
+
 @dataclass(frozen=True)
 class Survey:
     """Arrays, with a row an image, since there may be millions."""
@@ -34,7 +40,7 @@ class Survey:
     truth: np.ndarray  # The class that a person gave, or -1.
     taught: np.ndarray  # Known beforehand, and so never drawn.
     listed: np.ndarray  # Put before a person to check, whether or not they answered.
-    unreadable: Mapping[str, int]  # By sample.
+    unreadable: Mapping[str, int]  # Of the samples that have such images.
     doubts: Mapping[int, np.ndarray] = field(default_factory=dict)  # By lot, the classes that an answer leaves open.
     ask_again: frozenset[int] = frozenset()  # The lots that were called new before some of the classes were taught.
     unfamiliar: frozenset[str] = frozenset()  # The samples whose images are unlike the taught ones.
@@ -57,8 +63,7 @@ class Survey:
 
     def rows(self) -> list[np.ndarray]:
         """Of each sample."""
-        ends = np.bincount(self.sample, minlength=len(self.samples)).cumsum()
-        return np.split(self.sample.argsort(kind="stable"), ends[:-1])
+        return members_of(self.sample, len(self.samples))
 
     @cached_property
     def boxed(self) -> bool:

@@ -162,7 +162,7 @@ def _notes(survey: Survey, samples: list[_Counted]) -> list[str]:
     untold = sum(one.untold for one in samples)
     outdated = sum(one.outdated for one in samples)
     frames = np.empty(0, int) if survey.bursts is None else survey.bursts[survey.bursts >= 0]
-    unreadable = {name: count for name, count in survey.unreadable.items() if count}
+    unreadable = survey.unreadable
     notes = {
         f"{len(frames):,} of the images are frames of {len(np.unique(frames)):,} bursts or clips, and each frame is "
         "counted. `--events 30` counts visits instead.": len(frames),

@@ -1,7 +1,7 @@
 """The visits of each class at each station, with rates and, from a random check, intervals.
 
-A burst with a wrong verdict adds or takes away at most one visit. So an exact bound on the number of such bursts among
-the unchecked ones bounds the count.
+A false burst is taken to add at most one visit, and a missed one to hide at most one. The number of each among the
+unchecked bursts has an exact bound.
 """
 
 from collections.abc import Iterator
@@ -14,9 +14,9 @@ from pipeline.console import some
 from pipeline.counting.clocks import clock_notes
 from pipeline.counting.estimates import FEWEST_CHECKS
 from pipeline.counting.frames import Frames
+from pipeline.counting.samples import members_of
 from pipeline.counting.visits import Bursts, Grouping, Visit
 from pipeline.errors import PcocError
-from pipeline.sources.items import Sample
 
 CONFIDENCE = 0.975  # Of each side.
 PER_DAYS = 100
@@ -87,7 +87,7 @@ class _Evidence:
         truth: dict[int, list[int]] = {}
         for burst, label in bursts.named[:, drawn[bursts.named[0]]].T.tolist():
             truth.setdefault(burst, []).append(label)
-        counted = np.where(bursts.having(frames.judged), bursts.verdicts(bursts.open_rows), -1)
+        counted = np.where(bursts.judged, bursts.open_verdicts, -1)
         return cls(bursts.verdicts(frames.judged[~survey.taught]), counted, drawn, truth)
 
 
@@ -120,17 +120,8 @@ class _Station:
         return most_wrong(len(alike) - right, len(alike), unchecked) + len(alike) - len(told)
 
 
-def _by(groups: np.ndarray, count: int) -> list[np.ndarray]:
-    """The places of each group's members."""
-    return np.split(groups.argsort(kind="stable"), np.bincount(groups, minlength=count).cumsum()[:-1])
-
-
 def _rate(visits: int | None, days: float | None) -> float | None:
     return PER_DAYS * visits / days if days and visits is not None else None
-
-
-def _days(sample: Sample) -> float | None:
-    return sample.volume or sample.days_out or None
 
 
 def _counts(grouping: Grouping) -> Iterator[VisitCount]:
@@ -138,26 +129,25 @@ def _counts(grouping: Grouping) -> Iterator[VisitCount]:
     frames = bursts.frames
     samples = frames.survey.samples
     evidence = _Evidence.of(bursts)
-    judged = np.flatnonzero(bursts.having(frames.judged))
+    judged = np.flatnonzero(bursts.judged)
     sizes = np.bincount(grouping.visit)
     labels = grouping.label[grouping.starts]
     undated = np.zeros((len(samples), len(frames.labels)), int)
     burst, label, _ = bursts.records[:, bursts.ends[0, bursts.records[0]] < 0]
     np.add.at(undated, (bursts.station[burst], label), 1)
     has_times = np.bincount(frames.station[frames.timed], minlength=len(samples)) > 0
-    apart = set(np.delete(frames.guess, frames.judged).tolist())  # No check looks at a detector's people.
 
-    of_station = _by(bursts.station[grouping.burst[grouping.starts]], len(samples))
-    for n, members in enumerate(_by(bursts.station[judged], len(samples))):
+    of_station = members_of(bursts.station[grouping.burst[grouping.starts]], len(samples))
+    for n, members in enumerate(members_of(bursts.station[judged], len(samples))):
         station = _Station(evidence, judged[members])
         unreadable = frames.survey.unreadable.get(samples[n].name, 0)
         known = has_times[n] or not (unreadable or undated[n].any())
-        days = _days(samples[n])
+        days = samples[n].effort
         for k in np.flatnonzero(~frames.empty).tolist():
             own = of_station[n][labels[of_station[n]] == k]
             low = None
             high = None
-            if known and station.has_intervals and k not in apart:
+            if known and station.has_intervals and k not in frames.detected:  # No check looks at a detector's people.
                 doubtful = np.sort(sizes[own[~grouping.seen[own]]]).cumsum()
                 low = len(own) - int((doubtful <= station.most_wrong(k, called=True)).sum())
                 high = len(own) + station.most_wrong(k, called=False) + int(undated[n, k])
@@ -184,7 +174,7 @@ def _notes(frames: Frames, counts: list[VisitCount]) -> Iterator[str]:
     survey = frames.survey
     yield from survey.notes
     yield from clock_notes(frames)
-    if unreadable := {name: count for name, count in survey.unreadable.items() if count}:
+    if unreadable := survey.unreadable:
         yield (
             f"{sum(unreadable.values()):,} images cannot be read or are not here, so {some(list(unreadable))} may have "
             "had more visits."
@@ -197,7 +187,7 @@ def _notes(frames: Frames, counts: list[VisitCount]) -> Iterator[str]:
             f"No intervals for {some(bare)}: those need at least {FEWEST_CHECKS} of a station's bursts checked at "
             "random. `--draw 60` lists some."
         )
-    if unknown := [sample.name for sample in survey.samples if not _days(sample)]:
+    if unknown := [sample.name for sample in survey.samples if not sample.effort]:
         yield f"No rates for {some(unknown)}. Pass --samples with the columns camera, start and end."
 
 

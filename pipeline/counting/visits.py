@@ -49,6 +49,11 @@ class Bursts:
         found[self.of_row] = self.frames.station
         return found
 
+    @cached_property
+    def judged(self) -> np.ndarray:
+        """Marks those of which the model has judged a frame."""
+        return self.having(self.frames.judged)
+
     def verdicts(self, rows: np.ndarray) -> np.ndarray:
         """By the model's labels of these rows, or -1 for a burst with none of them."""
         frames = self.frames
@@ -65,16 +70,16 @@ class Bursts:
         return np.stack(np.divmod(np.unique(self.of_row[rows] * count + labels), count))
 
     @cached_property
-    def open_rows(self) -> np.ndarray:
-        """Those that nobody has labelled, in the bursts in which nobody has seen a species."""
+    def open_verdicts(self) -> np.ndarray:
+        """By the rows that nobody has labelled, in the bursts in which nobody has seen a species."""
         is_open = (self.frames.guess >= 0) & ~np.isin(self.of_row, self.named[0])
         is_open[self.frames.named[0]] = False
-        return np.flatnonzero(is_open)
+        return self.verdicts(np.flatnonzero(is_open))
 
     @cached_property
     def records(self) -> np.ndarray:
         """(3, R): a burst, a species in it, and whether a person said so. People may see several, the model one."""
-        verdicts = self.verdicts(self.open_rows)
+        verdicts = self.open_verdicts
         guessed = np.flatnonzero((verdicts >= 0) & ~self.frames.empty[verdicts])
         by_model = np.stack([guessed, verdicts[guessed], np.zeros(len(guessed), int)])
         return np.hstack([np.vstack([self.named, np.ones(self.named.shape[1], int)]), by_model])

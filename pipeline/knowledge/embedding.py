@@ -71,27 +71,24 @@ def embed_items(embedder: Embedder, items: Iterable[Item], taught: Examples, qui
         yield item, found
 
 
-class Faults:
-    """Names each unreadable image. A damaged clip is named once, and not for each of its frames."""
-
-    def __init__(self) -> None:
-        self._last = ""
-
-    def name(self, item: Item, error: UnreadableImage) -> None:
-        box = f" [{box_text(item.box)}]" if item.box else ""
-        message = f"Cannot read {item.name}{box}: {error}."
-        if message != self._last:
-            warn(message)
-        self._last = message
+def reported(results: Results, total: int) -> Results:
+    """Shows progress, and names each unreadable image. A damaged clip is named once, and not for each of its frames."""
+    last = ""
+    for item, found in progress(results, total, "Embedded"):
+        if isinstance(found, UnreadableImage):
+            box = f" [{box_text(item.box)}]" if item.box else ""
+            message = f"Cannot read {item.name}{box}: {found}."
+            if message != last:
+                warn(message)
+            last = message
+        yield item, found
 
 
 def readable(results: Results, total: int) -> Iterator[tuple[Item, Embedded]]:
-    """Shows progress, and names each unreadable file. It fails only if there is no other."""
+    """As `reported`, without the unreadable ones. It fails only if there is no other."""
     failed = 0
-    faults = Faults()
-    for item, found in progress(results, total, "Embedded"):
+    for item, found in reported(results, total):
         if isinstance(found, UnreadableImage):
-            faults.name(item, found)
             failed += 1
         else:
             yield item, found

@@ -97,11 +97,12 @@ def _taught_again(new: Example, earlier: Held) -> Example:
     old = next((example for example in earlier if example.label == new.label), None)
     if old is None:
         return new
+    keeps_its_witness = not old.guessed and (old.confirmed_by or new.guessed)
     return replace(
         new,
         class_id=old.class_id,
         group=new.group or old.group,
-        confirmed_by=new.confirmed_by if old.guessed or not (old.confirmed_by or new.guessed) else old.confirmed_by,
+        confirmed_by=old.confirmed_by if keeps_its_witness else new.confirmed_by,
         confirmed_at=old.confirmed_at,
     )
 

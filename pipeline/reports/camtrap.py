@@ -96,22 +96,20 @@ class _Writer:
         survey = self.frames.survey
         with_media = {medium.station for medium in self.media}
         with_files = {survey.samples[n].name for n in np.unique(self.frames.station)}
-        unknown = (with_files | {name for name, count in survey.unreadable.items() if count}) - with_media
+        unknown = (with_files | set(survey.unreadable)) - with_media
         stations = sorted((sample for sample in survey.samples if sample.name not in unknown), key=lambda s: s.name)
-        check_deployments(stations)
+        _check_deployments(stations)
         return stations
 
     def deployments(self) -> Iterator[Record]:
         for station in self.stations:
-            start = str(station.start)
-            end = str(station.end)
-            by_day = DAY in (len(start), len(end))
+            by_day = DAY in (len(str(station.start)), len(str(station.end)))
             yield {
                 "deploymentID": station.name,
                 "latitude": station.latitude,
                 "longitude": station.longitude,
-                "deploymentStart": self.zoned(start if len(start) > DAY else f"{start}T00:00:00", station.name),
-                "deploymentEnd": self.zoned(end if len(end) > DAY else f"{end}T23:59:59", station.name),
+                "deploymentStart": self.zoned(str(station.first_moment), station.name),
+                "deploymentEnd": self.zoned(str(station.last_moment), station.name),
                 "deploymentComments": "The time of day of its start or end is not known." if by_day else None,
             }
 
@@ -152,8 +150,7 @@ class _Writer:
     @cached_property
     def _by_detector(self) -> set[str]:
         """The labels that come from a detector."""
-        others = np.delete(self.frames.guess, self.frames.judged)
-        return {NOTHING, *(self.frames.labels[k] for k in np.unique(others[others >= 0]))}
+        return {NOTHING, *(self.frames.labels[k] for k in self.frames.detected)}
 
     def _labelled(self, label: str, by_person: bool) -> Record:
         if by_person:
@@ -227,7 +224,7 @@ class _Writer:
         }
 
 
-def check_deployments(stations: Iterable[Sample]) -> None:
+def _check_deployments(stations: Iterable[Sample]) -> None:
     needed = ("latitude", "longitude", "start", "end")
     lacking = {s.name: own for s in stations if (own := [name for name in needed if getattr(s, name) is None])}
     if lacking:

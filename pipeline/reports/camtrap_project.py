@@ -2,17 +2,17 @@
 
 import re
 from datetime import datetime, tzinfo
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from pipeline.errors import PcocError
+from pipeline.sources.annotations import parsed_yaml
 from pipeline.sources.archives import unpacked
 from pipeline.sources.camtrap import PACKAGE, is_package, package_of
-from pipeline.sources.tables import lines_of
 
 _EXAMPLE = (
     "{title: Oak wood 2024, contributors: [{title: Forest Office, role: contact}], samplingDesign: targeted, "
@@ -21,6 +21,7 @@ _EXAMPLE = (
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?)(?::?(\d\d))?")
 
 
+@cache
 def zone_named(name: str) -> tzinfo:
     if offset := _OFFSET.fullmatch(name):
         sign, hours, minutes = offset.groups("00")
@@ -77,10 +78,7 @@ def _of_package(source: Path) -> dict[str, Any]:
 
 
 def _of_file(file: Path) -> dict[str, Any]:
-    try:
-        fields = yaml.load("".join(lines_of(file)), yaml.BaseLoader)  # So that +01:00 is not taken for a number.
-    except yaml.YAMLError as error:
-        raise PcocError(f"{file} cannot be read as YAML: {error}") from None
+    fields = parsed_yaml(file)
     if not isinstance(fields, dict):
         raise PcocError(f"{file} must hold names and values, such as {_EXAMPLE}.")
     return fields

@@ -8,6 +8,10 @@ from pipeline.counting.table import Count, Counts
 from pipeline.reports.records import Format, print_records
 
 
+def filled_columns(lines: list[dict[str, str]]) -> list[str]:
+    return [name for name in (lines[0] if lines else ()) if any(line[name] for line in lines)]
+
+
 def between(low: float | None, high: float | None, form: str) -> str:
     return "" if low is None else f"{low:{form}} to {high:{form}}"
 
@@ -37,7 +41,7 @@ def _show_sample(rows: list[Count], total: Count, margin: float) -> None:
         }
         for row in shown
     ]
-    names = [name for name in (lines[0] if lines else ()) if any(line[name] for line in lines)]
+    names = filled_columns(lines)
     table(names, [[line[name] for name in names] for line in lines])
     if absent := [row for row in rows if row.status == "not detected" and row.kind != "parent"]:
         most = "" if total.high is None else f" (each at most {max(row.high or 0 for row in absent):,.0f})"

@@ -8,7 +8,7 @@ from pipeline.console import say, table
 from pipeline.counting.visit_counts import VisitCount, Visits
 from pipeline.guard import claim_file
 from pipeline.locations import replacing
-from pipeline.reports.counts import between
+from pipeline.reports.counts import between, filled_columns
 from pipeline.reports.pages import write_html
 from pipeline.reports.records import Format, csv_line, print_records
 from pipeline.sources.dates import CLOCK
@@ -33,7 +33,8 @@ def _lines(rows: list[VisitCount]) -> Lines:
         for row in rows
         if row.visits is not None and (row.visits or row.undated)
     ]
-    return [{name: cell for name, cell in line.items() if any(other[name] for other in lines)} for line in lines]
+    names = filled_columns(lines)
+    return [{name: line[name] for name in names} for line in lines]
 
 
 def _heading(row: VisitCount) -> str:

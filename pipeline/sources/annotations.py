@@ -8,16 +8,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
+import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from pipeline.console import some
 from pipeline.errors import PcocError
-from pipeline.locations import user_path
 from pipeline.sources.dates import DAY, Dates
 from pipeline.sources.finder import Finder, check_found
 from pipeline.sources.items import A_GUESS, Entry, Facts, Region
 from pipeline.sources.names import class_name
 from pipeline.sources.settings import FindingSettings
+from pipeline.sources.tables import lines_of
 
 MAX_BYTES = 2**29
 Four = Annotated[list[float], Field(min_length=4, max_length=4)]
@@ -86,6 +87,14 @@ def parsed_json(content: bytes, where: object) -> Any:
         raise PcocError(f"{where} cannot be read as JSON: {error}.") from None
 
 
+def parsed_yaml(file: Path) -> Any:
+    """All values are text, so that a class `no` stays a word and +01:00 is not taken for a number."""
+    try:
+        return yaml.load("".join(lines_of(file)), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise PcocError(f"{file} cannot be read as YAML: {error}") from None
+
+
 def label_file(file: Path) -> bytes:
     if file.stat().st_size > MAX_BYTES:
         raise PcocError(f"{file} is over the limit of 512 MiB for a file of labels or boxes. Split it.")
@@ -104,7 +113,7 @@ def validating(where: object) -> Iterator[None]:
 
 
 def finder_for(file: Path, settings: FindingSettings, names: Sequence[str]) -> Finder:
-    top = user_path(settings.images).absolute() if settings.images else file.parent
+    top = settings.images_folder(file.parent)
     # COCO's own layout has annotations/instances_val2017.json beside val2017/.
     usual = [top, top / "images", *(top.parent / middle / file.stem.rpartition("_")[2] for middle in ("", "images"))]
     return Finder(file, [*usual, top.parent / "images", top.parent], names, bool(settings.images))

@@ -13,9 +13,7 @@ from pipeline.sources.items import Facts
 WITHIN = 10  # Seconds from one frame of a burst to the next.
 LONGEST = 60  # Frames. Wind can keep a camera going for hours, and one verdict would not do for that.
 REST = 120  # Seconds without a frame, which end a spell.
-STREAM = (
-    20  # Frames. A camera whose spells are mostly longer is not set off by animals: it sees one object after another.
-)
+STREAM = 20  # Frames. A camera whose spells are mostly longer sees one object after another, and not visits.
 
 
 def numbered(column: pa.Array | pa.ChunkedArray) -> np.ndarray:

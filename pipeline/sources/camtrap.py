@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from pipeline.console import some
 from pipeline.errors import PcocError
-from pipeline.locations import user_path
 from pipeline.sources.annotations import Annotation, JsonPart, Remarks, as_entries, label_file, parsed_json, validating
 from pipeline.sources.dates import DAY
 from pipeline.sources.files import is_media, start_of
@@ -24,6 +23,7 @@ EMPTY = "empty"  # The class of a blank observation.
 _TYPES = ("animal", "human", "vehicle", "blank", "unknown", "unclassified")
 _KINDS = {"human": PERSON, "vehicle": VEHICLE}
 _BOX = ("bboxX", "bboxY", "bboxWidth", "bboxHeight")
+_OVERLAPPING = 20  # Events. A medium is looked for in so many of the last that have begun.
 _NOT_HERE = "it is on the web, or is no picture"
 
 
@@ -126,7 +126,8 @@ def _observations(file: Path, encoding: str | None) -> tuple[dict[str, list[_Obs
 def _during(events: list[_Event], time: str) -> list[_Observation]:
     at = _instant(time)
     begun = bisect_right(events, at, key=lambda event: event.start)
-    return [one for event in events[max(0, begun - 20) : begun] if at <= event.end for one in event.observations]
+    latest = events[max(0, begun - _OVERLAPPING) : begun]
+    return [one for event in latest if at <= event.end for one in event.observations]
 
 
 def _annotations(whole: Annotation, own: list[_Observation], of_event: list[_Observation]) -> Iterator[Annotation]:
@@ -170,7 +171,7 @@ def camtrap_entries(
 ) -> tuple[list[Entry], list[Path], list[str], list[Sample]]:
     """With the files that were read for them, notes, and the deployments."""
     deployments, media, observations = tables = _tables(file)
-    top = user_path(settings.images).absolute() if settings.images else file.parent
+    top = settings.images_folder(file.parent)
     samples = listed_samples(deployments, encoding=settings.encoding)[0]
     of_media, events = _observations(observations, settings.encoding)
     found: list[Annotation] = []

@@ -86,7 +86,8 @@ def choose_labelled(folder: Path, files: list[Path], settings: ReadingSettings) 
     others = [file for file in files if not is_media(file)]
     if not asked and (packages := list(filter(is_package, others))):
         return Choice("camtrap", packages, [])
-    found = {kind: [file for file in others if kind_of(file) == kind] for kind in ("parquet", "arrays", "csv", "json")}
+    its_kind = {file: kind_of(file) for file in others}
+    found = {kind: [file for file in others if its_kind[file] == kind] for kind in ("parquet", "arrays", "csv", "json")}
     found["json"] = list(filter(is_label_json, found["json"]))
     found["yolo"] = list(label_files(files).values())
     found["folders"] = [file for file in files if is_media(file) and file.parent != folder]

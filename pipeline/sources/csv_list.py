@@ -11,7 +11,6 @@ from pathlib import Path
 
 from pipeline.errors import PcocError
 from pipeline.images.clips import is_video
-from pipeline.locations import user_path
 from pipeline.sources.box_columns import BoxColumns
 from pipeline.sources.dates import DAY, Dates
 from pipeline.sources.files import names_images
@@ -116,7 +115,7 @@ class _List:
         """And whether the column of folders holds such."""
         file = self.sheet.file
         moved = bool(self.settings.images)
-        top = user_path(self.settings.images).absolute() if self.settings.images else file.parent
+        top = self.settings.images_folder(file.parent)
         folders = [top, top / "images", top / file.stem]
         if self.ours and not moved:  # Our own lists have the paths as they were typed.
             folders.insert(0, Path.cwd())

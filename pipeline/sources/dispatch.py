@@ -141,10 +141,13 @@ def _read(path: Path, choice: Choice, settings: FindingSettings, naming: Naming 
     found = _listed(path, choice, settings, naming, strict)
     entries = found.entries
     if found.lists:
-        top = user_path(settings.images).absolute() if settings.images else root
+        top = settings.images_folder(root)
         entries = _each_once([entry for entry in entries if not settings.excludes(entry.path, top)], bool(naming))
-    apart = [entry for entry in entries if _is_apart(entry, settings)]
-    judged = list(with_video_frames([entry for entry in entries if not _is_apart(entry, settings)]))
+    apart: list[Entry] = []
+    to_judge: list[Entry] = []
+    for entry in entries:
+        (apart if _is_apart(entry, settings) else to_judge).append(entry)
+    judged = list(with_video_frames(to_judge))
     name = found.lists[0] if len(found.lists) == 1 else path
     notes = found.notes + _notes_on_apart(apart, name.name)
     if naming and not any(entry.label for entry in judged):

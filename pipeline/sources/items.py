@@ -17,6 +17,7 @@ from pipeline.errors import PcocError
 from pipeline.images.clips import read_frames
 from pipeline.images.decoding import Box, Content, Cut, UnreadableImage, Whole
 from pipeline.locations import digest
+from pipeline.sources.dates import DAY
 from pipeline.sources.files import read_file
 from pipeline.sources.names import class_name
 from pipeline.sources.settings import SourceSettings
@@ -87,6 +88,20 @@ class Sample:
             start = start.replace(tzinfo=None)
             end = end.replace(tzinfo=None)
         return (end - start) / timedelta(days=1)
+
+    @property
+    def effort(self) -> float | None:
+        """Of a camera, in days."""
+        return self.volume or self.days_out or None
+
+    @property
+    def first_moment(self) -> str | None:
+        """Its start with a time of day, as the next is its end."""
+        return f"{self.start}T00:00:00" if self.start and len(self.start) <= DAY else self.start
+
+    @property
+    def last_moment(self) -> str | None:
+        return f"{self.end}T23:59:59" if self.end and len(self.end) <= DAY else self.end
 
     def updated(self, other: "Sample") -> "Sample":
         """With what the other tells."""

@@ -24,9 +24,12 @@ _OF_A_CAMERA: Columns = {
 
 
 def _degrees(cell: str, where: str, most: int) -> float | None:
-    if cell and abs(as_number(unguarded(cell), where)) > most:
+    if not cell:
+        return None
+    degrees = as_number(unguarded(cell), where)
+    if abs(degrees) > most:
         raise PcocError(f"{where}: {cell!r} is not in decimal degrees, from -{most} to {most}.")
-    return as_number(unguarded(cell), where) if cell else None
+    return degrees
 
 
 def listed_samples(

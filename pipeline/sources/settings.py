@@ -2,11 +2,12 @@
 
 from fnmatch import fnmatchcase
 from itertools import accumulate
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from pipeline.locations import user_path
 from pipeline.schema import Settings
 
 SPLITS = ("train", "val", "test")
@@ -37,6 +38,9 @@ class FindingSettings(Settings):
         except LookupError:
             raise ValueError("use a name such as latin-1, cp1252 or utf-16") from None
         return name
+
+    def images_folder(self, default: Path) -> Path:
+        return user_path(self.images).absolute() if self.images else default
 
     def excludes(self, path: PurePath, root: PurePath) -> bool:
         if not self.exclude:

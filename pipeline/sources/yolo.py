@@ -5,10 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import yaml
-
 from pipeline.errors import PcocError
-from pipeline.sources.annotations import Annotation, JsonPart, Remarks, as_entries, validating
+from pipeline.sources.annotations import Annotation, JsonPart, Remarks, as_entries, parsed_yaml, validating
 from pipeline.sources.files import is_image, start_of
 from pipeline.sources.items import NOTHING, Entry, Facts, Region, split_of
 from pipeline.sources.settings import FindingSettings
@@ -46,10 +44,7 @@ def _dataset(root: Path, files: Sequence[Path]) -> tuple[Path, _Dataset]:
         if file.name.lower() in _NAME_LISTS:
             return file, _Dataset(names=[line.strip() for line in lines_of(file) if line.strip()])
         if file.suffix.lower() in (".yaml", ".yml") and re.search(rb"(?m)^\W*names\W?\s*:", start_of(file)):
-            try:
-                fields = yaml.load("".join(lines_of(file)), yaml.BaseLoader)  # So that a class `no` stays a word.
-            except yaml.YAMLError as error:
-                raise PcocError(f"{file} cannot be read as YAML: {error}") from None
+            fields = parsed_yaml(file)
             with validating(file):
                 return file, _Dataset.model_validate(fields)
     raise PcocError(f"{root} has YOLO's label files, but no data.yaml or classes.txt with the classes' names. Add one.")
