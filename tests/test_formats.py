@@ -152,7 +152,7 @@ def test_a_recogniser_with_the_head_of_an_earlier_release_takes_todays(tmp_path)
     for place in (folder, tmp_path / "copy"):
         recognizer.save(place)
         assert p_novel(Recognizer.load(place), QUERIES) == pytest.approx(expected, rel=1e-3)
-        assert json.loads((place / "recognizer.json").read_text()) == {"format_version": 7}
+        assert json.loads((place / "recognizer.json").read_text()) == {"format_version": 8}
 
 
 def assert_as_it_was_stored(folder):

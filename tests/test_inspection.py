@@ -15,8 +15,9 @@ from samples import ROOT, encoded, pcoc, serving, settled
 
 from pipeline import PcocError, Recognizer
 from pipeline.inspection.bank import BANK, WORST, Bank, typical
-from pipeline.inspection.patches import MAX_TILES, tiles
+from pipeline.inspection.detector import scales
 from pipeline.inspection.threshold import Threshold
+from pipeline.inspection.tiling import MAX_TILES, own_tiling
 
 part = runpy.run_path(str(ROOT / "examples" / "make_parts.py"))["part"]
 
@@ -78,7 +79,7 @@ def test_a_ten_pixel_defect_shows_at_the_very_end_of_a_long_strip(blank):
     blank.teach(strips[:-1], ["ok"] * 3, good="ok")
     (found,) = blank.predict(strips[-1])
     assert found.p_defect > 0.5 and np.abs(peak(found, (4096, 256)) - (4089, 125)).max() < 14
-    assert tiles((4096, 256)) == (16, 1) and np.prod(tiles((16_000, 12_000))) <= MAX_TILES
+    assert own_tiling((4096, 256))[2:] == (16, 1) and own_tiling((16_000, 12_000)).tiles <= MAX_TILES
 
 
 def test_a_trimmed_strip_is_not_inspected_but_the_heat_map_still_covers_it(trained):
@@ -151,7 +152,7 @@ def test_the_threshold_keeps_both_promises_on_average(goods):
     rng, alarms, escapes = np.random.default_rng(0), [], []
     for _ in range(1000):
         good, bad = rng.normal(size=goods), rng.normal(2, size=49)
-        alarms.append(norm.sf(Threshold(good, bad, None, None).value))
+        alarms.append(norm.sf(scales({"distance": good}, 0.05)["distance"].line))
         escapes.append(norm.cdf(Threshold(good, bad, None, 0.02).value, 2))
     assert 0.04 < np.mean(alarms) < 0.06 and 0.015 < np.mean(escapes) < 0.023
     too_few = Threshold(good, bad[:48], None, 0.02)

@@ -54,6 +54,24 @@ def test_openvino_gives_torchs_features_without_running_its_backbone(converted, 
     assert not calls
 
 
+@pytest.mark.parametrize("name", ["vit", "resnet"])
+def test_openvino_inspects_as_torch_does_without_running_its_backbone(converted, pretrained, monkeypatch, name):
+    def inspection():
+        recognizer = Recognizer.load(f"hf:{pretrained}/{name}", precision="float32")
+        recognizer.teach([picture(100, n, 48, noise=3) for n in range(4)], ["ok"] * 4, good="ok")
+        recognizer.predict(IMAGES)
+        calls = []
+        for module in recognizer.knowledge.model.backbone.modules():
+            module.register_forward_hook(lambda *_: calls.append(1))
+        return [one.heat_map.mean() for one in recognizer.predict(IMAGES)], calls
+
+    by_openvino, calls = inspection()
+    assert not calls
+    monkeypatch.setenv("PCOC_OPENVINO", "0")
+    expected, calls = inspection()
+    assert calls and by_openvino == pytest.approx(expected, rel=0.05)
+
+
 def test_torch_takes_over_from_a_conversion_that_is_wrong_or_damaged(converted, pretrained, monkeypatch, capsys):
     model = open_model(f"hf:{pretrained}/resnet")
     served(model)
@@ -91,7 +109,7 @@ def test_float32_is_tried_where_bf16_falls_short(converted, pretrained, monkeypa
             self.error = 10 if precision == "bf16" else 0
 
         def in_requests(self, images, sizes):
-            return super().in_requests(images, sizes) + self.error
+            return [output + self.error for output in super().in_requests(images, sizes)]
 
     monkeypatch.setattr(runtime, "Compiled", Rough)
     model = open_model(f"hf:{pretrained}/resnet").requires_grad_(False)

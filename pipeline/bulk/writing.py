@@ -119,7 +119,7 @@ class Bulk:
                 places.append(place)
                 yield item
 
-        results = predictor.look(embedder, items(), quick=True)
+        results = predictor.look(embedder, items(), quick=True, features=self.embeddings)
         found = list(bulk_records(predictor, results, self.pieces.root, self.top))
         rows = [{**row, "row": place} for row, place in zip(found, places, strict=True)]
         rows += [apart_record(entry, self.pieces.root) for entry in reader.apart(number)]

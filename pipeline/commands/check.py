@@ -11,6 +11,8 @@ from pipeline.guard import claim_file
 from pipeline.inspection.predictor import Inspection
 from pipeline.knowledge.embedding import readable
 from pipeline.reports.check import show_audit, show_escapes, show_scores
+from pipeline.reports.pictures import write_suspects
+from pipeline.reports.sorted_folders import claim_new_folder
 from pipeline.sources.names import class_names, notes_on_names
 
 
@@ -22,9 +24,14 @@ def run(config: Check) -> None:
     plot = claim_file(config.plot, "--plot", (".png",)) if config.plot else None
     if plot and not inspection:
         raise PcocError("--plot draws escapes against false alarms, which needs good parts. See `pcoc teach --good`.")
+    if config.overlays and (config.source or not inspection):
+        raise PcocError("--overlays shows what is wrong with taught good parts. It needs those, and takes no SOURCE.")
+    overlays = claim_new_folder(config.overlays, [], "--overlays") if config.overlays else None
     if config.source is None:
         show_audit(predictor.audit(), config.format)
         if inspection:
+            if overlays:
+                write_suspects(overlays, recognizer, inspection)
             threshold = inspection.threshold
             show_escapes(threshold, threshold.good, threshold.defective, plot, config.format)
         return

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from pipeline.commands.opening import open_recognizer
 from pipeline.commands.settings import OnImages
-from pipeline.console import warn
+from pipeline.console import some, warn
 from pipeline.errors import PcocError
 from pipeline.guard import claim_file
+from pipeline.inspection.summary import Summary, summaries
 from pipeline.knowledge.embedding import Results, readable
 from pipeline.knowledge.results import Discovery, JudgedAlone, Prediction, Sorting
 from pipeline.knowledge.settings import RateSettings
@@ -71,9 +72,9 @@ class Judging:
                 (self._begun.add if self._to_come[burst] else self._begun.discard)(burst)
             yield item, found
 
-    def images(self, quick: bool) -> Iterator[tuple[ResultRow, Embedded]]:
+    def images(self, quick: bool, features: bool = False) -> Iterator[tuple[ResultRow, Embedded]]:
         """Each with a row that lacks only its result."""
-        results = self._counting_frames(self.recognizer.look(self.listing, self.predictor, quick))
+        results = self._counting_frames(self.recognizer.look(self.listing, self.predictor, quick, features))
         for item, found in readable(results, len(self.listing)):
             row = ResultRow(
                 path=item.name,
@@ -114,11 +115,19 @@ class Judging:
         given = pa.chunked_array([[row.facts.sample for row in rows]], pa.string())
         self.predictor.shift().add(sample_names(paths, given), alone).warn()
 
+    def _tell(self, summary: Summary) -> None:
+        _, rejected, *types = summary.lines
+        said = f"{rejected.parts:,} of {summary.parts:,} parts are defective."
+        if rejected.parts:
+            rates = some([f"{line.share:.1%} {line.name}" for line in types if line.parts], 10)
+            said += f" Of all parts: {rates}. {self.overlays or '`--overlays FOLDER`'} shows where."
+        warn(said)
+
     def finish(self, rows: list[ResultRow], discovery: Discovery | Sorting | None = None) -> None:
-        if self.predictor.inspects:
-            bad = sum(row.found.defective for row in rows)
-            where = f" {self.overlays or '`--overlays FOLDER`'} shows where." if bad else ""
-            warn(f"{bad:,} of {len(rows):,} parts are defective.{where}")
+        by_day = []
+        if self.predictor.inspects and rows:
+            by_day = summaries(self.predictor.knowledge, ((row.facts, row.found.label) for row in rows))
+            self._tell(by_day[-1])
         if self.report:
-            write_page(rows, user_path(self.config.recognizer).name, self.model.config, self.report, discovery)
+            write_page(rows, user_path(self.config.recognizer).name, self.model.config, self.report, discovery, by_day)
             warn(f"Wrote {self.report}")

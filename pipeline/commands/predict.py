@@ -25,7 +25,7 @@ def _summary(labels: Iterable[str | None], unit: str) -> str:
 def _predicted(config: Predict, judging: Judging) -> Iterator[ResultRow]:
     """Rows wait until their bursts are whole."""
     predictor = judging.predictor
-    images = judging.images(quick=True)
+    images = judging.images(quick=True, features=bool(config.similar))
     waiting: list[ResultRow] = []
     while batch := list(islice(images, BATCH)):
         embedded = [found for _, found in batch]

@@ -177,6 +177,8 @@ class Check(InferenceSettings, NamesSettings, ReadingSettings, FormatSettings, O
     """Any source that teach reads. A class that was not taught should be called new."""
     plot: str | None = None
     """For a recogniser with good parts, draw escapes against false alarms into this .png file."""
+    overlays: str | None = None
+    """With no SOURCE, a new folder for pictures of where the good parts look defective."""
 
 
 class Switch(InferenceSettings, FramingSettings, Changing):

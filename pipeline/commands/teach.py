@@ -135,5 +135,7 @@ def run(config: Teach) -> None:
     if config.finetune:
         recognizer.finetune(config.finetune_steps, config.finetune_lr)
     say(recognizer.calibrate())
+    for warning in recognizer.predictor().warnings():
+        warn(warning)
     recognizer.save(out, by=config.by, join=True)
     say(f"Saved {out}. Classes ({len(recognizer.labels):,}): {some(recognizer.labels, 12)}")

@@ -4,17 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pipeline.knowledge.patch_features import PatchFeatures
+from pipeline.inspection.layout import layout_of
+from pipeline.inspection.tiling import Tiling
+from pipeline.knowledge.patch_features import Context, PatchFeatures
 
 BANK = 4000  # Patches. It bounds the time of a search, however many good parts there are.
 SKETCH, SHORTLIST = 96, 4  # A search is made in so many dimensions, and its best few are then measured in all.
 WORST = 32  # The most unusual patches of an image, from which its score and its type can be found with any later bank.
-TOP = 2  # An image's score is the mean distance of this many patches. More would dilute a small defect.
+SAMPLE = 32  # Patches of an image that give its usual distance, with any later bank.
+APART = 3  # In patches. Those that are nearer to a patch may be of the same defect.
 LOOK = 1.3  # The weight of the close look in a defect's vector. It varies less than the other part does.
+EXTENT, TURN = 1, 1.5  # The same of the defect's extent, which is an angle: so many times the log of the spread.
 SHARPNESS = 2  # In a defect's vector, a patch weighs e to the power of this times its standardised distance.
 
 
@@ -41,6 +46,17 @@ def typical(patches: Tensor, goods: int) -> Tensor:
     return patches[spread_out(patches, max(WORST, 2 * BANK // max(goods, 20)))].half()
 
 
+def _isolation(patches: Tensor, columns: int, places: Tensor) -> Tensor:
+    """How far the patches at these places are from all those elsewhere in the image. A pattern repeats, even one that
+    no good part has shown, and a defect seldom does."""
+    every = torch.arange(len(patches))
+    down = (every // columns - places[:, None] // columns).abs()
+    across = (every % columns - places[:, None] % columns).abs()
+    beside = down.maximum(across) <= APART
+    nearest = [(layer[places] @ layer.T).masked_fill(beside, 0).amax(1) for layer in patches.unbind(1)]
+    return (1 - torch.stack(nearest).mean(0)).clamp(min=0)
+
+
 @dataclass(frozen=True)
 class Bank:
     patches: Tensor  # (B, depths, D)
@@ -60,32 +76,51 @@ class Bank:
         axes = [torch.linalg.eigh(layer.T @ layer)[1][:, -SKETCH:] for layer in layers]
         return [(own, layer @ own) for own, layer in zip(axes, layers, strict=True)]
 
+    def _nearest(self, x: Tensor, depth: int, without: int | None) -> Tensor:
+        axes, sketches = self._sketches[depth]
+        rough = (x @ axes @ sketches.T).numpy()
+        if without is not None:
+            rough[:, self.owners.numpy() == without] = -2
+        shortlist = []
+        for _ in range(SHORTLIST):  # Several times as fast as topk.
+            shortlist.append(rough.argmax(1))
+            rough[np.arange(len(x)), shortlist[-1]] = -2
+        few = self.patches[torch.from_numpy(np.stack(shortlist, 1)), depth]
+        return few[torch.arange(len(x)), (few * x[:, None]).sum(2).argmax(1)]
+
     def nearest(self, x: Tensor, without: int | None = None) -> tuple[Tensor, Tensor]:
         """Each row's mean cosine distance to the nearest good patches, and those patches. Each depth finds its own,
         so that twenty good parts also vouch for new combinations of what they show."""
         found = []
-        for part in x.float().split(256):
-            near = []
-            for depth, (axes, sketches) in enumerate(self._sketches):
-                rough = part[:, depth] @ axes @ sketches.T
-                rough = rough if without is None else rough.masked_fill(self.owners == without, -2)
-                few = self.patches[:, depth][rough.topk(SHORTLIST).indices]
-                near.append(few[torch.arange(len(few)), (few @ part[:, depth, :, None]).argmax(1)[:, 0]])
-            found.append(torch.stack(near, 1))
-        return (1 - (x.float() * (good := torch.cat(found))).sum(2).mean(1)).clamp(min=1e-6), good
+        for part in x.float().split(192):
+            found.append(
+                torch.stack([self._nearest(own, depth, without) for depth, own in enumerate(part.unbind(1))], 1)
+            )
+        good = torch.cat(found)
+        return (1 - (x.float() * good).sum(2).mean(1)).clamp(min=1e-6), good
 
-    def search(self, patches: Tensor, without: int | None = None) -> tuple[Tensor, PatchFeatures]:
-        """All distances, and what is kept."""
-        distance = self.nearest(patches, without)[0]
-        worst = patches[distance.topk(min(WORST, len(distance))).indices].half()
-        return distance, PatchFeatures(worst, distance.std(), worst[:0].clone(), torch.empty(0))
-
-    def score(self, kept: PatchFeatures, without: int | None = None) -> float:
-        return self.nearest(kept.worst, without)[0].topk(TOP).values.mean().item()
+    def search(self, grid: Tensor, tiling: Tiling, without: int | None = None) -> PatchFeatures:
+        """What is kept of a picture's patches (rows, columns, depths, D)."""
+        patches = grid.flatten(0, 1).float()
+        distances = self.nearest(patches, without)[0]
+        places = distances.topk(min(WORST, len(patches))).indices
+        sample = torch.randperm(len(patches), generator=torch.Generator().manual_seed(0))[:SAMPLE]
+        context = Context(
+            tiling=torch.tensor(tiling),
+            distances=distances.view(grid.shape[:2]),
+            places=places,
+            isolation=_isolation(patches, grid.shape[1], places),
+            sample=patches[sample].half(),
+            layout=layout_of(grid),
+        )
+        worst = patches[places].half()
+        return PatchFeatures(worst, distances.std(), worst[:0].clone(), torch.empty(0), context)
 
     def defect(self, kept: PatchFeatures) -> Tensor:
-        """How the worst patches differ from their nearest good ones, and what the place looks like."""
+        """How the worst patches differ from their nearest good ones, their extent, and what the place looks like."""
         distance, near = self.nearest(kept.worst)
         weights = (SHARPNESS * distance / kept.spread.clamp(min=1e-6)).softmax(0)
         difference = normalize(weights @ (kept.worst.float() - near).flatten(1), dim=0)
-        return torch.cat([difference, LOOK * kept.close])
+        angle = TURN * kept.spread.clamp(min=1e-6).log()
+        extent = torch.stack([angle.cos(), angle.sin()])
+        return torch.cat([difference, EXTENT * extent, LOOK * kept.close])

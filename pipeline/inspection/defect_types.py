@@ -9,7 +9,9 @@ from torch import nn
 
 from pipeline.heads.calibration import folds
 from pipeline.heads.constants import MEMBERS
+from pipeline.inspection.one_type import OneType
 from pipeline.knowledge.examples import Examples
+from pipeline.knowledge.predictor import Predictor
 from pipeline.knowledge.settings import RememberedSettings
 from pipeline.knowledge.state import Knowledge
 from pipeline.model.network import Model, ModelConfig
@@ -44,7 +46,7 @@ def _head_alone(model: Model, width: int) -> Model:
     return plain
 
 
-def defect_types(knowledge: Knowledge, vectors: Mapping[str, np.ndarray], width: int) -> Knowledge:
+def defect_types(knowledge: Knowledge, vectors: Mapping[str, np.ndarray], width: int) -> Predictor:
     """Knows the taught defects alone, whose `vectors` these are.
 
     It sees a defect's vector, unless the whole image tells left-out defects apart better.
@@ -64,4 +66,6 @@ def defect_types(knowledge: Knowledge, vectors: Mapping[str, np.ndarray], width:
         examples=Examples.of(replace(example, features=vectors[example.id]) for example in defects),
         settings=settings,
     )
-    return whole if _is_better(_named_rightly(whole), _named_rightly(local)) else local
+    if len(local.labels) == 1:
+        return OneType(local)
+    return Predictor(whole if _is_better(_named_rightly(whole), _named_rightly(local)) else local)

@@ -13,7 +13,7 @@ FINER = 3  # Cells of a heat map a patch, each way.
 
 @dataclass(frozen=True, eq=False)
 class Heat:
-    distances: np.ndarray  # (rows, columns) of patches.
+    values: np.ndarray  # (rows, columns) of patches.
     size: tuple[int, int]  # Of the whole upright image.
     seen: Box  # The part of it that the patches cover, which is less if it is trimmed.
 
@@ -22,10 +22,10 @@ class Heat:
         """A transformer uses single patches of the background as scratch space. A defect raises its neighbours too."""
         from scipy import ndimage
 
-        return ndimage.gaussian_filter(self.distances, 1, mode="nearest", radius=1)
+        return ndimage.gaussian_filter(self.values, 1, mode="nearest", radius=1)
 
     def _fine(self) -> np.ndarray:
-        rows, columns = FINER * np.array(self.distances.shape)
+        rows, columns = FINER * np.array(self.values.shape)
         return np.asarray(Image.fromarray(self._smooth).resize((columns, rows), Image.Resampling.BICUBIC)).clip(0)
 
     def peak(self) -> np.ndarray:
@@ -42,7 +42,7 @@ class Heat:
         return np.pad(fine, np.rint([down, across]).astype(int))
 
     def box(self) -> Box:
-        """Of the patches that join the worst one, and are at least 60% as far above the usual distance."""
+        """Of the patches that join the worst one, and are at least 60% as far above the usual heat."""
         from scipy import ndimage
 
         heat = self._smooth

@@ -1,4 +1,4 @@
-"""All that follows from the taught parts' patches: the bank, and their scores against it."""
+"""All that follows from the good parts' patches: the ways in which a part is measured against them."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -6,14 +6,29 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pipeline.inspection.bank import Bank
+from pipeline.inspection.layout import Layouts
+from pipeline.inspection.tiling import Tiling
 from pipeline.knowledge.patch_features import PatchFeatures
 
 LEFT_OUT = 300  # The most good parts that are scored for the threshold.
+TOP = 2  # A score is the mean of this many patches or cells. More would dilute a small defect.
+STEADIER = 0.6  # Contrast counts if its spread among good parts is less than this share of the distance's.
+# By name, a positive value for each of the worst patches, or for each cell of the layout:
+#   distance  to the nearest good patch
+#   isolated  that, and its distance to the rest of its own image
+#   contrast  that, as a multiple of what is usual in its own image
+#   layout    see `Layouts.mismatch`
+Measures = dict[str, Tensor]
 
 
-@dataclass(frozen=True)
+def score(values: Tensor) -> float:
+    return values.flatten().topk(TOP).values.mean().log().item()
+
+
+@dataclass(frozen=True, eq=False)
 class Inspector:
     goods: tuple[PatchFeatures, ...]
     owners: tuple[int, ...]
@@ -23,18 +38,58 @@ class Inspector:
         return Bank.of([torch.cat([kept.typical, kept.worst]) for kept in self.goods], self.owners)
 
     @cached_property
-    def left_out(self) -> np.ndarray:
-        return np.log([self.bank.score(*pair) for pair in zip(self.goods[:LEFT_OUT], self.owners, strict=False)])
+    def tilings(self) -> set[Tiling]:
+        return {Tiling(*kept.context.tiling.tolist()) for kept in self.goods if kept.context}
 
     @cached_property
-    def _judged(self) -> WeakKeyDictionary[PatchFeatures, tuple[float, np.ndarray]]:
+    def layouts(self) -> Layouts:
+        known = [(kept.context, owner) for kept, owner in zip(self.goods, self.owners, strict=True) if kept.context]
+        return Layouts([context.layout for context, _ in known], [owner for _, owner in known])
+
+    def _measure(self, kept: PatchFeatures, without: int | None) -> Measures:
+        distance = self.bank.nearest(kept.worst, without)[0]
+        found = {"distance": distance}
+        if kept.context:
+            found["isolated"] = distance + kept.context.isolation
+            found["contrast"] = distance / self.bank.nearest(kept.context.sample, without)[0].mean()
+            mismatch = self.layouts.mismatch(kept.context.layout, without)
+            if mismatch is not None:
+                found["layout"] = mismatch
+        return found
+
+    @cached_property
+    def _measured(self) -> WeakKeyDictionary[PatchFeatures, Measures]:
         return WeakKeyDictionary()
 
-    def judge(self, kept: PatchFeatures) -> tuple[float, np.ndarray]:
-        """An image's score, and its defect's vector."""
-        if kept not in self._judged:
-            self._judged[kept] = float(np.log(self.bank.score(kept))), self.bank.defect(kept).numpy()
-        return self._judged[kept]
+    def measures(self, kept: PatchFeatures, without: int | None = None) -> Measures:
+        """A good part's are always `without` its own number."""
+        if kept not in self._measured:
+            self._measured[kept] = self._measure(kept, without)
+        return self._measured[kept]
+
+    @cached_property
+    def left_out(self) -> list[Measures]:
+        """Of the good parts, each against the others."""
+        return [self.measures(*pair) for pair in zip(self.goods[:LEFT_OUT], self.owners, strict=False)]
+
+    @cached_property
+    def good_scores(self) -> dict[str, np.ndarray]:
+        """By the measures that count. Contrast does where good parts differ as wholes, as several fabrics do."""
+        names = [name for name in self.left_out[0] if all(name in own for own in self.left_out)]
+        found = {name: np.array([score(own[name]) for own in self.left_out]) for name in names}
+        if "contrast" in found and found["contrast"].std() > STEADIER * found["distance"].std():
+            del found["contrast"]
+        return found
+
+    @cached_property
+    def _vectors(self) -> WeakKeyDictionary[PatchFeatures, np.ndarray]:
+        return WeakKeyDictionary()
+
+    def vector(self, kept: PatchFeatures) -> np.ndarray:
+        """Of its defect."""
+        if kept not in self._vectors:
+            self._vectors[kept] = self.bank.defect(kept).numpy()
+        return self._vectors[kept]
 
 
 @lru_cache(2)

@@ -1,6 +1,6 @@
-"""From a picture to the features of its patches. All of it is seen, and a large one in tiles."""
+"""From pictures to the features of their patches. All of a picture is seen, and a large one in tiles."""
 
-import math
+from collections.abc import Iterator, Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,24 +10,17 @@ from torch import Tensor
 from torch.nn.functional import interpolate, normalize, pad
 
 from pipeline.errors import PcocError
+from pipeline.inspection.tiling import Tiling
 from pipeline.model.network import Model
 from pipeline.model.runner import Runner
 
-DEPTHS = (0.25, 0.5, 0.75, 1)  # Shares of the backbone's. Early blocks see edges, and late ones structure.
+DEPTHS = (0.25, 0.5, 0.75)  # Shares of the backbone's. Early blocks see edges, and late ones structure.
+CLOSE_DEPTHS = (0.75, 1)
 SIDE = 336  # A tile, as the backbone sees it.
 CELL = 14  # A patch, in those pixels.
-TILE = 512  # The usual side of a tile in the picture's own pixels, so that ten of them are half a patch.
-MAX_TILES = 64
 CLOSE = 5  # The side of a close-up, in patches.
+AT_ONCE = 8  # Tiles.
 _sides = WeakKeyDictionary[Model, int]()
-
-
-def tiles(size: tuple[int, int]) -> tuple[int, int]:
-    """Across and down. They are nearly square, and cover the picture exactly."""
-    side = float(min(*size, TILE))
-    while math.prod(counts := [max(1, math.ceil(length / side - 0.25)) for length in size]) > MAX_TILES:
-        side *= 1.1
-    return counts[0], counts[1]
 
 
 def _side(runner: Runner) -> int:
@@ -44,35 +37,52 @@ def _side(runner: Runner) -> int:
     return _sides[model]
 
 
-def patches(runner: Runner, picture: Image.Image) -> Tensor:
-    """(rows, columns, depths, D): unit vectors. Those of a narrower block end in zeros."""
-    across, down = tiles(picture.size)
-    side = _side(runner)
-    pixels = np.asarray(picture.resize((across * side, down * side), Image.Resampling.BICUBIC))
-    batch = pixels.reshape(down, side, across, side, 3).transpose(0, 2, 1, 3, 4).reshape(-1, side, side, 3).copy()
-    found = []
-    cells = max(side // CELL, 4)
-    for start in range(0, len(batch), 4):
-        maps = (m.permute(0, 3, 1, 2) for m in runner.maps(batch[start : start + 4], DEPTHS))
-        layers = [interpolate(m, (cells, cells), mode="area" if m.shape[2] >= cells else "bilinear") for m in maps]
-        width = max(layer.shape[1] for layer in layers)
-        found.append(torch.stack([pad(normalize(m), (0, 0, 0, 0, 0, width - m.shape[1])) for m in layers], 1))
-    grid = torch.cat(found).unflatten(0, (down, across)).permute(0, 4, 1, 5, 2, 3)
-    return grid.reshape(down * cells, across * cells, -1, width)
+def _tiles(picture: Image.Image, tiling: Tiling, side: int) -> np.ndarray:
+    pixels = np.asarray(picture.resize((tiling.across * side, tiling.down * side), Image.Resampling.BICUBIC))
+    return pixels.reshape(tiling.down, side, tiling.across, side, 3).swapaxes(1, 2).reshape(-1, side, side, 3)
 
 
-def close_look(runner: Runner, picture: Image.Image, peak: np.ndarray, columns: int) -> Tensor:
-    """(D,): what lies around a place, enlarged. It is the mean over four turns, since a defect has no upright."""
+def _of_tiles(runner: Runner, tiles: np.ndarray, width: int) -> Tensor:
+    """(N, cells, cells, depths, D)."""
+    cells = max(tiles.shape[1] // CELL, 4)
+    maps = runner.maps(tiles, DEPTHS)
+    width = max(width, *(layer.shape[-1] for layer in maps))
+    layers = []
+    for layer in maps:
+        if layer.shape[1] != cells:
+            mode = "area" if layer.shape[1] > cells else "bilinear"
+            layer = interpolate(layer.permute(0, 3, 1, 2), (cells, cells), mode=mode).permute(0, 2, 3, 1)
+        layers.append(pad(normalize(layer, dim=-1), (0, width - layer.shape[-1])))
+    return torch.stack(layers, 3)
+
+
+def patches(runner: Runner, pictures: Sequence[tuple[Image.Image, Tiling]], width: int) -> Iterator[Tensor]:
+    """For each picture, (rows, columns, depths, D): unit vectors, which zeros fill up to at least `width`."""
+    tiles = np.concatenate([_tiles(*pair, _side(runner)) for pair in pictures])
+    found = torch.cat([_of_tiles(runner, tiles[at : at + AT_ONCE], width) for at in range(0, len(tiles), AT_ONCE)])
+    tilings = [tiling for _, tiling in pictures]
+    for own, tiling in zip(found.split([tiling.tiles for tiling in tilings]), tilings, strict=True):
+        yield own.unflatten(0, (tiling.down, tiling.across)).transpose(1, 2).flatten(2, 3).flatten(0, 1)
+
+
+def close_square(runner: Runner, picture: Image.Image, peak: np.ndarray, columns: int) -> np.ndarray:
+    """What lies around a place, enlarged."""
     side = min(CLOSE * picture.width / columns, *picture.size)
     pixels = 6 * CELL if _side(runner) == SIDE else _side(runner)
     left, top = np.clip(peak * picture.size - side / 2, 0, np.subtract(picture.size, side))
     box = left, top, min(left + side, picture.width), min(top + side, picture.height)
-    square = np.asarray(picture.resize((pixels, pixels), Image.Resampling.BICUBIC, box))
+    return np.asarray(picture.resize((pixels, pixels), Image.Resampling.BICUBIC, box))
+
+
+def close_looks(runner: Runner, squares: Sequence[np.ndarray]) -> list[Tensor]:
+    """A vector of each. It is the mean over four turns, since a defect has no upright."""
+    if not squares:
+        return []
+    turned = np.stack([np.rot90(square, turns) for square in squares for turns in range(4)])
     found = []
-    for layer in runner.maps(np.stack([np.rot90(square, turns) for turns in range(4)]), DEPTHS[-2:]):
-        edge = layer.shape[1] // 6
+    for layer in runner.maps(turned, CLOSE_DEPTHS):
         size = layer.shape[1]
-        found.append(
-            normalize(normalize(layer, dim=-1)[:, edge : size - edge, edge : size - edge].mean((0, 1, 2)), dim=0)
-        )
-    return normalize(torch.cat(found), dim=0)
+        middle = slice(size // 6, size - size // 6)
+        means = normalize(layer[:, middle, middle], dim=-1).unflatten(0, (-1, 4)).mean((1, 2, 3))
+        found.append(normalize(means))
+    return [vector.clone() for vector in normalize(torch.cat(found, 1))]

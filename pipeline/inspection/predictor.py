@@ -6,21 +6,32 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 from torch import Tensor
 
+from pipeline.console import some
 from pipeline.errors import PcocError
+from pipeline.heads.constants import FALSE_ALARMS
+from pipeline.images.decoding import Content, UnreadableImage
 from pipeline.inspection.defect_types import defect_types
-from pipeline.inspection.examining import Examined, good_parts, with_patches
-from pipeline.inspection.inspector import Inspector, inspector
-from pipeline.inspection.threshold import Threshold
-from pipeline.knowledge.audit import Audit
-from pipeline.knowledge.embedding import Results
+from pipeline.inspection.detector import Detector
+from pipeline.inspection.examining import Examined, trimmed, with_patches
+from pipeline.inspection.heat import Heat, overlay
+from pipeline.inspection.inspector import Inspector
+from pipeline.inspection.taught import defective_parts, good_parts, inspector_of
+from pipeline.inspection.threshold import Threshold, logistic
+from pipeline.knowledge.audit import Audit, Suspect
+from pipeline.knowledge.embedding import Results, embed_items
+from pipeline.knowledge.patch_features import PatchFeatures
 from pipeline.knowledge.predictor import Predictor
 from pipeline.knowledge.results import Discovery, Group, Prediction
 from pipeline.knowledge.shift import Shift
 from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import Embedded, Embedder, stacked
 from pipeline.sources.items import Item
+
+CLEARLY_GOOD = 0.1  # A p_defect below which a quick look does not ask what the worst place looks like.
+A_DEFECT = "a defect"
 
 
 class _Parts(NamedTuple):
@@ -41,39 +52,44 @@ class Inspection(Predictor):
 
     @cached_property
     def inspector(self) -> Inspector:
-        patches = tuple(self.knowledge.patches[image] for image in self._goods)
-        return inspector(patches, tuple(self._goods.values()))
+        return inspector_of(self.knowledge.patches, self._goods)
 
     @cached_property
-    def _defects(self) -> dict[str, tuple[float, np.ndarray]]:
-        """By image id, each taught defect's score and vector."""
-        patches = self.knowledge.patches
-        return {image: self.inspector.judge(own) for image, own in patches.items() if image not in self._goods}
+    def _defects(self) -> dict[str, int]:
+        return defective_parts(self.knowledge)
+
+    @cached_property
+    def detector(self) -> Detector:
+        defects = tuple((self.knowledge.patches[image], number) for image, number in self._defects.items())
+        return Detector(self.inspector, defects, self.knowledge.settings.false_alarms or FALSE_ALARMS)
 
     @cached_property
     def threshold(self) -> Threshold:
         settings = self.knowledge.settings
-        scores = np.array([score for score, _ in self._defects.values()])
-        return Threshold(self.inspector.left_out, scores, settings.false_alarms, settings.escape_rate)
+        detector = self.detector
+        return Threshold(detector.good_scores, detector.defect_scores, settings.false_alarms, settings.escape_rate)
 
     def _types(self, width: int = 1) -> Predictor:
         """`width` is that of a defect's vector. It is needed only if no defect has been taught."""
-        vectors = {image: vector for image, (_, vector) in self._defects.items()}
+        vectors = {image: self.inspector.vector(self.knowledge.patches[image]) for image in self._defects}
         width = next(map(len, vectors.values()), width)
         if width not in self._types_by_width:
-            self._types_by_width[width] = Predictor(defect_types(self.knowledge, vectors, width))
+            self._types_by_width[width] = defect_types(self.knowledge, vectors, width)
         return self._types_by_width[width]
 
     def _parts(self, images: Sequence[Embedded]) -> _Parts:
         examined = [image for image in images if isinstance(image, Examined)]
         if len(examined) < len(images):
             raise PcocError("The recogniser has just been taught good parts. Try again.")
-        scores, vectors = zip(*(self.inspector.judge(image.patches) for image in examined), strict=True)
-        types = self._types(len(vectors[0]))
+        scores = np.array([self.detector.score(image.patches) for image in examined])
+        vectors = [self.inspector.vector(image.patches) for image in examined]
+        types = self._types(max(map(len, vectors)))
         if types.knowledge.model is self.knowledge.model:
-            return _Parts(examined, np.array(scores), types, list(images))
-        local = [Embedded(image.hash, vector, image.content) for image, vector in zip(images, vectors, strict=True)]
-        return _Parts(examined, np.array(scores), types, local)
+            return _Parts(examined, scores, types, list(images))
+        width = types.knowledge.model.config.width
+        filled = (np.pad(vector, (0, width - len(vector))) for vector in vectors)  # Where no close look was taken.
+        local = [Embedded(image.hash, vector, image.content) for image, vector in zip(images, filled, strict=True)]
+        return _Parts(examined, scores, types, local)
 
     def _good_shares(self, images: Sequence[Embedded]) -> list[dict[str, float]]:
         """Among the good classes, the whole image decides."""
@@ -91,7 +107,8 @@ class Inspection(Predictor):
         for image, score, kind, good in zip(
             parts.images, parts.scores, typed, self._good_shares(parts.images), strict=True
         ):
-            p_defect = float(threshold.p_defect(score))
+            p_defect = threshold.p_defect(score)
+            heat = Heat(self.detector.heat(image.patches, threshold.value), image.size, image.seen)
             probabilities = dict.fromkeys(self.knowledge.labels, 0.0)
             probabilities |= {label: (1 - p_defect) * p for label, p in good.items()}
             probabilities |= {label: p_defect * p for label, p in kind.probabilities.items()}
@@ -100,14 +117,24 @@ class Inspection(Predictor):
                 p_defect * kind.p_novel,
                 probabilities,
                 p_defect=p_defect,
-                heat_map=image.heat.map() / np.float32(np.exp(threshold.value)),
-                defect_box=image.heat.box(),
+                heat_map=heat.map(),
+                defect_box=heat.box(),
             )
             found.append(answer)
         return found
 
-    def look(self, embedder: Embedder, items: Iterable[Item], quick: bool = False) -> Results:
-        return with_patches(embedder, self.inspector.bank, super().look(embedder, items, quick))
+    def _needs_whole_images(self) -> bool:
+        knowledge = self.knowledge
+        good_classes = sum(knowledge.classes[label].good for label in knowledge.labels)
+        return good_classes > 1 or self._types().knowledge.model is knowledge.model
+
+    def look(self, embedder: Embedder, items: Iterable[Item], quick: bool = False, features: bool = False) -> Results:
+        def closely(kept: PatchFeatures) -> bool:
+            return not quick or self.threshold.p_defect(self.detector.score(kept)) > CLEARLY_GOOD
+
+        features = features or not quick or self._needs_whole_images()
+        results = embed_items(embedder, items, self.knowledge.examples, quick, features)
+        return with_patches(embedder, self.inspector, results, closely)
 
     def scores(self, images: Sequence[Embedded]) -> np.ndarray:
         """What `threshold` is compared with."""
@@ -147,11 +174,41 @@ class Inspection(Predictor):
         parts = self._parts(images)
         return parts.types.directions(parts.vectors)
 
+    @cached_property
+    def suspects(self) -> list[Suspect]:
+        """The good parts that look defective, the worst first."""
+        ids = list(self._goods)
+        worst_first = sorted(self.detector.suspects().items(), key=lambda pair: -pair[1])
+        by_id = self.knowledge.examples.by_id
+        return [Suspect(by_id[ids[place]][0], A_DEFECT, logistic(excess)) for place, excess in worst_first]
+
     def audit(self) -> Audit:
-        return self._types().audit()
+        of_types = self._types().audit()
+        return Audit(self.suspects + of_types.suspects, of_types.alike)
+
+    def marked_suspect(self, image: str, content: Content | UnreadableImage) -> Image.Image | None:
+        """The picture of a good part with this id, if it is a suspect, with its heat against the other good parts."""
+        if isinstance(content, UnreadableImage) or not any(suspect.example.id == image for suspect in self.suspects):
+            return None
+        kept = self.knowledge.patches[image]
+        if not kept.context:
+            return None
+        picture = trimmed(content, self.knowledge.model.config.intake).picture
+        heat = Heat(self.detector.heat(kept, good=self._goods[image]), picture.size, (0, 0, *picture.size))
+        return overlay(picture, heat.map(), heat.box())
 
     def promise(self) -> str:
         return self.threshold.promise()
+
+    def warnings(self) -> list[str]:
+        found = self.threshold.warnings()
+        if self.suspects:
+            names = some([suspect.example.name for suspect in self.suspects], 3)
+            found.append(
+                f"These were taught as good, but look defective: {names}. If they are, they let defects pass. "
+                "`pcoc check --overlays FOLDER` shows where, and `pcoc relabel` moves them."
+            )
+        return found
 
     def check_promised(self) -> None:
         """With too few good parts, the threshold is a cautious guess."""

@@ -12,49 +12,59 @@ from pipeline.heads.thresholds import KnownScores, needed
 STEEPNESS = 1.7  # Makes the logistic curve follow the normal one, in standard deviations of the good parts' scores.
 
 
-def _beyond(scores: np.ndarray, rate: float) -> float | None:
-    """Conformal: another score like these is higher with at most this chance."""
-    return KnownScores(scores=np.sort(scores).tolist()).threshold(rate)
+def logistic(excess: float) -> float:
+    """Of a score's excess over a line."""
+    return (1 + math.tanh(STEEPNESS * excess / 2)) / 2
+
+
+def beyond(scores: np.ndarray, rate: float) -> float:
+    """Conformal: another score like these is higher with at most this chance. It is infinite if they are too few."""
+    found = KnownScores(scores=np.sort(scores).tolist()).threshold(rate)
+    return math.inf if found is None else found
+
+
+def normal_line(count: int, rate: float) -> float:
+    """The same for so many normal scores, in their standard deviations above their mean."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(count - 1, 1 - rate)) * math.sqrt(1 + 1 / count)
 
 
 @dataclass(frozen=True)
 class Threshold:
-    """Scores are logarithms. Taught defects move it only if the user has asked for a rate of escapes."""
+    """On a `Detector`'s scores. It is 0, unless the user has asked for a rate of escapes."""
 
-    good: np.ndarray  # Each against a bank without it.
+    good: np.ndarray  # Each was left out.
     defective: np.ndarray
     false_alarms: float | None
     escape_rate: float | None
 
-    @property
-    def spread(self) -> float:
-        return max(float(self.good.std(ddof=1)), 0.01)
-
-    @cached_property
-    def _for_false_alarms(self) -> float:
-        """With too few good parts for a promise, their scores are taken to be normal."""
-        from scipy.special import stdtrit
-
-        rate = self.false_alarms or FALSE_ALARMS
-        count = len(self.good)
-        if count >= needed(rate):
-            return _beyond(self.good, rate)  # type: ignore[return-value]
-        return float(self.good.mean() + stdtrit(count - 1, 1 - rate) * self.spread * math.sqrt(1 + 1 / count))
-
     @cached_property
     def _for_escapes(self) -> float | None:
-        found = _beyond(-self.defective, self.escape_rate) if self.escape_rate else None
-        return None if found is None else -found - 1e-4  # That defect itself is caught.
+        found = beyond(-self.defective, self.escape_rate) if self.escape_rate else math.inf
+        return None if found == math.inf else -found - 1e-3  # That defect itself is caught.
 
     @cached_property
     def value(self) -> float:
         """If both rates are asked for, the stricter threshold counts."""
         if self._for_escapes is None:
-            return self._for_false_alarms
-        return min(self._for_escapes, self._for_false_alarms) if self.false_alarms else self._for_escapes
+            return 0
+        return min(self._for_escapes, 0) if self.false_alarms else self._for_escapes
 
-    def p_defect(self, scores: np.ndarray) -> np.ndarray:
-        return (1 + np.tanh(STEEPNESS * (scores - self.value) / self.spread / 2)) / 2
+    def p_defect(self, score: float) -> float:
+        return logistic(score - self.value)
+
+    @property
+    def escapes(self) -> int:
+        return int((self.defective <= self.value).sum())
+
+    def warnings(self) -> list[str]:
+        if self.escapes <= (self.escape_rate or 0) * len(self.defective):
+            return []
+        return [
+            f"{self.escapes:,} of {len(self.defective):,} taught defects would pass as good, and so will others like "
+            "them. Teach more good parts and defects, or raise --false-alarms. `pcoc check` shows what that costs."
+        ]
 
     def promise(self) -> str:
         rate = self.false_alarms or FALSE_ALARMS
@@ -70,7 +80,7 @@ class Threshold:
         if goods < needed(rate):
             said += f" That is a rough guess: a promise needs {needed(rate):,} good parts."
         if defects:
-            said += f" {(self.defective <= self.value).sum():,} of {defects:,} taught defects would pass."
+            said += f" {self.escapes:,} of {defects:,} taught defects would pass."
         if self.escape_rate and self._for_escapes is None:
             said += (
                 f" An escape rate of {100 * self.escape_rate:g}% needs {needed(self.escape_rate):,} taught defects "

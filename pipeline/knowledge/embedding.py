@@ -13,7 +13,7 @@ from pipeline.console import progress, warn
 from pipeline.errors import PcocError
 from pipeline.images.copies import THUMBNAIL
 from pipeline.images.decoding import Content, Cut, UnreadableImage, decode, deep_spreads
-from pipeline.knowledge.examples import Examples
+from pipeline.knowledge.examples import NO_FEATURES, Examples
 from pipeline.model.embedder import Embedded, Embedder
 from pipeline.schema import Levels
 from pipeline.sources.items import Item, box_text
@@ -48,10 +48,12 @@ def first_spreads(items: Iterator[Item], pages: tuple[int, ...]) -> tuple[list[I
     return first, spreads
 
 
-def embed_items(embedder: Embedder, items: Iterable[Item], taught: Examples, quick: bool = False) -> Results:
+def embed_items(
+    embedder: Embedder, items: Iterable[Item], taught: Examples, quick: bool = False, features: bool = True
+) -> Results:
     """Taught images are not embedded again. A copy from another recogniser stands for its original.
 
-    `quick` is for images that will not be taught: see `Embedder.pictures`.
+    `quick` is for images that will not be taught: see `Embedder.pictures`. Without `features`, they get only ids.
     """
     waiting = deque[Item]()
     by_pixels = taught.by_pixels
@@ -62,6 +64,8 @@ def embed_items(embedder: Embedder, items: Iterable[Item], taught: Examples, qui
             yield item.content
 
     def known(pixels: str) -> np.ndarray | None:
+        if not features:
+            return NO_FEATURES
         return by_pixels[pixels].features if pixels in by_pixels else None
 
     for found in embedder.pictures(contents(), known, quick):

@@ -29,8 +29,11 @@ class Predictor:
     knowledge: Knowledge
     inspects: ClassVar[bool] = False
 
-    def look(self, embedder: Embedder, items: Iterable[Item], quick: bool = False) -> Results:
-        """The images, in the form that the other methods take."""
+    def look(self, embedder: Embedder, items: Iterable[Item], quick: bool = False, features: bool = False) -> Results:
+        """The images, in the form that the other methods take.
+
+        If `quick`, they serve only `predict`. They then have their `features` for certain only if those are asked for.
+        """
         return embed_items(embedder, items, self.knowledge.examples, quick)
 
     def predict(self, images: Sequence[Embedded]) -> list[Prediction]:
@@ -98,6 +101,10 @@ class Predictor:
 
     def promise(self) -> str:
         return promise(self.knowledge)
+
+    def warnings(self) -> list[str]:
+        """What a teacher should act on."""
+        return []
 
     def check_promised(self) -> None:
         """Refuses a rate that was asked for, if there is too little to set its threshold by."""

@@ -238,6 +238,13 @@ class Knowledge:
         if not labels:
             return self
         survivor = new if new in self.labels else next(name for name in self.labels if name in labels)
+        goods = [name for name in labels if self.classes[name].good]
+        into_good = new in self.labels and self.classes[new].good
+        if goods and not into_good and set(goods) != {*labels, survivor}:
+            raise PcocError(
+                f"{goods[0]!r} holds the good parts, so it cannot become a defect. If a defect is no fault after all, "
+                f"merge it into {goods[0]!r}. `pcoc teach --good ''` ends the inspection."
+            )
         return self.with_classes(self.classes.merged(survivor, labels, new)).corrected()
 
     def with_roles(self, role: Literal["good", "junk"], names: Collection[str]) -> "Knowledge":

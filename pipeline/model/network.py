@@ -184,7 +184,7 @@ class Model(nn.Module):
 
     def maps(self, images: Tensor, compute: Compute, depths: Sequence[float]) -> list[Tensor]:
         """Features (N, h, w, C) of the images' patches, at these shares of the backbone's depth."""
-        with tapped(self.built(compute), depths) as maps:
+        with tapped(self.built(compute), depths, finish=False) as maps:
             self._last(images, compute)
         return maps
 

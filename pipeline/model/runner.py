@@ -38,19 +38,18 @@ class Runner:
         self.compute = compute
         self._to_convert = convert
         self._converting = threading.Lock()
-        self._compiled: runtime.Compiled | None = None
+        self._compiled: dict[runtime.Taps | None, runtime.Compiled | None] = {}
         self._shortcuts = Shortcuts() if (compute.device.type, compute.dtype) == ("cpu", torch.bfloat16) else None
 
     @cached_property
     def signature(self) -> str:
         return signature(self.model, self.compute.dtype)
 
-    def _runtime(self) -> runtime.Compiled | None:
+    def _runtime(self, taps: runtime.Taps | None = None) -> runtime.Compiled | None:
         with self._converting:
-            if self._to_convert:
-                self._compiled = runtime.compiled(self.model, self.compute.dtype, self.signature)
-                self._to_convert = False
-        return self._compiled
+            if self._to_convert and taps not in self._compiled:
+                self._compiled[taps] = runtime.compiled(self.model, self.compute.dtype, self.signature, taps)
+        return self._compiled.get(taps)
 
     @torch.no_grad()
     def pixels(self, batches: Iterable[np.ndarray]) -> Tensor:
@@ -65,7 +64,9 @@ class Runner:
             compiled = self._runtime()
             for images in batch.split(BATCH if compiled else piece):
                 with self._shortcuts or nullcontext():
-                    features = model.encode(images.to(device), self.compute, compiled).cpu()
+                    features = model.encode(
+                        images.to(device), self.compute, compiled.features if compiled else None
+                    ).cpu()
                 if self.compute.dtype != torch.float32 and not features.isfinite().all():  # float16 overflows early.
                     features = model.encode(images.to(device), replace(self.compute, dtype=torch.float32)).cpu()
                 found.append(features)
@@ -77,7 +78,8 @@ class Runner:
     def maps(self, squares: np.ndarray, depths: Sequence[float]) -> list[Tensor]:
         """As `Model.maps`, on the CPU."""
         images = torch.from_numpy(squares).to(self.compute.device)
-        found = self.model.maps(images, self.compute, depths)
+        compiled = self._runtime(runtime.Taps(squares.shape[1], tuple(depths)))
+        found = compiled.outputs(images) if compiled else self.model.maps(images, self.compute, depths)
         if not all(one.isfinite().all() for one in found):
             found = self.model.maps(images, replace(self.compute, dtype=torch.float32), depths)
         return [one.cpu() for one in found]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,7 @@ from pipeline.model.compute import Compute
 from pipeline.model.network import Model
 
 LEAST_COSINE = 0.999  # To torch's features in float32. A backbone that falls short stays with torch.
-KEPT = 8  # Converted backbones, the most recently used.
+KEPT = 12  # Graphs, the most recently used. An inspection has three.
 SMALL, TOGETHER = 128, 8  # Images of up to so many pixels a side go this many to a request.
 DAY = 86_400  # Seconds.
 _GRAPH = "backbone.xml"
@@ -40,17 +40,29 @@ def _openvino() -> Any:
     return import_module("openvino")
 
 
+class Taps(NamedTuple):
+    """What `Model.maps` is asked for."""
+
+    size: int
+    depths: tuple[float, ...]
+
+
+def _outputs(model: Model, taps: Taps | None, images: Tensor, compute: Compute) -> list[Tensor]:
+    return model.maps(images, compute, taps.depths) if taps else [model.features(images, compute)]
+
+
 class _Features(nn.Module):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, taps: Taps | None) -> None:
         super().__init__()
         self.model = model
+        self.taps = taps
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.model.features(images.float(), Compute(_EXACT.device, channels_last=False))
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        return tuple(_outputs(self.model, self.taps, images.float(), Compute(_EXACT.device, channels_last=False)))
 
 
 class Compiled:
-    """`Model.features`, with one request on each thread at a time.
+    """`Model.features` or `Model.maps`, with one request on each thread at a time.
 
     A small image is too little work to repay reading the weights, so where there are enough, several go together.
     """
@@ -73,7 +85,7 @@ class Compiled:
         graph.reshape([images, *(side.get_length() for side in list(self._shape)[1:])])
         return self._core.compile_model(graph, "CPU", self._options)
 
-    def in_requests(self, images: Tensor, sizes: list[int]) -> Tensor:
+    def in_requests(self, images: Tensor, sizes: list[int]) -> list[Tensor]:
         for size in set(sizes) - self._networks.keys():
             self._networks[size] = self._compile(size)
         requests = [self._networks[size].create_infer_request() for size in sizes]
@@ -81,9 +93,13 @@ class Compiled:
             request.start_async([own.numpy()])
         for request in requests:
             request.wait()
-        return torch.cat([torch.from_numpy(request.get_output_tensor().data) for request in requests])
+        outputs = zip(*(request.output_tensors for request in requests), strict=True)
+        return [torch.cat([torch.from_numpy(part.data) for part in parts]) for parts in outputs]
 
-    def __call__(self, images: Tensor) -> Tensor:
+    def features(self, images: Tensor) -> Tensor:
+        return self.outputs(images)[0]
+
+    def outputs(self, images: Tensor) -> list[Tensor]:
         rounds = len(images) // (TOGETHER * self._threads) if self._shape[0].is_dynamic else 0
         full = rounds * self._threads
         return self.in_requests(images, [TOGETHER] * full + [1] * (len(images) - TOGETHER * full))
@@ -100,40 +116,42 @@ def _probe(size: int) -> Tensor:
     return pictures.clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 1).contiguous()
 
 
-def _convert(model: Model, dtype: torch.dtype, folder: Path) -> None:
+def _convert(traced: _Features, probe: Tensor, expected: list[Tensor], dtype: torch.dtype, folder: Path) -> None:
     """Leaves the graph in `folder` with the first precision that gives torch's features, or else the reason."""
-    size = model.config.framing.size
-    probe = _probe(size)
-    expected = model.features(probe, _EXACT)
+    size = probe.shape[1]
     example, sizes = (probe[:2], [1, 3]) if size <= SMALL else (probe[:1], [1] * 4)
     shape = [-1 if size <= SMALL else 1, size, size, 3]
     openvino = _openvino()
     with warnings.catch_warnings(action="ignore"):
-        graph = openvino.convert_model(_Features(model), example_input=example, input=shape)
+        graph = openvino.convert_model(traced, example_input=example, input=shape)
     openvino.save_model(graph, folder / _GRAPH, compress_to_fp16=False)
     for precision in ("bf16", "f32") if dtype == torch.bfloat16 else ("f32",):
         found = Compiled(folder / _GRAPH, precision).in_requests(probe, sizes)
-        cosine = torch.cosine_similarity(found, expected).min()
+        pairs = zip(found, expected, strict=True)
+        cosine = min(torch.cosine_similarity(ours.flatten(1), exact.flatten(1)).min().item() for ours, exact in pairs)
         if cosine >= LEAST_COSINE:
             (folder / _PRECISION).write_text(precision, "utf-8")
             return
     reason = f"its features have a cosine of only {cosine:.4f} to torch's"
-    warn(f"OpenVINO does not suit {model.config.backbone}, so torch runs it: {reason}")
+    warn(f"OpenVINO does not suit {traced.model.config.backbone}, so torch runs it: {reason}")
     for file in list(folder.iterdir()):
         file.unlink()
     (folder / _REFUSED).write_text(reason, "utf-8")
 
 
-def _try_to_convert(model: Model, dtype: torch.dtype, folder: Path) -> None:
+def _try_to_convert(model: Model, taps: Taps | None, dtype: torch.dtype, folder: Path) -> None:
     """An error may pass, so the next process tries again. After two in a day, none tries until the day is over."""
     failures = folder.parent.with_name("openvino-failures") / folder.name
     recent = [file for file in failures.glob("*") if time.time() - file.stat().st_mtime < DAY]
     if len(recent) >= 2:
         return
+    probe = _probe(taps.size if taps else model.config.framing.size)
+    expected = _outputs(model, taps, probe, _EXACT)
     with new_folder(folder) as draft:
-        warn(f"Converting {model.config.backbone} for OpenVINO, once.")
+        what = f"'s patches at {taps.size} px" if taps else ""
+        warn(f"Converting {model.config.backbone}{what} for OpenVINO, once.")
         try:
-            _convert(model, dtype, draft)
+            _convert(_Features(model, taps), probe, expected, dtype, draft)
         except Exception as error:  # Its converter raises many kinds, and torch can always take over.
             cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
             warn(f"OpenVINO failed to convert {model.config.backbone}, so torch runs it for now: {cause}")
@@ -144,12 +162,12 @@ def _try_to_convert(model: Model, dtype: torch.dtype, folder: Path) -> None:
         shutil.rmtree(old)
 
 
-def compiled(model: Model, dtype: torch.dtype, signature: str) -> Compiled | None:
+def compiled(model: Model, dtype: torch.dtype, signature: str, taps: Taps | None = None) -> Compiled | None:
     """None if torch has to run it."""
-    folder = home() / "cache" / "openvino" / digest(signature, _openvino().get_version(), _PRECISION)
+    folder = home() / "cache" / "openvino" / digest(signature, taps, _openvino().get_version())
     with suppress(OSError):  # The conversion failed, another process finished first, or the cache is read-only.
         if not folder.exists():
-            _try_to_convert(model, dtype, folder)
+            _try_to_convert(model, taps, dtype, folder)
         os.utime(folder)
     if not folder.exists() or (folder / _REFUSED).exists():
         return None

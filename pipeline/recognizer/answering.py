@@ -95,8 +95,8 @@ class Answering:
             predictor = self._predictor = predictor_for(knowledge)
         return predictor
 
-    def look(self, items: Iterable[Item], predictor: Predictor, quick: bool = False) -> Results:
-        """The images as `predictor` takes them. `quick` is for those that will not be taught."""
+    def look(self, items: Iterable[Item], predictor: Predictor, quick: bool = False, features: bool = False) -> Results:
+        """The images as `predictor` takes them. The other arguments are as for `Predictor.look`."""
         model = predictor.knowledge.model
         remaining = iter(items)
         first: list[Item] = []
@@ -109,7 +109,7 @@ class Answering:
             first = first or list(islice(remaining, FRAMING_SAMPLE))
             with self._working_copy.lock:
                 model.settle_framing(framing_sample(item.content for item in first))
-        return predictor.look(self._working_copy.embedder(model), chain(first, remaining), quick)
+        return predictor.look(self._working_copy.embedder(model), chain(first, remaining), quick, features)
 
     def embed(self, items: Iterable[Item]) -> Results:
         """The images as `teach_embedded` takes them."""

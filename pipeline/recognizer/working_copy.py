@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipeline.console import some, warn
 from pipeline.errors import PcocError
-from pipeline.inspection.examining import with_taught_patches
+from pipeline.inspection.taught import with_taught_patches
 from pipeline.knowledge.embedding import framing_sample
 from pipeline.knowledge.state import Knowledge
 from pipeline.knowledge.words import with_words_read
@@ -62,7 +62,12 @@ class WorkingCopy:
 
     def _completed(self, knowledge: Knowledge) -> Knowledge:
         embedder = self.embedder(knowledge.model)
-        return with_taught_patches(with_words_read(knowledge, embedder), embedder, self.pictures.items)
+        completed = with_taught_patches(with_words_read(knowledge, embedder), embedder, self.pictures.items)
+        if self.knowledge.patches and not completed.patches:
+            warn(
+                "That ends the inspection, which needs two good parts. Whole images are judged, and defects will pass."
+            )
+        return completed
 
     def change(self, change: Callable[[Knowledge], Knowledge]) -> None:
         """Swaps in what `change` makes of the state."""

@@ -4,9 +4,12 @@ from pathlib import Path
 
 from PIL import Image
 
+from pipeline.console import warn
 from pipeline.images.decoding import Box, UnreadableImage, cut_out, decode, taken_in
 from pipeline.inspection.heat import overlay
+from pipeline.inspection.predictor import Inspection
 from pipeline.knowledge.results import Prediction
+from pipeline.recognizer.api import Recognizer
 from pipeline.reports.file_names import free_name, named_with
 from pipeline.reports.rows import ResultRow
 from pipeline.schema import Intake
@@ -41,3 +44,14 @@ def write_overlay(folder: Path, row: ResultRow, intake: Intake | None, found: Pr
     file = free_name(folder, named_with(path.name, row.facts.frame, row.box, ".jpg"))
     marked(picture_of(path, row.facts.frame, row.box, intake), found).save(file, quality=92)
     return str(file)
+
+
+def write_suspects(folder: Path, recognizer: Recognizer, inspection: Inspection) -> None:
+    """A picture of each good part that looks defective."""
+    examples = [suspect.example for suspect in inspection.suspects]
+    for example, item in zip(examples, recognizer.items(examples), strict=True):
+        if picture := inspection.marked_suspect(example.id, item.content):
+            folder.mkdir(parents=True, exist_ok=True)
+            file = free_name(folder, named_with(Path(example.name).name, example.frame, example.box, ".jpg"))
+            picture.save(file, quality=92)
+            warn(f"Wrote {file}")

@@ -2,7 +2,7 @@
 
 import base64
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from PIL import Image
 from pipeline.images.decoding import UnreadableImage, taken_in, thumbnail
 from pipeline.images.framing import frame
 from pipeline.inspection.heat import close_up
+from pipeline.inspection.summary import Summary
 from pipeline.knowledge.results import Discovery, Sorting
 from pipeline.model.network import ModelConfig
 from pipeline.reports.pages import write_html
@@ -68,7 +69,12 @@ def _in_bursts(sections: list[_Section], rows: list[ResultRow]) -> Iterator[_Sec
 
 
 def write_page(
-    rows: list[ResultRow], title: str, model: ModelConfig, file: Path, discovery: Discovery | Sorting | None = None
+    rows: list[ResultRow],
+    title: str,
+    model: ModelConfig,
+    file: Path,
+    discovery: Discovery | Sorting | None = None,
+    summaries: Sequence[Summary] = (),
 ) -> None:
     """The new images come first. Each picture is shown as the encoder saw it, with any defect marked."""
 
@@ -105,4 +111,5 @@ def write_page(
         new=len(new),
         sections=_in_bursts(sections, rows),
         shown=SHOWN,
+        summaries=summaries,
     )

@@ -6,6 +6,7 @@ from pipeline.console import printable
 from pipeline.images.copies import THUMBNAIL
 from pipeline.images.decoding import UnreadableImage, decode, taken_in, thumbnail
 from pipeline.inspection.heat import close_up
+from pipeline.inspection.predictor import Inspection
 from pipeline.reports.pictures import marked
 from pipeline.service.review import Review
 
@@ -38,8 +39,21 @@ def _in_the_inbox(review: Review, image: str, side: int) -> bytes | None:
     return thumbnail(content, side)
 
 
+def _of_a_suspect(review: Review, image: str, side: int) -> bytes | None:
+    """A good part that looks defective shows where."""
+    predictor = review.recognizer.predictor()
+    if not isinstance(predictor, Inspection):
+        return None
+    suspects = [suspect.example for suspect in predictor.suspects if suspect.example.id == image]
+    for item in review.recognizer.items(suspects):
+        if shown := predictor.marked_suspect(image, item.content):
+            return thumbnail(shown, side)
+    return None
+
+
 def picture(review: Review, image: str, large: bool) -> bytes | None:
-    if found := _in_the_inbox(review, image, LARGE if large else THUMBNAIL):
+    side = LARGE if large else THUMBNAIL
+    if found := _of_a_suspect(review, image, side) or _in_the_inbox(review, image, side):
         return found
     held = review.recognizer.knowledge.examples.by_id.get(image)
     if not held:

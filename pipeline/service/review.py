@@ -14,6 +14,7 @@ import numpy as np
 from pipeline.console import warn
 from pipeline.counting.answers import Choices, settled_answers
 from pipeline.errors import PcocError
+from pipeline.inspection.summary import Summary, summaries
 from pipeline.knowledge.predictor import Predictor
 from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import stacked
@@ -24,6 +25,7 @@ from pipeline.service.checks import Checks
 from pipeline.service.inbox import DROPPED, InboxFiles, InboxImage, WatchedSource
 from pipeline.service.suggestions import AT_ONCE, QUICK, Suggestion, Suggestions
 from pipeline.service.words import GroupNames
+from pipeline.sources.items import Facts
 from pipeline.sources.settings import FindingSettings
 
 RESCAN_SECONDS = 30
@@ -79,6 +81,24 @@ class Snapshot:
     @cached_property
     def card_of(self) -> dict[str, Card]:
         return {image: card for card in self.cards for image in card.ids}
+
+    @cached_property
+    def summaries(self) -> list[Summary]:
+        """Of an inspection. A label that a person gave counts before the model's."""
+        if not self.predictor.inspects:
+            return []
+        parts: list[tuple[Facts, str | None]] = []
+        for image, item in self.items.items():
+            if held := self.knowledge.examples.by_id.get(image):
+                parts.append((item.entries[-1].facts, held[-1].label))
+            elif found := self.found.get(image):
+                parts.append((item.entries[-1].facts, self._verdict(image, found)))
+        return summaries(self.knowledge, parts)
+
+    def _verdict(self, image: str, found: Suggestion) -> str | None:
+        """None for a defect of a new type, and for a part that was dropped from the class that the model gave it."""
+        label = None if found.new else self.knowledge.classes.names.get(found.choices[0][0])
+        return label if label in self.knowledge.numbers and label not in self.knowledge.rejected(image) else None
 
     def suggested(self, image: str) -> str | None:
         card = self.card_of.get(image)

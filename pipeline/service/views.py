@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,16 @@ def progress_view(review: Review, doubtful_first: bool) -> Json:
         "counts": {"confirmed": len(now.items) - len(now.open), "skipped": skipped, "left": len(now.open) - skipped},
         "unreadable": [printable(f"{entry.path.name}: {why}") for entry, why in files.unreadable.items()][:1000],
         "labels": labels,
-        "classes": [{"id": knowledge.classes.ids[name], "label": name, "images": sizes[name]} for name in labels],
+        "classes": [
+            {
+                "id": knowledge.classes.ids[name],
+                "label": name,
+                "images": sizes[name],
+                "good": knowledge.classes[name].good,
+            }
+            for name in labels
+        ],
+        "summaries": [asdict(summary) for summary in now.summaries[-2:]],
         "only_named": knowledge.only_named,
         "reads_words": text_start(knowledge.model) is not None,
         "cards": [

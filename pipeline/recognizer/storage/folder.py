@@ -21,7 +21,7 @@ PICTURES = ("thumbnail", "copy")  # Kinds of row.
 class RecognizerFormat(Stored, extra="ignore"):
     """`recognizer.json`."""
 
-    format_version: int = 7
+    format_version: int = 8
 
 
 class Version(Settings):

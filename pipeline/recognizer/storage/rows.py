@@ -15,7 +15,7 @@ from pipeline.knowledge.adaptation import UnlabelledImages
 from pipeline.knowledge.calibration import Calibration
 from pipeline.knowledge.catalogue import Catalogue
 from pipeline.knowledge.examples import NO_FEATURES, Example, Examples, Held, records
-from pipeline.knowledge.patch_features import PatchFeatures
+from pipeline.knowledge.patch_features import Context, PatchFeatures
 from pipeline.knowledge.promise import promise
 from pipeline.knowledge.settings import RememberedSettings
 from pipeline.knowledge.state import Knowledge, Mark
@@ -42,11 +42,16 @@ def vector_of(row: Row) -> tuple[np.ndarray, str | None]:
 
 
 def patches_row(patches: PatchFeatures) -> Row:
-    return None, tensor_bytes({own.name: getattr(patches, own.name) for own in fields(patches)})
+    tensors = {own.name: getattr(patches, own.name) for own in fields(patches) if own.name != "context"}
+    return None, tensor_bytes(tensors | (patches.context._asdict() if patches.context else {}))
 
 
 def patches_of(row: Row) -> PatchFeatures:
-    return PatchFeatures(**safetensors.torch.load(row[1]))
+    """Before version 8 they had no context, and a fourth depth."""
+    tensors = safetensors.torch.load(row[1])
+    context = {name: tensors.pop(name) for name in Context._fields if name in tensors}
+    tensors |= {name: tensors[name][:, :3] for name in ("worst", "typical")}
+    return PatchFeatures(**tensors, context=Context(**context) if context else None)
 
 
 def unlabelled_row(unlabelled: UnlabelledImages) -> Row:

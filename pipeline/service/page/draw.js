@@ -82,6 +82,19 @@ function list({ review, view, tab }) {
   fill($("labels"), review.labels, () => review.labels.map((label) => element("option", { value: label })));
 }
 
+/** Of an inspection: the latest day, and all days if there are several. */
+function summary({ review: { summaries }, tab }) {
+  $("summary").hidden = tab !== "review" || !summaries.length;
+  const [heading, table] = $("summary").children;
+  const rate = (share) => `${(100 * share).toFixed(1)}%`;
+  const row = (line, k) =>
+    element("tr", { className: line.is_type ? "type" : "" }, element("th", {}, line.name), ...summaries.map((one) => element("td", {}, `${number(one.lines[k].parts)} (${rate(one.lines[k].share)})`)));
+  const titles = () => element("tr", {}, element("th", {}), ...summaries.map((one) => element("th", {}, one.title)));
+  if (!fill(table, summaries, () => (summaries.length ? [titles(), ...summaries[0].lines.map(row)] : [])) || !summaries.length) return;
+  const [passed, rejected] = summaries[0].lines;
+  heading.textContent = `${summaries[0].title === "all" ? "Summary" : summaries[0].title}: ${number(passed.parts)} passed, ${number(rejected.parts)} rejected`;
+}
+
 function tile({ id, name, label, suggested, looks_like }) {
   const pick = element("button", { className: "pick", value: id, role: "checkbox" }, picture(id, name ?? "image"));
   const zoom = element("button", { className: "zoom", value: id, title: "View large", tabIndex: -1 }, "⤢");
@@ -149,7 +162,7 @@ export function draw() {
   $("dropping").hidden = !state.dragging;
   questions(state.questions);
   if (!state.review) return;
-  for (const part of [header, list, work]) part(state);
+  for (const part of [header, list, summary, work]) part(state);
   if (dialog("viewer", state.viewer)) viewer(state.viewer);
   if (dialog("renamer", state.renaming)) renamer(state.renaming);
   if (dialog("lister", state.listing)) value("lister-lines", state.listing.text);

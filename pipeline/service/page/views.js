@@ -32,7 +32,11 @@ export function entries() {
   const subtitle = "Pick images to move them to another class, or to remove them.";
   const alike = (label) => audit.alike.filter((pair) => pair.labels.includes(label)).map((pair) => ` It looks like ${pair.labels.find((one) => one !== label)}.`);
   const doubts = { key: "suspects", kind: "suspects", section: "Worth a look", text: "May be mislabelled", subtitle: `Each was judged by a model that had not seen it. ${subtitle}`, size: audit.suspects.length };
-  const classes = review.classes.map((one) => ({ key: `class-${one.id}`, kind: "class", section: "Classes", text: one.label, subtitle: subtitle + alike(one.label).join(""), size: one.images }));
+  const classes = review.classes.toSorted((a, b) => b.good - a.good).map((one) => {
+    const section = one.good ? "Good parts" : review.classes.some((other) => other.good) ? "Defects" : "Classes";
+    const role = one.good ? "Every part is compared with these good ones. " : "";
+    return { key: `class-${one.id}`, kind: "class", section, text: one.label, subtitle: role + subtitle + alike(one.label).join(""), size: one.images };
+  });
   return [...(doubts.size ? [doubts] : []), ...classes];
 }
 

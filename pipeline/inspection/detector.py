@@ -1,0 +1,157 @@
+"""Joins a part's measures into one score: how far it lies beyond the good parts, in their standard deviations.
+
+The good parts alone draw the line, at a score of 0. What is learned from taught defects can only raise a score.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from pipeline.heads.thresholds import needed
+from pipeline.inspection.inspector import Inspector, Measures, score
+from pipeline.inspection.learned import Learned
+from pipeline.inspection.threshold import beyond, normal_line
+from pipeline.knowledge.patch_features import PatchFeatures
+
+LEAST_EXCESS = 0.4  # A few good parts may agree by chance, so their line lies at least this far above their mean.
+LEARNED_SHARE = 0.1  # The false alarms that taught defects may add, as a share of the rate.
+LEARNED_WELL = 0.9  # An AUROC of left-out parts.
+SUSPECT = 0.01  # The chance of a suspect among good parts whose scores are normal.
+Defects = tuple[tuple[PatchFeatures, int], ...]  # Each with the number that it shares with its burst.
+
+
+class Scale(NamedTuple):
+    """Of one measure's scores, which are logarithms."""
+
+    line: float
+    spread: float
+
+
+def _spread(scores: np.ndarray) -> float:
+    return max(float(scores.std(ddof=1)), 0.01)
+
+
+def scales(good_scores: Mapping[str, np.ndarray], false_alarms: float) -> dict[str, Scale]:
+    """Lines of which a good part crosses any at about this rate. With too few parts, scores are taken to be normal."""
+    highest = np.max([(scores - scores.mean()) / _spread(scores) for scores in good_scores.values()], 0)
+    if len(highest) >= needed(false_alarms):
+        line = beyond(highest, false_alarms) + 1e-6  # That part itself passes.
+        least = -math.inf
+    else:
+        line = normal_line(len(highest), false_alarms / len(good_scores))
+        least = LEAST_EXCESS
+    return {
+        name: Scale(scores.mean() + max(line * _spread(scores), least), _spread(scores))
+        for name, scores in good_scores.items()
+    }
+
+
+def _score(measures: Measures, by_name: Mapping[str, Scale]) -> float:
+    return max((score(measures[name]) - line) / spread for name, (line, spread) in by_name.items() if name in measures)
+
+
+@lru_cache(2)
+def _learned(inspector: Inspector, defects: Defects) -> Learned:
+    def worst_first(kept: PatchFeatures, measures: Measures) -> Tensor:
+        return kept.worst[measures.get("isolated", measures["distance"]).argsort(descending=True)]
+
+    goods = zip(inspector.goods, inspector.left_out, inspector.owners, strict=False)
+    return Learned.of(
+        [(worst_first(kept, measures), owner) for kept, measures, owner in goods],
+        [(worst_first(kept, inspector.measures(kept)), owner) for kept, owner in defects],
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Detector:
+    inspector: Inspector
+    defects: Defects
+    false_alarms: float
+
+    def _measures(self, kept: PatchFeatures, good: int | None = None, defect: int | None = None) -> Measures:
+        """A taught part is left out, if its number is given."""
+        found = self.inspector.measures(kept, good)
+        if len(self.defects) < 2:
+            return found
+        return found | {"learned": _learned(self.inspector, self.defects).likeness(kept.worst, good, defect)}
+
+    @cached_property
+    def _of_goods(self) -> list[Measures]:
+        goods = zip(self.inspector.goods, self.inspector.owners, self.inspector.left_out, strict=False)
+        return [self._measures(kept, good=owner) for kept, owner, _ in goods]
+
+    @cached_property
+    def _of_defects(self) -> list[Measures]:
+        return [self._measures(kept, defect=owner) for kept, owner in self.defects]
+
+    def _learned_scale(self, others: dict[str, Scale]) -> Scale | None:
+        """None unless it shows its worth on left-out defects: it ranks them well, or catches one that would pass."""
+        if "learned" not in self._of_goods[0]:
+            return None
+        good = np.array([score(measures["learned"]) for measures in self._of_goods])
+        bad = np.array([score(measures["learned"]) for measures in self._of_defects])
+        passing = np.array([_score(measures, others) <= 0 for measures in self._of_goods])
+        escaping = np.array([_score(measures, others) <= 0 for measures in self._of_defects])
+        rate = LEARNED_SHARE * self.false_alarms
+        line = good.mean() + normal_line(len(good), rate) * _spread(good)
+        line = max(line, np.quantile(np.where(passing, good, good.min()), 1 - rate, method="higher"))
+        auroc = (bad[:, None] > good).mean()
+        return Scale(line, _spread(good)) if auroc >= LEARNED_WELL or (bad[escaping] > line).any() else None
+
+    @cached_property
+    def scales(self) -> dict[str, Scale]:
+        """Of the measures that count."""
+        found = scales(self.inspector.good_scores, self.false_alarms)
+        learned = self._learned_scale(found)
+        return found | {"learned": learned} if learned else found
+
+    def score(self, kept: PatchFeatures) -> float:
+        return _score(self._measures(kept), self.scales)
+
+    @cached_property
+    def good_scores(self) -> np.ndarray:
+        return np.array([_score(measures, self.scales) for measures in self._of_goods])
+
+    @cached_property
+    def defect_scores(self) -> np.ndarray:
+        return np.array([_score(measures, self.scales) for measures in self._of_defects])
+
+    def suspects(self) -> dict[int, float]:
+        """By their places, the good parts that are far more unusual than the rest, with their scores against those."""
+        scores = {name: np.array([score(measures[name]) for measures in self._of_goods]) for name in self.scales}
+        rest = np.ones(len(self._of_goods), bool)
+        found = {}
+        for place in np.argsort(-self.good_scores)[: len(rest) // 5]:  # Several would hide each other in the spread.
+            rest[place] = False
+        line = normal_line(rest.sum(), SUSPECT / len(rest) / len(scores))
+        for place in np.flatnonzero(~rest):
+            found[int(place)] = max(
+                (own[place] - own[rest].mean() - max(line * _spread(own[rest]), LEAST_EXCESS)) / _spread(own[rest])
+                for own in scores.values()
+            )
+        return {place: excess for place, excess in found.items() if excess > 0}
+
+    def heat(self, kept: PatchFeatures, threshold: float = 0, good: int | None = None) -> np.ndarray:
+        """(rows, columns): the highest measure of each patch, as a multiple of what the `threshold` allows."""
+        assert kept.context
+        distances = kept.context.distances
+        places = kept.context.places
+        maps = []
+        for name, values in self._measures(kept, good).items():
+            if name not in self.scales:
+                continue
+            if values.ndim == 2:
+                grid = interpolate(values[None, None], distances.shape, mode="bilinear")[0, 0]
+            else:  # It is known for the worst patches, and the others follow their distances.
+                grid = distances * (values / distances.flatten()[places]).min()
+                grid.view(-1)[places] = values
+            line, spread = self.scales[name]
+            maps.append(grid / math.exp(line + threshold * spread))
+        return torch.stack(maps).amax(0).numpy()
