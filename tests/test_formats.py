@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 import torch
@@ -188,13 +190,42 @@ def test_all_that_release_cead97f_stored_survives_reading_writing_and_switching_
     assert not assert_as_it_was_stored(folder).knowledge.model.config.average_turns
 
 
-def test_an_inspection_of_release_cead97f_judges_as_it_did():
+def parts_to_inspect():
     part = picture(100, 6, 48, noise=3)
     ImageDraw.Draw(part).ellipse((18, 18, 28, 28), "black")
+    return [picture(100, 5, 48, noise=3), part]
+
+
+def test_an_inspection_of_release_cead97f_judges_as_it_did():
     recognizer = Recognizer.load(V3 / "inspection" / "recognizer", precision="float32")
-    found = recognizer.predict([picture(100, 5, 48, noise=3), part])
+    found = recognizer.predict(parts_to_inspect())
     expected = json.loads((V3 / "inspection" / "expected.json").read_text())["p_defect"]
     assert [one.p_defect for one in found] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("pictures", [True, False])
+def test_such_an_inspection_is_renewed_at_its_next_change_as_far_as_its_pictures_are_kept(tmp_path, pictures):
+    folder = shutil.copytree(V3 / "inspection" / "recognizer", tmp_path / "r")
+    recognizer = Recognizer.load(folder, precision="float32")
+    if not pictures:
+        with closing(sqlite3.connect(folder / "taught.sqlite")) as table, table:
+            (name,) = table.execute("select name from sqlite_master where type = 'table'").fetchone()
+            table.execute(f"delete from {name} where kind = 'copy'")
+    recognizer.teach([picture(100, 7, 48, noise=3)], ["ok"])
+    recognizer.save()
+    recognizer = Recognizer.load(folder, precision="float32")
+    assert sum(own.context is not None for own in recognizer.knowledge.patches.values()) == (5 if pictures else 1)
+    assert [one.defective for one in recognizer.predict(parts_to_inspect())] == [False, True]
+
+
+def test_format_8_has_an_inspection_with_its_layouts():
+    fixture = ROOT / "tests" / "fixtures" / "v8"
+    expected = json.loads((fixture / "expected.json").read_text())
+    recognizer = Recognizer.load(fixture / "recognizer", precision="float32")
+    found = recognizer.predict(parts_to_inspect())
+    assert [one.label for one in found] == expected["labels"]
+    assert [one.heat_map.max() for one in found] == pytest.approx(expected["heat"], rel=0.02)
+    assert "layout" in recognizer.predictor().detector.scales
 
 
 def test_format_5_gives_the_same_answers_and_its_history_can_be_undone(tmp_path):

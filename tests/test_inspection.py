@@ -2,6 +2,8 @@
 
 import csv
 import io
+import json
+import re
 import runpy
 import shutil
 
@@ -68,9 +70,115 @@ def test_types_are_named_a_new_one_is_grouped_and_no_more_defects_pass(plates):
     recognizer.calibrate()
     recognizer.save(plates)
     found = Recognizer.load(plates).discover(inbox)
-    assert [one.p_defect for one in found] == pytest.approx(before, abs=1e-4)
+    assert all(one.p_defect >= earlier - 1e-4 for one, earlier in zip(found, before, strict=True))
     assert [one.label for one in found] == ["pit"] * 4 + [None] * 6 + ["good"] * 3
     assert [sorted(group.members) for group in found.groups] == [list(range(4, 10))]
+
+
+@pytest.mark.parametrize("goods", [2, 3, 8])
+def test_with_few_good_parts_good_ones_pass_and_defects_do_not(blank, goods):
+    blank.teach(parts("good", goods), ["good"] * goods, good="good")
+    assert [one.label for one in blank.predict(parts("good", 6, 50) + parts("pit", 2))] == ["good"] * 6 + [None] * 2
+
+
+def test_a_missing_hole_is_found_and_shown_where_it_belongs(plates):
+    image = parts("good", 1, 50)[0]
+    image.paste(image.crop((130, 245, 190, 305)), (245, 245))
+    (found,) = Recognizer.load(plates).predict(image)
+    left, top, right, bottom = found.defect_box
+    assert found.defective and 220 < left < 275 < right and 220 < top < 275 < bottom
+
+
+def test_parts_of_another_size_are_judged_at_the_scale_of_the_taught_ones(blank):
+    def at(side, images):
+        return [image.resize((side, side), Image.Resampling.BICUBIC) for image in images]
+
+    blank.teach(at(640, parts("good", 7)) + at(641, parts("good", 1, 7)), ["good"] * 8, good="good")
+    for side in (448, 641, 1280):
+        found = blank.predict(at(side, parts("good", 2, 50) + parts("pit", 1)))
+        assert [one.label for one in found] == ["good", "good", None]
+
+
+def test_a_wider_view_in_the_same_pixels_is_judged_at_that_scale_too(blank):
+    def cloth(seed, side):
+        weave = 128 + 60 * np.sin(np.arange(side) * np.pi / 8)[:, None, None] * np.ones((side, side, 3))
+        return Image.fromarray((weave + np.random.default_rng(seed).normal(0, 6, (side, side, 1))).astype(np.uint8))
+
+    blank.teach([cloth(seed, 256) for seed in range(8)], ["good"] * 8, good="good")
+    good, torn = cloth(20, 512), cloth(21, 512)
+    ImageDraw.Draw(torn).rectangle((400, 100, 412, 112), "red")
+    assert [one.label for one in blank.predict([good, torn])] == ["good", None]
+
+
+@pytest.mark.parametrize("shots", [1, 4])
+def test_while_one_type_is_named_other_types_stay_new(plates, shots):
+    recognizer, inbox = Recognizer.load(plates), parts("pit", 4, 20) + parts("stain", 6, 20)
+    recognizer.teach(parts("pit", shots), ["pit"] * shots)
+    together = recognizer.discover(inbox)
+    for found in (recognizer.predict(inbox), together):
+        assert [one.label for one in found] == ["pit"] * 4 + [None] * 6
+    assert together.groups and all(min(group.members) >= 4 and group.nearest == "pit" for group in together.groups)
+
+
+def is_marked(jpeg, centre):
+    """Whether a plate's picture is tinted red there, and not in its corner."""
+    pixels = np.asarray(Image.open(jpeg).resize((320, 320)), int)
+    red = pixels[..., 0] - pixels[..., 2]
+    return red[centre[1], centre[0]] > 40 > red[10, 10]
+
+
+def test_a_broken_part_that_is_taught_as_good_is_the_first_suspect(plates, tmp_path, capsys):
+    assert not Recognizer.load(plates).audit().suspects
+    image, centre = part(7, "pit")
+    image.save(write(tmp_path / "more", "good", 1, 60) / "good" / "broken.png")
+    pcoc("teach", plates, tmp_path / "more")
+    assert re.search(r"look defective: \S+broken.png\.", capsys.readouterr().err)
+    pcoc("check", plates, "--overlays", tmp_path / "where", "--format", "csv")
+    (row,) = csv.DictReader(io.StringIO(capsys.readouterr().out))
+    assert row["source"].endswith("broken.png") and is_marked(tmp_path / "where" / "broken.jpg", centre)
+    with serving(plates, write(tmp_path / "line", "good", 1, 50)) as url:
+        assert requests.get(f"{url}/audit").json()["suspects"][0]["id"] == row["id"]
+        assert requests.get(f"{url}/images/{row['id']}").json()["p_defect"] > 0.5
+        assert is_marked(io.BytesIO(requests.get(f"{url}/images/{row['id']}.jpg?large=true").content), centre)
+
+
+def test_the_good_class_never_becomes_a_defect_and_an_inspection_never_ends_without_a_word(plates, capsys):
+    recognizer = Recognizer.load(plates)
+    recognizer.teach(parts("pit", 2), ["pit"] * 2)
+    for labels, into in ((["good"], "pit"), (["good", "pit"], "pit"), (["pit", "good"], "both")):
+        with pytest.raises(PcocError, match="holds the good parts"):
+            recognizer.merge(labels, into)
+    recognizer.merge(["pit"], "good")
+    recognizer.merge(["good"], "fine")
+    assert recognizer.predictor().inspects and recognizer.labels == ["fine"] and not capsys.readouterr().err
+    for end in (lambda r: r.forget("good"), lambda r: r.relabel(r.examples(), "pit")):
+        end(Recognizer.load(plates))
+        assert "ends the inspection" in capsys.readouterr().err
+
+
+def test_the_summary_counts_each_day_and_each_type(plates, tmp_path, capsys):
+    pcoc("teach", plates, write(tmp_path / "taught", "pit", 4))
+    line = write(write(write(tmp_path / "line", "good", 5, 50), "pit", 2, 20), "stain", 1, 20)
+    rows = [f"{file},2026-05-0{1 + file.stem.endswith('-0')}" for file in sorted(line.glob("*/*.png"))]
+    (tmp_path / "line.csv").write_text("\n".join(["path,date", *rows]))
+    pcoc("predict", plates, tmp_path / "line.csv", "--report", tmp_path / "r.html")
+    assert "3 of 8 parts are defective. Of all parts: 25.0% pit, 12.5% of a new type." in capsys.readouterr().err
+    table = (tmp_path / "r.html").read_text().split("<table>")[1].split("</table>")[0]
+    assert [" ".join(re.sub("<.*?>", " ", row).split()) for row in table.split("<tr>")[1:]] == [
+        "day parts passed rejected pit of a new type",
+        "2026-05-01 5 4 (80.0%) 1 (20.0%) 1 (20.0%) 0 (0.0%)",
+        "2026-05-02 3 1 (33.3%) 2 (66.7%) 1 (33.3%) 1 (33.3%)",
+        "all 8 5 (62.5%) 3 (37.5%) 2 (25.0%) 1 (12.5%)",
+    ]
+
+
+def test_whole_images_are_still_embedded_for_those_who_ask(plates, tmp_path, capsys):
+    line = write(tmp_path / "line", "good", 1, 50)
+    pcoc("predict", plates, line, "--similar", 2, "--format", "json")
+    assert len(json.loads(capsys.readouterr().out)[0]["similar"]) == 2
+    pcoc("predict-bulk", plates, line, "--out", tmp_path / "bulk", "--no-ray", "--embeddings")
+    (embedding,) = pq.read_table(tmp_path / "bulk")["embedding"].to_pylist()
+    assert len(embedding) == Recognizer.load(plates).knowledge.model.config.width
 
 
 def test_a_ten_pixel_defect_shows_at_the_very_end_of_a_long_strip(blank):
@@ -78,6 +186,7 @@ def test_a_ten_pixel_defect_shows_at_the_very_end_of_a_long_strip(blank):
     ImageDraw.Draw(strips[-1]).rectangle((4084, 120, 4093, 129), "red")
     blank.teach(strips[:-1], ["ok"] * 3, good="ok")
     (found,) = blank.predict(strips[-1])
+    assert blank.predict(part(9, size=(4096, 256))[0])[0].label == "ok"
     assert found.p_defect > 0.5 and np.abs(peak(found, (4096, 256)) - (4089, 125)).max() < 14
     assert own_tiling((4096, 256))[2:] == (16, 1) and own_tiling((16_000, 12_000)).tiles <= MAX_TILES
 
@@ -176,3 +285,4 @@ def test_a_transformer_and_a_convolutional_backbone_both_work(hub, name):
     recognizer.teach(parts("good", 4), ["good"] * 4, good="good")
     (found,) = recognizer.predict(image)
     assert found.p_defect > 0.5 and np.abs(peak(found, image.size) - centre).max() < 24
+    assert [one.label for one in recognizer.predict(parts("good", 4, 50))] == ["good"] * 4

@@ -1,6 +1,7 @@
 """The review page, in Chromium and in Firefox."""
 
 import csv
+import runpy
 import shutil
 import subprocess
 import time
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 import requests
 from captions import KINDS, WORDS
-from samples import free_port, listening, picture, serving, settled, wait_for, write_classes
+from samples import ROOT, free_port, listening, picture, serving, settled, wait_for, write_classes
 
 from pipeline import Recognizer
 
@@ -340,3 +341,25 @@ def test_a_review_starts_from_pasted_names_and_a_suggested_name_is_one_click(pag
         page.press("Enter")
         counted(page, "12 confirmed, 36 left")
     assert set(stored(tmp_path / "r").values()) == {"robin"}
+
+
+def test_an_inspection_has_a_summary_that_follows_the_reviewer_and_marks_its_good_class(page, blank, tmp_path):
+    part = runpy.run_path(str(ROOT / "examples" / "make_parts.py"))["part"]
+    blank.teach([part(seed)[0] for seed in range(6)], ["ok"] * 6, good="ok")
+    blank.save(tmp_path / "plates")
+    (tmp_path / "line").mkdir()
+    for seed, defect in enumerate(["good"] * 3 + ["pit"] * 2, 50):
+        part(seed, defect)[0].save(tmp_path / "line" / f"{seed}.png")
+    with serving(tmp_path / "plates", tmp_path / "line") as address:
+        page.goto(address)
+        page.shows("#summary summary", "3 passed, 2 rejected")
+        page.shows("#summary table", "of a new type\t2 (40.0%)")
+        pits = [
+            tile["id"]
+            for name in ("53", "54")
+            for tile in requests.get(f"{address}/review/search?name={name}.png").json()
+        ]
+        assert requests.post(f"{address}/review/label", json={"ids": pits, "label": "a pit"}).ok
+        page.shows("#summary table", "a pit\t2 (40.0%)\nof a new type\t0 (0.0%)")
+        page.click("#tab-classes")
+        page.until("document.querySelector('#list').textContent", "Good partsok6Defectsa pit2")

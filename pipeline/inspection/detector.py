@@ -21,7 +21,8 @@ from pipeline.inspection.threshold import beyond, normal_line
 from pipeline.knowledge.patch_features import PatchFeatures
 
 LEAST_EXCESS = 0.4  # A few good parts may agree by chance, so their line lies at least this far above their mean.
-LEARNED_SHARE = 0.1  # The false alarms that taught defects may add, as a share of the rate.
+LEARNED_SHARE = 0.2  # The false alarms that taught defects may add, as a share of the rate.
+FAR_OUT = 0.1  # The share of the rate beyond which one measure's line does not follow an outlier in another.
 LEARNED_WELL = 0.9  # An AUROC of left-out parts.
 SUSPECT = 0.01  # The chance of a suspect among good parts whose scores are normal.
 Defects = tuple[tuple[PatchFeatures, int], ...]  # Each with the number that it shares with its burst.
@@ -38,17 +39,45 @@ def _spread(scores: np.ndarray) -> float:
     return max(float(scores.std(ddof=1)), 0.01)
 
 
+def _upper_spread(scores: np.ndarray) -> float:
+    """Two good parts that are nearly the same both score very low, which says nothing of how high others may."""
+    above = (scores - np.median(scores)).clip(0)
+    return max(math.sqrt(2 * np.square(above).mean()), 0.01)
+
+
+def _conformal_line(good_scores: Mapping[str, np.ndarray], name: str, false_alarms: float) -> float:
+    """The highest score in this measure with which a part, usual in the others, does not stand out from the good ones.
+
+    It is standardised together with them. They alone would look closer to their own middle than any new part does.
+    """
+    own = good_scores[name]
+    low = beyond(own, false_alarms) + 1e-5  # That part itself passes.
+    high = max(low, np.median(own) + normal_line(len(own) // 2, FAR_OUT * false_alarms) * _upper_spread(own))
+    for _ in range(20):
+        middle = (low + high) / 2
+        joined = (np.append(one, middle if key == name else np.median(one)) for key, one in good_scores.items())
+        highest = np.max([(scores - np.median(scores)) / _upper_spread(scores) for scores in joined], 0)
+        if highest[-1] > beyond(highest[:-1], false_alarms):
+            high = middle
+        else:
+            low = middle
+    return high
+
+
+def _normal_scale(scores: np.ndarray, false_alarms: float) -> Scale:
+    spread = _spread(scores)
+    return Scale(scores.mean() + max(normal_line(len(scores), false_alarms) * spread, LEAST_EXCESS), spread)
+
+
 def scales(good_scores: Mapping[str, np.ndarray], false_alarms: float) -> dict[str, Scale]:
     """Lines of which a good part crosses any at about this rate. With too few parts, scores are taken to be normal."""
-    highest = np.max([(scores - scores.mean()) / _spread(scores) for scores in good_scores.values()], 0)
-    if len(highest) >= needed(false_alarms):
-        line = beyond(highest, false_alarms) + 1e-6  # That part itself passes.
-        least = -math.inf
-    else:
-        line = normal_line(len(highest), false_alarms / len(good_scores))
-        least = LEAST_EXCESS
+    count = len(good_scores["distance"])
+    if count < max(needed(false_alarms), 4):
+        return {name: _normal_scale(scores, false_alarms / len(good_scores)) for name, scores in good_scores.items()}
+    if count >= needed(LEARNED_SHARE * false_alarms):  # With fewer, the lines cannot be set so finely.
+        false_alarms *= 1 - LEARNED_SHARE
     return {
-        name: Scale(scores.mean() + max(line * _spread(scores), least), _spread(scores))
+        name: Scale(_conformal_line(good_scores, name, false_alarms), _upper_spread(scores))
         for name, scores in good_scores.items()
     }
 
@@ -60,7 +89,10 @@ def _score(measures: Measures, by_name: Mapping[str, Scale]) -> float:
 @lru_cache(2)
 def _learned(inspector: Inspector, defects: Defects) -> Learned:
     def worst_first(kept: PatchFeatures, measures: Measures) -> Tensor:
-        return kept.worst[measures.get("isolated", measures["distance"]).argsort(descending=True)]
+        rank = measures["distance"]
+        if "isolated" in measures.keys() & inspector.good_scores:
+            rank = rank * measures["isolated"]
+        return kept.worst[rank.argsort(descending=True)]
 
     goods = zip(inspector.goods, inspector.left_out, inspector.owners, strict=False)
     return Learned.of(
@@ -112,8 +144,8 @@ class Detector:
         learned = self._learned_scale(found)
         return found | {"learned": learned} if learned else found
 
-    def score(self, kept: PatchFeatures) -> float:
-        return _score(self._measures(kept), self.scales)
+    def score(self, kept: PatchFeatures, good: int | None = None) -> float:
+        return _score(self._measures(kept, good), self.scales)
 
     @cached_property
     def good_scores(self) -> np.ndarray:
@@ -125,17 +157,15 @@ class Detector:
 
     def suspects(self) -> dict[int, float]:
         """By their places, the good parts that are far more unusual than the rest, with their scores against those."""
-        scores = {name: np.array([score(measures[name]) for measures in self._of_goods]) for name in self.scales}
-        rest = np.ones(len(self._of_goods), bool)
-        found = {}
-        for place in np.argsort(-self.good_scores)[: len(rest) // 5]:  # Several would hide each other in the spread.
-            rest[place] = False
-        line = normal_line(rest.sum(), SUSPECT / len(rest) / len(scores))
-        for place in np.flatnonzero(~rest):
-            found[int(place)] = max(
-                (own[place] - own[rest].mean() - max(line * _spread(own[rest]), LEAST_EXCESS)) / _spread(own[rest])
-                for own in scores.values()
-            )
+        order = np.argsort(-self.good_scores)
+        doubtful, rest = np.split(order, [len(order) // 5])  # Several would hide each other in the spread.
+        rate = SUSPECT / len(order) / len(self.scales)
+        others = [self._of_goods[place] for place in rest]
+        by_name = {
+            name: _normal_scale(np.array([score(own[name]) for own in others if name in own]), rate)
+            for name in self.scales
+        }
+        found = {place: _score(self._of_goods[place], by_name) for place in doubtful.tolist()}
         return {place: excess for place, excess in found.items() if excess > 0}
 
     def heat(self, kept: PatchFeatures, threshold: float = 0, good: int | None = None) -> np.ndarray:

@@ -15,6 +15,7 @@ from pipeline.knowledge.patch_features import PatchFeatures
 
 LEFT_OUT = 300  # The most good parts that are scored for the threshold.
 TOP = 2  # A score is the mean of this many patches or cells. More would dilute a small defect.
+MOST = 0.9  # A measure counts if so many good parts have it. One stray picture of another shape has no layout.
 STEADIER = 0.6  # Contrast counts if its spread among good parts is less than this share of the distance's.
 # By name, a positive value for each of the worst patches, or for each cell of the layout:
 #   distance  to the nearest good patch
@@ -74,9 +75,19 @@ class Inspector:
 
     @cached_property
     def good_scores(self) -> dict[str, np.ndarray]:
-        """By the measures that count. Contrast does where good parts differ as wholes, as several fabrics do."""
-        names = [name for name in self.left_out[0] if all(name in own for own in self.left_out)]
-        found = {name: np.array([score(own[name]) for own in self.left_out]) for name in names}
+        """By the measures that count.
+
+        Where the layout does, good parts have pieces that occur only once, so isolation says nothing. Contrast counts
+        where good parts differ as wholes, as several fabrics do.
+        """
+        found = {}
+        for name in dict.fromkeys(name for own in self.left_out for name in own):
+            scores = np.array([score(own[name]) if name in own else np.nan for own in self.left_out])
+            known = ~np.isnan(scores)
+            if known.mean() >= MOST:
+                found[name] = np.where(known, scores, scores[known].mean())
+        if "layout" in found:
+            del found["isolated"]
         if "contrast" in found and found["contrast"].std() > STEADIER * found["distance"].std():
             del found["contrast"]
         return found

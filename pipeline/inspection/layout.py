@@ -1,7 +1,6 @@
 """Finds missing and misplaced pieces, by matching a part's layout both ways with those of the nearest good parts."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -45,38 +44,38 @@ def _badness(mismatch: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Layouts:
+    """Only those of one shape are compared, since another shape is another view or another product."""
+
     goods: Sequence[Tensor]
     owners: Sequence[int]
-
-    @cached_property
-    def _shape(self) -> tuple[int, int]:
-        return Counter((len(good), good.shape[1]) for good in self.goods).most_common(1)[0][0]
-
-    def _cells(self, layout: Tensor) -> Tensor:
-        return (layout.float() if layout.shape[:2] == self._shape else _pooled(layout, self._shape)).flatten(0, 1)
 
     @cached_property
     def _outlines(self) -> Tensor:
         return torch.stack([_pooled(good, (4, 4)).flatten() for good in self.goods])
 
-    def _mismatch(self, layout: Tensor, reach: int, without: int | None) -> Tensor:
+    def _mismatch(self, layout: Tensor, reach: int, without: int | None) -> Tensor | None:
         """(cells,): what the part has there and its best match lacks, plus what that has there and the part lacks."""
         order = (self._outlines @ _pooled(layout, (4, 4)).flatten()).argsort(descending=True).tolist()
-        nearest = [k for k in order if self.owners[k] != without][:NEIGHBOURS]
-        goods = torch.stack([self._cells(self.goods[k]) for k in nearest])
-        distances = 1 - goods @ self._cells(layout).T + _out_of_reach(self._shape, reach)
+        nearest = [self.goods[k] for k in order if self.owners[k] != without and self.goods[k].shape == layout.shape]
+        if not nearest:
+            return None
+        goods = torch.stack(nearest[:NEIGHBOURS]).flatten(1, 2).float()
+        distances = 1 - goods @ layout.flatten(0, 1).float().T + _out_of_reach(layout.shape[:2], reach)
         mismatches = (distances.amin(1) + distances.amin(2)).clamp(min=1e-6)
         return mismatches[_badness(mismatches).argmin()]
 
     def _usual(self, reach: int) -> float:
         """The mismatch of a left-out good part. It is no median, since those that match worst set the line."""
         pairs = zip(self.goods[:TRIED], self.owners, strict=False)
-        return float(np.quantile([_badness(self._mismatch(good, reach, owner)).item() for good, owner in pairs], 0.75))
+        mismatches = (self._mismatch(good, reach, owner) for good, owner in pairs)
+        found = [_badness(mismatch).item() for mismatch in mismatches if mismatch is not None]
+        return float(np.quantile(found, 0.75)) if found else math.inf
 
     def _if_missing(self) -> float:
         """The mismatch of a good part whose most distinct piece has given way to its background."""
         found = []
-        for cells in map(self._cells, self.goods[:TRIED]):
+        for good in self.goods[:TRIED]:
+            cells = good.flatten(0, 1).float()
             background = cells[(cells @ cells.mean(0)).argmax()]
             found.append(_badness(1 - cells @ background).item())
         return float(np.median(found))
@@ -84,13 +83,12 @@ class Layouts:
     @cached_property
     def reach(self) -> int | None:
         """None if the good parts differ so much that a layout says nothing, as with cloth or cuts of a board."""
-        if len(set(self.owners)) < 2:
-            return None
         anywhere = self._usual(REACHES[-1])
-        if anywhere > ALIKE * self._if_missing():
+        if anywhere == math.inf or anywhere > ALIKE * self._if_missing():
             return None
         return next(reach for reach in REACHES if self._usual(reach) <= NEARLY * anywhere)
 
     def mismatch(self, layout: Tensor, without: int | None = None) -> Tensor | None:
         """(h, w). A missing piece shows where the good part has it."""
-        return self._mismatch(layout, self.reach, without).view(self._shape) if self.reach else None
+        found = self._mismatch(layout, self.reach, without) if self.reach else None
+        return None if found is None else found.view(layout.shape[:2])

@@ -15,6 +15,7 @@ from pipeline.knowledge.results import Discovery, Prediction
 from pipeline.model.embedder import Embedded, stacked
 
 ALIKE = 0.7  # The cosine that best parts two defects of one type from two of different types.
+SURELY = 0.8  # Defects of different types are seldom more alike than this.
 WIDTH = 0.05  # In cosine, of a step of 1 in the log odds.
 
 
@@ -32,7 +33,8 @@ class OneType(Predictor):
         if count == 1:
             return ALIKE
         left_out = (self._taught @ self._taught.sum(0) - 1) / (count - 1)
-        return (ALIKE + (count - 1) * left_out.quantile(min(0.25, 3 / count)).item()) / count
+        own = left_out.quantile(min(0.25, 3 / count)).item()
+        return min((ALIKE + (count - 1) * own) / count, SURELY)
 
     def predict(self, images: Sequence[Embedded]) -> list[Prediction]:
         if not images:

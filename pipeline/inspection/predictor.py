@@ -168,7 +168,13 @@ class Inspection(Predictor):
         return Discovery(found, among_all(together.groups), among_all(together.lookalikes))
 
     def left_out(self, image: str) -> Prediction:
-        return self._types().left_out(image)
+        if image not in self._goods:
+            return self._types().left_out(image)
+        label = self.knowledge.examples.by_id[image][-1].label
+        score = self.detector.score(self.knowledge.patches[image], self._goods[image])
+        as_suspect = (suspect.probability for suspect in self.suspects if suspect.example.id == image)
+        p_defect = next(as_suspect, self.threshold.p_defect(score))
+        return Prediction(None if p_defect > 0.5 else label, p_defect, {label: 1 - p_defect}, p_defect=p_defect)
 
     def directions(self, images: Sequence[Embedded]) -> Tensor:
         parts = self._parts(images)

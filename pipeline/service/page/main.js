@@ -106,6 +106,7 @@ addEventListener("beforeunload", (event) => (state.waiting.length || state.uploa
 addEventListener("unhandledrejection", (event) => (event.preventDefault(), toast(event.reason.message, true)));
 
 state.tab = location.hash.startsWith("#classes") ? "classes" : "review";
+$("summary").open = matchMedia("(min-width: 50rem)").matches; // A phone needs the room for images.
 listeners.push(draw);
 listenToKeys();
 keepRefreshing();
