@@ -9,9 +9,10 @@ from scipy.stats import norm
 from torch.nn.functional import normalize
 
 from pipeline.inspection.bank import Bank, typical
-from pipeline.inspection.detector import Detector, scales
+from pipeline.inspection.detector import Detector
 from pipeline.inspection.inspector import Inspector
 from pipeline.inspection.learned import Learned
+from pipeline.inspection.lines import scales
 from pipeline.inspection.threshold import Threshold
 from pipeline.inspection.tiling import Tiling, own_tiling, tiling_of_good, tilings_like
 

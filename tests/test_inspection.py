@@ -17,7 +17,7 @@ from samples import ROOT, encoded, pcoc, serving, settled
 
 from pipeline import PcocError, Recognizer
 from pipeline.inspection.bank import BANK, WORST, Bank, typical
-from pipeline.inspection.detector import scales
+from pipeline.inspection.lines import scales
 from pipeline.inspection.threshold import Threshold
 from pipeline.inspection.tiling import MAX_TILES, own_tiling
 

@@ -7,79 +7,20 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from pipeline.heads.thresholds import needed
 from pipeline.inspection.inspector import Inspector, Measures, score
 from pipeline.inspection.learned import Learned
-from pipeline.inspection.threshold import beyond, normal_line
+from pipeline.inspection.lines import LEARNED_SHARE, Scale, normal_line, normal_scale, scales, spread_of
 from pipeline.knowledge.patch_features import PatchFeatures
 
-LEAST_EXCESS = 0.4  # A few good parts may agree by chance, so their line lies at least this far above their mean.
-LEARNED_SHARE = 0.2  # The false alarms that taught defects may add, as a share of the rate.
-FAR_OUT = 0.1  # The share of the rate beyond which one measure's line does not follow an outlier in another.
 LEARNED_WELL = 0.9  # An AUROC of left-out parts.
-SUSPECT = 0.01  # The chance of a suspect among good parts whose scores are normal.
+SUSPECT = 0.001  # The chance of a suspect among good parts whose scores are normal.
 Defects = tuple[tuple[PatchFeatures, int], ...]  # Each with the number that it shares with its burst.
-
-
-class Scale(NamedTuple):
-    """Of one measure's scores, which are logarithms."""
-
-    line: float
-    spread: float
-
-
-def _spread(scores: np.ndarray) -> float:
-    return max(float(scores.std(ddof=1)), 0.01)
-
-
-def _upper_spread(scores: np.ndarray) -> float:
-    """Two good parts that are nearly the same both score very low, which says nothing of how high others may."""
-    above = (scores - np.median(scores)).clip(0)
-    return max(math.sqrt(2 * np.square(above).mean()), 0.01)
-
-
-def _conformal_line(good_scores: Mapping[str, np.ndarray], name: str, false_alarms: float) -> float:
-    """The highest score in this measure with which a part, usual in the others, does not stand out from the good ones.
-
-    It is standardised together with them. They alone would look closer to their own middle than any new part does.
-    """
-    own = good_scores[name]
-    low = beyond(own, false_alarms) + 1e-5  # That part itself passes.
-    high = max(low, np.median(own) + normal_line(len(own) // 2, FAR_OUT * false_alarms) * _upper_spread(own))
-    for _ in range(20):
-        middle = (low + high) / 2
-        joined = (np.append(one, middle if key == name else np.median(one)) for key, one in good_scores.items())
-        highest = np.max([(scores - np.median(scores)) / _upper_spread(scores) for scores in joined], 0)
-        if highest[-1] > beyond(highest[:-1], false_alarms):
-            high = middle
-        else:
-            low = middle
-    return high
-
-
-def _normal_scale(scores: np.ndarray, false_alarms: float) -> Scale:
-    spread = _spread(scores)
-    return Scale(scores.mean() + max(normal_line(len(scores), false_alarms) * spread, LEAST_EXCESS), spread)
-
-
-def scales(good_scores: Mapping[str, np.ndarray], false_alarms: float) -> dict[str, Scale]:
-    """Lines of which a good part crosses any at about this rate. With too few parts, scores are taken to be normal."""
-    count = len(good_scores["distance"])
-    if count < max(needed(false_alarms), 4):
-        return {name: _normal_scale(scores, false_alarms / len(good_scores)) for name, scores in good_scores.items()}
-    if count >= needed(LEARNED_SHARE * false_alarms):  # With fewer, the lines cannot be set so finely.
-        false_alarms *= 1 - LEARNED_SHARE
-    return {
-        name: Scale(_conformal_line(good_scores, name, false_alarms), _upper_spread(scores))
-        for name, scores in good_scores.items()
-    }
 
 
 def _score(measures: Measures, by_name: Mapping[str, Scale]) -> float:
@@ -132,10 +73,10 @@ class Detector:
         passing = np.array([_score(measures, others) <= 0 for measures in self._of_goods])
         escaping = np.array([_score(measures, others) <= 0 for measures in self._of_defects])
         rate = LEARNED_SHARE * self.false_alarms
-        line = good.mean() + normal_line(len(good), rate) * _spread(good)
+        line = good.mean() + normal_line(len(good), rate) * spread_of(good)
         line = max(line, np.quantile(np.where(passing, good, good.min()), 1 - rate, method="higher"))
         auroc = (bad[:, None] > good).mean()
-        return Scale(line, _spread(good)) if auroc >= LEARNED_WELL or (bad[escaping] > line).any() else None
+        return Scale(line, spread_of(good)) if auroc >= LEARNED_WELL or (bad[escaping] > line).any() else None
 
     @cached_property
     def scales(self) -> dict[str, Scale]:
@@ -157,15 +98,17 @@ class Detector:
 
     def suspects(self) -> dict[int, float]:
         """By their places, the good parts that are far more unusual than the rest, with their scores against those."""
-        order = np.argsort(-self.good_scores)
+        goods = zip(self.inspector.goods, self.inspector.owners, strict=True)
+        measures = [self._measures(kept, good=owner) for kept, owner in goods]
+        order = np.argsort([-_score(own, self.scales) for own in measures])
         doubtful, rest = np.split(order, [len(order) // 5])  # Several would hide each other in the spread.
         rate = SUSPECT / len(order) / len(self.scales)
-        others = [self._of_goods[place] for place in rest]
+        others = [measures[place] for place in rest]
         by_name = {
-            name: _normal_scale(np.array([score(own[name]) for own in others if name in own]), rate)
+            name: normal_scale(np.array([score(own[name]) for own in others if name in own]), rate)
             for name in self.scales
         }
-        found = {place: _score(self._of_goods[place], by_name) for place in doubtful.tolist()}
+        found = {place: _score(measures[place], by_name) for place in doubtful.tolist()}
         return {place: excess for place, excess in found.items() if excess > 0}
 
     def heat(self, kept: PatchFeatures, threshold: float = 0, good: int | None = None) -> np.ndarray:

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from pipeline.heads.constants import FALSE_ALARMS
-from pipeline.heads.thresholds import KnownScores, needed
+from pipeline.heads.thresholds import needed
+from pipeline.inspection.lines import beyond
 
 STEEPNESS = 1.7  # Makes the logistic curve follow the normal one, in standard deviations of the good parts' scores.
 
@@ -15,19 +16,6 @@ STEEPNESS = 1.7  # Makes the logistic curve follow the normal one, in standard d
 def logistic(excess: float) -> float:
     """Of a score's excess over a line."""
     return (1 + math.tanh(STEEPNESS * excess / 2)) / 2
-
-
-def beyond(scores: np.ndarray, rate: float) -> float:
-    """Conformal: another score like these is higher with at most this chance. It is infinite if they are too few."""
-    found = KnownScores(scores=np.sort(scores).tolist()).threshold(rate)
-    return math.inf if found is None else found
-
-
-def normal_line(count: int, rate: float) -> float:
-    """The same for so many normal scores, in their standard deviations above their mean."""
-    from scipy.special import stdtrit
-
-    return float(stdtrit(count - 1, 1 - rate)) * math.sqrt(1 + 1 / count)
 
 
 @dataclass(frozen=True)

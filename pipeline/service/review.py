@@ -281,7 +281,9 @@ class Review:
 
     @property
     def problem(self) -> str | None:
-        return next(iter([*self.problems.values(), self.files.offline])) or None
+        predictor = self.recognizer.predictor()
+        lacks_good_parts = predictor.promise() if predictor.knowledge.inspects and not predictor.inspects else None
+        return next(filter(None, [*self.problems.values(), self.files.offline, lacks_good_parts]), None)
 
     def catch_up(self) -> None:
         """Takes in what another process has saved. If the folder cannot be read, answers come from memory."""
