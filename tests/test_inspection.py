@@ -13,7 +13,7 @@ import pytest
 import requests
 import torch
 from PIL import Image, ImageDraw
-from samples import ROOT, encoded, pcoc, serving, settled
+from samples import ROOT, encoded, pcoc, serving, settled, wait_for
 
 from pipeline import PcocError, Recognizer
 from pipeline.inspection.bank import BANK, WORST, Bank, typical
@@ -137,6 +137,7 @@ def test_a_broken_part_that_is_taught_as_good_is_the_first_suspect(plates, tmp_p
     (row,) = csv.DictReader(io.StringIO(capsys.readouterr().out))
     assert row["source"].endswith("broken.png") and is_marked(tmp_path / "where" / "broken.jpg", centre)
     with serving(plates, write(tmp_path / "line", "good", 1, 50)) as url:
+        wait_for(lambda: "look defective" in str(requests.get(f"{url}/review").json()["warnings"]))
         assert requests.get(f"{url}/audit").json()["suspects"][0]["id"] == row["id"]
         assert requests.get(f"{url}/images/{row['id']}").json()["p_defect"] > 0.5
         assert is_marked(io.BytesIO(requests.get(f"{url}/images/{row['id']}.jpg?large=true").content), centre)

@@ -120,7 +120,8 @@ class Judging:
         said = f"{rejected.parts:,} of {summary.parts:,} parts are defective."
         if rejected.parts:
             rates = some([f"{line.share:.1%} {line.name}" for line in types if line.parts], 10)
-            said += f" Of all parts: {rates}. {self.overlays or '`--overlays FOLDER`'} shows where."
+            where = f"Their pictures are in {self.overlays}." if self.overlays else "`--overlays FOLDER` shows where."
+            said += f" Of all parts: {rates}. {where}"
         warn(said)
 
     def finish(self, rows: list[ResultRow], discovery: Discovery | Sorting | None = None) -> None:

@@ -123,6 +123,7 @@ class Review:
         self.checks = Checks(self.files, draw)
         self.problems: dict[str, str] = {}
         self.shift: str | None = None  # A warning of samples that are unlike the taught images.
+        self.warnings: list[str] = []  # Of what was taught.
         self._touched: set[str] = set()
         self._acted_at = 0.0
         self._snapshot = Snapshot(recognizer.predictor(), {}, {})
@@ -221,6 +222,7 @@ class Review:
         self._due["thorough"].clear()
         self.calibrate()
         now = self.now()
+        self.warnings = now.predictor.warnings()
         ids = sorted(now.open, key=lambda image: now.found[image].revision if image in now.found else -1)
         parts = -(-len(ids) // AT_ONCE)
         for part in range(parts):

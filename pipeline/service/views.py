@@ -81,6 +81,7 @@ def progress_view(review: Review, doubtful_first: bool) -> Json:
         "refreshing": refreshing or review.is_due("quick") or (not now.cards and bool(now.open)),
         "problem": review.problem,
         "shift": review.shift and printable(review.shift),
+        "warnings": list(map(printable, review.warnings)),
         "counts": {"confirmed": len(now.items) - len(now.open), "skipped": skipped, "left": len(now.open) - skipped},
         "unreadable": [printable(f"{entry.path.name}: {why}") for entry, why in files.unreadable.items()][:1000],
         "labels": labels,

@@ -56,12 +56,12 @@ function questions(all) {
 
 let current;
 function list({ review, view, tab }) {
-  const all = entries().map(({ key, kind, section, text, size, ids }) => ({ key, kind, section, text, size, id: ids?.[0] }));
+  const all = entries().map(({ key, kind, good, section, text, size, ids }) => ({ key, kind, good, section, text, size, id: ids?.[0] }));
   const focused = $("list").contains(document.activeElement) && document.activeElement.value;
   const row = (entry, i) => {
     const parts = [...(entry.id ? [picture(entry.id)] : []), element("span", {}, entry.text), element("small", {}, number(entry.size))];
     const heading = entry.section === all[i - 1]?.section ? [] : [element("h3", {}, entry.section)];
-    return element("li", {}, ...heading, element("button", { className: entry.kind, value: entry.key }, ...parts));
+    return element("li", {}, ...heading, element("button", { className: entry.good ? "good" : entry.kind, value: entry.key }, ...parts));
   };
   fill($("list"), all, () => all.map(row));
   for (const button of $("list").querySelectorAll("button")) {
@@ -83,9 +83,10 @@ function list({ review, view, tab }) {
 }
 
 /** Of an inspection: the latest day, and all days if there are several. */
-function summary({ review: { summaries }, tab }) {
+function summary({ review: { summaries, warnings }, tab }) {
   $("summary").hidden = tab !== "review" || !summaries.length;
-  const [heading, table] = $("summary").children;
+  const [heading, table, notes] = $("summary").children;
+  fill(notes, warnings, () => warnings.map((text) => element("li", {}, text)));
   const rate = (share) => `${(100 * share).toFixed(1)}%`;
   const row = (line, k) =>
     element("tr", { className: line.is_type ? "type" : "" }, element("th", {}, line.name), ...summaries.map((one) => element("td", {}, `${number(one.lines[k].parts)} (${rate(one.lines[k].share)})`)));

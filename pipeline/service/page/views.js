@@ -35,7 +35,7 @@ export function entries() {
   const classes = review.classes.toSorted((a, b) => b.good - a.good).map((one) => {
     const section = one.good ? "Good parts" : review.classes.some((other) => other.good) ? "Defects" : "Classes";
     const role = one.good ? "Every part is compared with these good ones. " : "";
-    return { key: `class-${one.id}`, kind: "class", section, text: one.label, subtitle: role + subtitle + alike(one.label).join(""), size: one.images };
+    return { key: `class-${one.id}`, kind: "class", good: one.good, section, text: one.label, subtitle: role + subtitle + alike(one.label).join(""), size: one.images };
   });
   return [...(doubts.size ? [doubts] : []), ...classes];
 }
