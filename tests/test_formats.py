@@ -204,13 +204,15 @@ def test_an_inspection_of_release_cead97f_judges_as_it_did():
 
 
 @pytest.mark.parametrize("pictures", [True, False])
-def test_such_an_inspection_is_renewed_at_its_next_change_as_far_as_its_pictures_are_kept(tmp_path, pictures):
+def test_such_an_inspection_is_examined_again_as_far_as_its_pictures_are_kept(tmp_path, pictures):
     folder = shutil.copytree(V3 / "inspection" / "recognizer", tmp_path / "r")
-    recognizer = Recognizer.load(folder, precision="float32")
     if not pictures:
         with closing(sqlite3.connect(folder / "taught.sqlite")) as table, table:
             (name,) = table.execute("select name from sqlite_master where type = 'table'").fetchone()
             table.execute(f"delete from {name} where kind = 'copy'")
+    recognizer = Recognizer.load(folder, precision="float32")
+    assert all(bool(own.context) == pictures for own in recognizer.knowledge.patches.values())
+    assert [one.defective for one in recognizer.predict(parts_to_inspect())] == [False, True]
     recognizer.teach([picture(100, 7, 48, noise=3)], ["ok"])
     recognizer.save()
     recognizer = Recognizer.load(folder, precision="float32")

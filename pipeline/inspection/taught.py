@@ -7,7 +7,7 @@ from tempfile import TemporaryFile
 import numpy as np
 import torch
 
-from pipeline.console import progress, some
+from pipeline.console import progress, some, warn
 from pipeline.errors import PcocError
 from pipeline.images.decoding import UnreadableImage
 from pipeline.inspection.bank import Bank, typical
@@ -117,6 +117,8 @@ def with_taught_patches(knowledge: Knowledge, embedder: Embedder, find: FindItem
     if not fresh:
         return knowledge if len(kept) == len(knowledge.patches) else replace(knowledge, patches=kept)
 
+    if renewable:
+        warn(f"Examining {len(renewable):,} parts of an earlier release again. `pcoc teach RECOGNIZER` saves that.")
     width = max((own.worst.shape[-1] for own in knowledge.patches.values()), default=0)
     new_goods = _pictures(embedder, find, [example for example in fresh if example.id in goods])
     kept |= _of_new_goods(embedder, new_goods, goods, kept, width)

@@ -42,6 +42,8 @@ class WorkingCopy:
         self.lock = threading.RLock()  # For changes. Readers need none.
         self._settings = settings
         self._embedder = self._place(knowledge.model)
+        if any(not own.context for own in knowledge.patches.values()):  # They were stored before version 8.
+            self.knowledge = self._completed(knowledge)
 
     def _place(self, model: Model) -> Embedder:
         # A library leaves its host's allocator alone.
