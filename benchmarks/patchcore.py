@@ -5,7 +5,9 @@ glibc's allocator, anomalib's coreset takes over 20 GiB, so run it with LD_PRELO
 """
 
 import argparse
+import os
 import time
+from multiprocessing import get_context
 
 import numpy as np
 import torch
@@ -18,7 +20,8 @@ from pipeline.console import say
 from pipeline.images.decoding import decode
 
 
-def _our_rate(recognizer: Recognizer, rows: list[Row]) -> float:
+def _our_rate(lesson: list[Row], rows: list[Row]) -> float:
+    recognizer = taught(Recognizer.load(DINO).knowledge, lesson)
     recognizer.predict(rows[0]["image"])
     began = time.perf_counter()
     recognizer.predict([row["image"] for row in rows])
@@ -35,7 +38,7 @@ def main() -> None:
     options = parser.parse_args()
     peer = Patchcore()
     model = peer.model
-    blank = Recognizer.load(DINO).knowledge
+    os.environ.pop("LD_PRELOAD", None)  # OpenVINO crashes under tcmalloc, so pcoc gets a process without it.
     pool, scored = halves(options.file)
     figures = []
 
@@ -55,7 +58,8 @@ def main() -> None:
         rate = len(scored) / (time.perf_counter() - began)
         maps = torch.cat([one.anomaly_map for one in found])[:, 0].numpy()
         auroc = roc_auc_score([row["label"] != "good" for row in scored], torch.cat([one.pred_score for one in found]))
-        ours = _our_rate(taught(blank, goods + defects), scored)
+        with get_context("spawn").Pool(1) as process:
+            ours = process.apply(_our_rate, (goods + defects, scored))
         figures.append((auroc, peaks_on_defects(list(maps), scored), rate, ours / rate))
     summary = "AUROC {:.3f}, peak on the defect {:.3f}, {:.1f} images a second. pcoc is {:.2f} times as fast."
     say(summary.format(*np.array(figures).mean(0)))
