@@ -194,11 +194,12 @@ def test_a_ten_pixel_defect_shows_at_the_very_end_of_a_long_strip(blank):
 
 def test_a_trimmed_strip_is_not_inspected_but_the_heat_map_still_covers_it(trained):
     recognizer, (image, centre) = Recognizer.load(trained / "model", trim=["top=40"]), part(3, "pit")
-    banners = [Image.new("RGB", (320, 360), (40 * n, 0, 0)) for n in range(5)]
-    for banner, plate in zip(banners, [*parts("good", 4), image], strict=True):
+    banners = [Image.new("RGB", (320, 360), (40 * n, 0, 0)) for n in range(6)]
+    for banner, plate in zip(banners, [*parts("good", 4), image, *parts("good", 1, 50)], strict=True):
         banner.paste(plate, (0, 40))
     recognizer.teach(banners[:4], ["good"] * 4, good="good")
-    (found,) = recognizer.predict(banners[4])
+    found, good = recognizer.predict(banners[4:])
+    assert found.defective and not good.defective
     assert np.abs(peak(found, (320, 360)) - centre - (0, 40)).max() < 14 and not found.heat_map[0].any()
 
 
