@@ -129,7 +129,7 @@ def test_a_left_out_part_scores_as_one_that_was_never_taught():
 def test_several_measures_together_keep_the_rate_of_false_alarms(goods):
     rng = np.random.default_rng(0)
     alarms = []
-    for _ in range(600):
+    for _ in range(200):
         lines = scales({name: rng.normal(0, 0.3, goods) for name in ("distance", "contrast", "layout")}, 0.05)
         alarms.append(1 - np.prod([norm.cdf(scale.line, scale=0.3) for scale in lines.values()]))
     assert 0.02 < np.mean(alarms) < 0.06

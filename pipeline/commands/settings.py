@@ -78,14 +78,19 @@ class Changing(AuthorSettings, OnRecognizer):
     """A command that adds to a recogniser's history."""
 
 
-class OnImages(InferenceSettings, FindingSettings, RateSettings, RankingSettings, PageSettings, OnRecognizer):
+class OverlaySettings(Settings):
+    overlays: str | None = None
+    """For a recogniser with good parts, a new folder for pictures of where the defects are."""
+
+
+class OnImages(
+    OverlaySettings, InferenceSettings, FindingSettings, RateSettings, RankingSettings, PageSettings, OnRecognizer
+):
     positional = ("recognizer", "paths")
     paths: list[str]
     """Images, clips, folders, lists, EcoTaxa exports, Camtrap DP, and files of boxes such as MegaDetector's."""
     format: Literal["table", "json", "csv", "jsonl", "ecotaxa"] = "table"
     """How the results are printed. ecotaxa is a TSV that EcoTaxa imports."""
-    overlays: str | None = None
-    """For a recogniser with good parts, a new folder for pictures of where the defects are."""
 
 
 class Predict(OnImages):
@@ -168,7 +173,7 @@ class Serve(VocabularySettings, InferenceSettings, FramingSettings, IntakeSettin
     """Open the page in a browser."""
 
 
-class Check(InferenceSettings, NamesSettings, ReadingSettings, FormatSettings, OnRecognizer):
+class Check(OverlaySettings, InferenceSettings, NamesSettings, ReadingSettings, FormatSettings, OnRecognizer):
     """Score a recogniser on labelled images, or with none list what looks wrong in what it was taught."""
 
     example = "pcoc check birds labelled/"
@@ -177,8 +182,6 @@ class Check(InferenceSettings, NamesSettings, ReadingSettings, FormatSettings, O
     """Any source that teach reads. A class that was not taught should be called new."""
     plot: str | None = None
     """For a recogniser with good parts, draw escapes against false alarms into this .png file."""
-    overlays: str | None = None
-    """With no SOURCE, a new folder for pictures of where the good parts look defective."""
 
 
 class Switch(InferenceSettings, FramingSettings, Changing):

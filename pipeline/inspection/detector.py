@@ -82,6 +82,8 @@ class Detector:
     def scales(self) -> dict[str, Scale]:
         """Of the measures that count."""
         found = scales(self.inspector.good_scores, self.false_alarms)
+        if layout := found.get("layout"):
+            found["layout"] = layout._replace(line=max(layout.line, math.log(self.inspector.layouts.negligible)))
         learned = self._learned_scale(found)
         return found | {"learned": learned} if learned else found
 

@@ -16,7 +16,8 @@ from pipeline.knowledge.patch_features import PatchFeatures
 LEFT_OUT = 300  # The most good parts that are scored for the threshold.
 TOP = 2  # A score is the mean of this many patches or cells. More would dilute a small defect.
 MOST = 0.9  # A measure counts if so many good parts have it. One stray picture of another shape has no layout.
-STEADIER = 0.6  # Contrast counts if its spread among good parts is less than this share of the distance's.
+SEVERAL = 10  # Fewer good parts do not show that isolation says nothing.
+STEADIER = 0.6  # A doubtful measure counts if its spread among good parts is at most this share of the distance's.
 # By name, a positive value for each of the worst patches, or for each cell of the layout:
 #   distance  to the nearest good patch
 #   isolated  that, and its distance to the rest of its own image
@@ -77,8 +78,8 @@ class Inspector:
     def good_scores(self) -> dict[str, np.ndarray]:
         """By the measures that count.
 
-        Where the layout does, good parts have pieces that occur only once, so isolation says nothing. Contrast counts
-        where good parts differ as wholes, as several fabrics do.
+        Contrast counts where good parts differ as wholes, as several fabrics do. Where the layout counts, good parts
+        may have pieces that occur only once, and then isolation says nothing.
         """
         found = {}
         for name in dict.fromkeys(name for own in self.left_out for name in own):
@@ -86,11 +87,9 @@ class Inspector:
             known = ~np.isnan(scores)
             if known.mean() >= MOST:
                 found[name] = np.where(known, scores, scores[known].mean())
-        if "layout" in found:
-            del found["isolated"]
-        if "contrast" in found and found["contrast"].std() > STEADIER * found["distance"].std():
-            del found["contrast"]
-        return found
+        doubtful = {"contrast", "isolated"} if "layout" in found and len(self.left_out) >= SEVERAL else {"contrast"}
+        steady = STEADIER * found["distance"].std()
+        return {name: scores for name, scores in found.items() if name not in doubtful or scores.std() <= steady}
 
     @cached_property
     def _vectors(self) -> WeakKeyDictionary[PatchFeatures, np.ndarray]:

@@ -16,7 +16,8 @@ TOP = 3  # A match is as bad as the mean of this many cells.
 REACHES = (1, 2, 4, CELLS)  # How far from its place a cell may find its match, in cells.
 NEARLY = 1.25  # The shortest reach is taken with which good parts match nearly as well as with any.
 ALIKE = 0.5  # Good parts must differ from each other by less than this share of what a missing piece would.
-TRIED = 20  # The good parts by which those two are decided.
+NEGLIGIBLE = 0.2  # A share of the same.
+TRIED = 20  # The good parts by which all that is decided.
 
 
 def _pooled(grid: Tensor, shape: tuple[int, int]) -> Tensor:
@@ -71,6 +72,7 @@ class Layouts:
         found = [_badness(mismatch).item() for mismatch in mismatches if mismatch is not None]
         return float(np.quantile(found, 0.75)) if found else math.inf
 
+    @cached_property
     def _if_missing(self) -> float:
         """The mismatch of a good part whose most distinct piece has given way to its background."""
         found = []
@@ -84,9 +86,14 @@ class Layouts:
     def reach(self) -> int | None:
         """None if the good parts differ so much that a layout says nothing, as with cloth or cuts of a board."""
         anywhere = self._usual(REACHES[-1])
-        if anywhere == math.inf or anywhere > ALIKE * self._if_missing():
+        if anywhere == math.inf or anywhere > ALIKE * self._if_missing:
             return None
         return next(reach for reach in REACHES if self._usual(reach) <= NEARLY * anywhere)
+
+    @property
+    def negligible(self) -> float:
+        """A mismatch that is no defect, however closely the good parts happen to agree."""
+        return max(NEGLIGIBLE * self._if_missing, 1e-6)
 
     def mismatch(self, layout: Tensor, without: int | None = None) -> Tensor | None:
         """(h, w). A missing piece shows where the good part has it."""

@@ -44,6 +44,7 @@ class WorkingCopy:
         self._embedder = self._place(knowledge.model)
         if any(not own.context for own in knowledge.patches.values()):  # They were stored before version 8.
             self.knowledge = self._completed(knowledge)
+        self._renewal = (knowledge, self.knowledge) if self.knowledge is not knowledge else None
 
     def _place(self, model: Model) -> Embedder:
         # A library leaves its host's allocator alone.
@@ -146,6 +147,9 @@ class WorkingCopy:
 
     def _commit(self, author: Author) -> None:
         theirs = self._stored()
+        if self._renewal and theirs.knowledge is self._renewal[0]:  # First, so that an undo brings these back.
+            theirs = self.saved = commit(theirs, self._renewal[1], PictureStore(theirs.table), author)
+        self._renewal = None
         both = self._rebased(theirs.knowledge, self._last_saved().knowledge, self.knowledge)
         self._hold(commit(theirs, both, self.pictures, self._signed(author)))
 
