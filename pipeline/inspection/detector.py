@@ -48,12 +48,16 @@ class Detector:
     defects: Defects
     false_alarms: float
 
+    @cached_property
+    def _regressions(self) -> Learned | None:
+        return _learned(self.inspector, self.defects) if len(self.defects) > 1 else None
+
     def _measures(self, kept: PatchFeatures, good: int | None = None, defect: int | None = None) -> Measures:
         """A taught part is left out, if its number is given."""
         found = self.inspector.measures(kept, good)
-        if len(self.defects) < 2:
+        if not self._regressions:
             return found
-        return found | {"learned": _learned(self.inspector, self.defects).likeness(kept.worst, good, defect)}
+        return found | {"learned": self._regressions.likeness(kept.worst, good, defect)}
 
     @cached_property
     def _of_goods(self) -> list[Measures]:
@@ -66,7 +70,7 @@ class Detector:
 
     def _learned_scale(self, others: dict[str, Scale]) -> Scale | None:
         """None unless it shows its worth on left-out defects: it ranks them well, or catches one that would pass."""
-        if "learned" not in self._of_goods[0]:
+        if not self._regressions:
             return None
         good = np.array([score(measures["learned"]) for measures in self._of_goods])
         bad = np.array([score(measures["learned"]) for measures in self._of_defects])

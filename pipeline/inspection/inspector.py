@@ -1,5 +1,6 @@
 """All that follows from the good parts' patches: the ways in which a part is measured against them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from weakref import WeakKeyDictionary
@@ -30,6 +31,10 @@ def score(values: Tensor) -> float:
     return values.flatten().topk(TOP).values.mean().log().item()
 
 
+def tilings_of(parts: Iterable[PatchFeatures]) -> set[Tiling]:
+    return {Tiling(*kept.context.tiling.tolist()) for kept in parts if kept.context}
+
+
 @dataclass(frozen=True, eq=False)
 class Inspector:
     goods: tuple[PatchFeatures, ...]
@@ -41,7 +46,7 @@ class Inspector:
 
     @cached_property
     def tilings(self) -> set[Tiling]:
-        return {Tiling(*kept.context.tiling.tolist()) for kept in self.goods if kept.context}
+        return tilings_of(self.goods)
 
     @cached_property
     def layouts(self) -> Layouts:

@@ -193,11 +193,9 @@ class Inspection(Predictor):
         return Audit(self.suspects + of_types.suspects, of_types.alike)
 
     def marked_suspect(self, image: str, content: Content | UnreadableImage) -> Image.Image | None:
-        """The picture of a good part with this id, if it is a suspect, with its heat against the other good parts."""
-        if isinstance(content, UnreadableImage) or not any(suspect.example.id == image for suspect in self.suspects):
-            return None
+        """The picture of the suspect with this id, with its heat against the other good parts."""
         kept = self.knowledge.patches[image]
-        if not kept.context:
+        if isinstance(content, UnreadableImage) or not kept.context:
             return None
         picture = trimmed(content, self.knowledge.model.config.intake).picture
         heat = Heat(self.detector.heat(kept, good=self._goods[image]), picture.size, (0, 0, *picture.size))

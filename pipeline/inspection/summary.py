@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pipeline.knowledge.state import Knowledge
+from pipeline.sources.dates import DAY
 from pipeline.sources.items import Facts
 
 
@@ -24,7 +25,7 @@ class Summary:
 
 
 def _day(facts: Facts) -> str:
-    return (facts.time or facts.date or "")[:10]
+    return (facts.time or facts.date or "")[:DAY]
 
 
 def _summary(knowledge: Knowledge, title: str, labels: Counter[str | None]) -> Summary:
@@ -42,8 +43,7 @@ def summaries(knowledge: Knowledge, parts: Iterable[tuple[Facts, str | None]]) -
     days = defaultdict[str, Counter[str | None]](Counter)
     for facts, label in parts:
         days[_day(facts)][label] += 1
-    found = [_summary(knowledge, day or "no date", days[day]) for day in sorted(days)]
-    if len(days) > 1 or "" in days:
-        everything = _summary(knowledge, "all", sum(days.values(), Counter()))
-        return [*found, everything] if len(days) > 1 else [everything]
-    return found
+    if len(days) < 2:
+        return [_summary(knowledge, day or "all", labels) for day, labels in days.items()]
+    by_day = [_summary(knowledge, day or "no date", days[day]) for day in sorted(days)]
+    return [*by_day, _summary(knowledge, "all", sum(days.values(), Counter()))]

@@ -12,7 +12,7 @@ from pipeline.errors import PcocError
 from pipeline.images.decoding import UnreadableImage
 from pipeline.inspection.bank import Bank, typical
 from pipeline.inspection.examining import Trimmed, examine, in_batches, trimmed
-from pipeline.inspection.inspector import Inspector, inspector
+from pipeline.inspection.inspector import Inspector, inspector, tilings_of
 from pipeline.inspection.patches import patches
 from pipeline.inspection.tiling import Tiling, tiling_of_good
 from pipeline.knowledge.examples import Example
@@ -73,8 +73,7 @@ def _of_new_goods(
     embedder: Embedder, pictures: Pictures, goods: dict[str, int], kept: dict[str, PatchFeatures], width: int
 ) -> dict[str, PatchFeatures]:
     offers = {image: kept[image].typical for image in goods if image in kept}
-    contexts = (kept[image].context for image in offers)
-    taught = {Tiling(*context.tiling.tolist()) for context in contexts if context}
+    taught = tilings_of(kept[image] for image in offers)
     tilings: dict[str, Tiling] = {}
     with TemporaryFile() as waiting:  # For the bank, which needs all of them. They would not fit in memory.
         for batch in pictures:

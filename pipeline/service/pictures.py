@@ -42,7 +42,8 @@ def _in_the_inbox(review: Review, image: str, side: int) -> bytes | None:
 def _of_a_suspect(review: Review, image: str, side: int) -> bytes | None:
     """A good part that looks defective shows where."""
     predictor = review.recognizer.predictor()
-    if not isinstance(predictor, Inspection):
+    held = predictor.knowledge.examples.by_id.get(image)
+    if not (held and isinstance(predictor, Inspection)):
         return None
     suspects = [suspect.example for suspect in predictor.suspects if suspect.example.id == image]
     for item in review.recognizer.items(suspects):
