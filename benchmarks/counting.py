@@ -40,16 +40,19 @@ def _sample(knowledge: Knowledge, pools: list[np.ndarray], rng: np.random.Genera
     found = {"truth": np.bincount(truth, minlength=TAUGHT + 1)}
     checked = np.arange(SIZE) < CHECKS
     for name, listed in {"no checks": checked & False, "pcoc count": checked}.items():
-        fixed = (
-            [*knowledge.labels, "new"],
-            [Sample("")],
-            np.zeros(SIZE, int),
-            names,
-            names,
-            np.arange(SIZE),
-            Beliefs.of(p),
+        survey = Survey(
+            labels=[*knowledge.labels, "new"],
+            samples=[Sample("")],
+            sample=np.zeros(SIZE, int),
+            paths=names,
+            boxes=names,
+            lots=np.arange(SIZE),
+            beliefs=Beliefs.of(p),
+            truth=np.where(listed, truth, -1),
+            taught=checked & False,
+            listed=listed,
+            unreadable={},
         )
-        survey = Survey(*fixed, np.where(listed, truth, -1), checked & False, listed, {})
         rows = count_images(Predictor(knowledge), survey, 0.05)
         found[name] = np.array([row.estimate for row in rows])
     low, high = np.array([[row.low, row.high] for row in rows]).T

@@ -1,89 +1,147 @@
-"""A simulated reviewer, who knows the true labels, sorts an inbox: through the service, and from `predict`'s list.
+"""A simulated reviewer, who knows the true labels, sorts an inbox: on the page, with and without accepting the sure
+suggestions, and from `predict`'s list.
 
-An action is a click or a name. The reviewer takes the card that the page opens, and gives it its commonest label. They
-drop the odd images or pick the right ones, whichever takes fewer clicks, with shift-click for a run. They let a wrong
-image pass while 95% of their labels stay right. `predict`'s list, sorted by label and probability, is shown to them in
-pages of the same size.
+An action is a click or a name, on a check as on any card. The reviewer takes the card that the page opens, and gives it
+its commonest label. They drop the odd images or pick the right ones, whichever takes fewer clicks, with shift-click for
+a run. They let a wrong image pass while 95% of their labels stay right, but never in a check. To accept, they first
+name the new groups, and then check as many images as the page proposes until it accepts some, or proposes none.
+`predict`'s list, sorted by label and probability, is shown to them in pages of the same size.
 """
 
 import argparse
 import tempfile
+import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
+import requests
 
 from benchmarks.client import Client, served
-from benchmarks.generated import DINO
-from pipeline import Prediction, Recognizer
+from benchmarks.inboxes import add_flags, taught_and_inbox
+from pipeline import Prediction
 from pipeline.console import say, table
-from pipeline.knowledge.embedding import readable
 from pipeline.service.cards import PAGE
-from pipeline.sources.folders import Naming
-from pipeline.sources.items import Item
-from pipeline.sources.listing import list_labelled
-from pipeline.sources.settings import ReadingSettings
 
 PRECISION = 0.95
-SHARES = (0.25, 0.5, 0.75, 0.9, 1)
-TAUGHT_CLASSES = 10
-SHOTS = 5
+SHARES = (0.5, 0.9, 1)
 
 
 def _clicks(toggled: list[bool]) -> int:
     return sum(min(2, len(list(run))) for on, run in groupby(toggled) if on)
 
 
+class Choice(NamedTuple):
+    label: str
+    ids: list[str]
+    by_dropping: bool
+
+
 @dataclass
 class Reviewer:
     truth: dict[str, str]  # By image id.
     labels: dict[str, str] = field(default_factory=dict)
-    log: list[tuple[int, int]] = field(default_factory=lambda: [(0, 0)])  # Actions and images so far.
+    actions: int = 0
+    log: list[tuple[int, int]] = field(default_factory=list)  # Actions and images so far.
 
     @property
     def wrong(self) -> int:
         return sum(self.truth[image] != label for image, label in self.labels.items())
 
-    def decide(self, ids: list[str], selected: bool) -> tuple[str, list[str]]:
+    def did(self, actions: int, labels: dict[str, str]) -> None:
+        self.actions += actions
+        self.labels |= labels
+        self.log.append((self.actions, len(self.labels)))
+
+    def decide(self, ids: list[str], selected: bool, strict: bool = False) -> Choice:
         """Labels some of a grid, in which all images or none are `selected`."""
         ((label, right),) = Counter(self.truth[image] for image in ids).most_common(1)
         odd = [self.truth[image] != label for image in ids]
         allowed = int((len(self.labels) - self.wrong + right) * (1 - PRECISION) / PRECISION) - self.wrong
         lone = [i for i in range(len(ids)) if sum(odd[max(i - 1, 0) : i + 2]) == odd[i] == 1]
-        passed = lone[:allowed] if right >= 0.75 * len(ids) else []
+        passed = lone[: max(allowed, 0)] if right >= 0.75 * len(ids) and not strict else []
         dropped = [is_odd and i not in passed for i, is_odd in enumerate(odd)]
-        plans = [(_clicks(dropped) + (not selected), dropped), (_clicks([not o for o in odd]) + selected, odd)]
-        clicks, left = min(plans, key=lambda plan: plan[0])
+        to_drop = _clicks(dropped) + (not selected)
+        to_pick = _clicks([not is_odd for is_odd in odd]) + selected
+        left = dropped if to_drop <= to_pick else odd
         chosen = [image for image, out in zip(ids, left, strict=True) if not out]
-        self.labels |= dict.fromkeys(chosen, label)
-        self.log.append((self.log[-1][0] + clicks + 1, len(self.labels)))
-        return label, chosen
+        self.did(min(to_drop, to_pick) + 1, dict.fromkeys(chosen, label))
+        return Choice(label, chosen, to_drop <= to_pick)
+
+    def send(self, client: Client, route: str, **body: Any) -> None:
+        """A question about the spelling takes a click."""
+        try:
+            client.call(route, json=body)
+        except requests.HTTPError:
+            self.did(1, {})
+            client.call(route, json=body | {"exact": True})
 
     def summary(self) -> list[str]:
-        marks = (next(entry for entry in self.log if entry[1] >= share * len(self.truth)) for share in SHARES)
+        marks = (next(entry for entry in self.log if entry[1] >= share * len(self.truth)) for share in SHARES[:-1])
         large = {label for label, size in Counter(self.truth.values()).items() if size >= 20}
-        found = f"{len(large & set(self.labels.values()))} of {len(large)}"
         return [
-            *(f"{images / actions:.2f}" for actions, images in marks),
+            *(f"{images / actions:.1f}" for actions, images in (*marks, self.log[-1])),
             f"{1 - self.wrong / len(self.labels):.3f}",
-            found,
+            f"{len(large & set(self.labels.values()))} of {len(large)}",
         ]
 
 
-def on_the_page(reviewer: Reviewer, client: Client) -> None:
+def on_the_cards(reviewer: Reviewer, client: Client, only_groups: bool = False) -> None:
     """Sends what the page's script would. After a few picks the page stays on its card."""
     while cards := client.settled()["cards"]:
-        ids = cards[0]["ids"]
-        whole = False
-        dropping = selected = cards[0]["kind"] != "alone"
-        while ids and not whole:
-            label, chosen = reviewer.decide(ids, selected)
-            ids = [image for image in ids if image not in chosen]
+        card = cards[0]
+        if only_groups and (card["kind"] != "new" or card["small"]):
+            return
+        ids = card["ids"]
+        suggests = selected = card["kind"] != "alone"
+        while ids:
+            choice = reviewer.decide(ids, selected)
+            ids = [image for image in ids if image not in choice.ids]
+            dropped = ids if choice.by_dropping else []
+            reviewer.send(client, "/actions/label", ids=choice.ids, label=choice.label, dropped=dropped)
+            if suggests and choice.by_dropping and len(choice.ids) >= max(2, len(ids)):
+                break
             selected = False
-            whole = dropping and len(chosen) >= max(2, len(ids))
-            client.call("/review/label", json={"ids": chosen, "label": label, "dropped": ids if whole else []})
+
+
+def _check(reviewer: Reviewer, client: Client, count: int) -> None:
+    drawn = [tile["id"] for tile in client.call(f"/review/draw?count={count}")]
+    reviewer.did(1, {})
+    for start in range(0, len(drawn), PAGE):
+        ids = drawn[start : start + PAGE]
+        while ids:
+            choice = reviewer.decide(ids, selected=False, strict=True)
+            ids = [image for image in ids if image not in choice.ids]
+            reviewer.send(client, "/actions/check", ids=choice.ids, label=choice.label)
+
+
+def _acceptance(client: Client) -> dict[str, Any]:
+    while not (found := client.call(f"/review/acceptance?target={PRECISION}"))["settled"]:
+        time.sleep(0.2)
+    return found
+
+
+def accepting(reviewer: Reviewer, client: Client) -> str:
+    """It says how things stand when the reviewer could stop."""
+    on_the_cards(reviewer, client, only_groups=True)
+    before = reviewer.actions
+    reviewer.did(1, {})
+    while not (found := _acceptance(client))["accepts"] and found["more_checks"]:
+        _check(reviewer, client, found["more_checks"])
+    spent = f"{client.settled()['checked']} checks took {reviewer.actions - before} actions"
+    if not found["accepts"]:
+        return f"{spent}, and nothing could be accepted."
+    client.call("/actions/accept", json={"target": PRECISION, "token": found["token"]})
+    accepted = {tile["id"]: tile["suggested"] for tile in client.call("/review/images?card=accepted")}
+    reviewer.did(2, accepted)
+    right = sum(reviewer.truth[image] == label for image, label in accepted.items()) / len(accepted)
+    labelled = len(reviewer.labels)
+    return (
+        f"{spent}, and {len(accepted):,} images were accepted, with a precision of {right:.3f}. By then "
+        f"{labelled / len(reviewer.truth):.0%} were labelled, at {labelled / reviewer.actions:.1f} images an action."
+    )
 
 
 def from_the_list(reviewer: Reviewer, predictions: dict[str, Prediction]) -> None:
@@ -95,55 +153,34 @@ def from_the_list(reviewer: Reviewer, predictions: dict[str, Prediction]) -> Non
             ids = pile[start : start + PAGE]
             selected = label is not None
             while ids:
-                chosen = reviewer.decide(ids, selected)[1]
+                chosen = reviewer.decide(ids, selected).ids
                 ids = [image for image in ids if image not in chosen]
                 selected = False
 
 
-def _draw(source: str, count: int, seed: int) -> tuple[list[Item], list[Item]]:
-    """The images to teach, and an inbox with the source's own long tail."""
-    listed = list(list_labelled(source, ReadingSettings(), Naming(1, False, set())))
-    rng = np.random.default_rng(seed)
-    images = [listed[i] for i in rng.permutation(len(listed))]
-    spare = sorted(label for label, size in Counter(image.label for image in images[count:]).items() if size >= SHOTS)
-    known = rng.choice(spare, TAUGHT_CLASSES, replace=False)
-    return [i for label in known for i in [i for i in images[count:] if i.label == label][:SHOTS]], images[:count]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("source", help="Labelled images, such as plankton's test.parquet.")
-    parser.add_argument("--model", default=DINO)
-    parser.add_argument("--images", type=int, default=2000)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    taught, inbox = _draw(options.source, options.images, options.seed)
-    recognizer = Recognizer.load(options.model, cache=True)
-    recognizer.teach([image.content for image in taught], [image.label for image in taught])  # type: ignore[misc]
-    recognizer.calibrate()
-    embedded = {found.id: (image, found) for image, found in readable(recognizer.embed(inbox), len(inbox))}
-    truth = {
-        name: image.label for name, (image, _) in embedded.items() if name not in recognizer.knowledge.examples.by_id
-    }
-    page = Reviewer(truth)
-    plain = Reviewer(truth)
-    predictions = recognizer.predictor().predict([embedded[name][1] for name in truth])
-    from_the_list(plain, dict(zip(truth, predictions, strict=True)))
+    add_flags(parser)
+    recognizer, inbox = taught_and_inbox(parser.parse_args())
+    truth = {name: image.label for name, (image, _) in inbox.items()}
+    reviewers = {way: Reviewer(truth) for way in ("accepting", "confirming all", "predict's list")}
+    predictions = recognizer.predictor().predict([found for _, found in inbox.values()])
+    from_the_list(reviewers["predict's list"], dict(zip(truth, predictions, strict=True)))
     with tempfile.TemporaryDirectory() as scratch:
-        saved = Path(scratch, "recognizer")
-        recognizer.save(saved)
         folder = Path(scratch, "inbox")
         folder.mkdir()
-        for name in truth:
-            (folder / f"{name}.jpg").write_bytes(embedded[name][0].content)  # type: ignore[arg-type]
-        with served(saved, "--inbox", folder) as client:
-            on_the_page(page, client)
-    say(
-        f"Images an action, once this share of {len(truth):,} images in {len(set(truth.values()))} classes is labelled:"
-    )
+        for name, (image, _) in inbox.items():
+            (folder / f"{name}.jpg").write_bytes(image.content)  # type: ignore[arg-type]
+        for way in ("accepting", "confirming all"):
+            recognizer.save(Path(scratch, way))
+            with served(Path(scratch, way), "--inbox", folder) as client:
+                if way == "accepting":
+                    say(accepting(reviewers[way], client))
+                on_the_cards(reviewers[way], client)
+    say(f"Images an action, once this share of {len(truth):,} images in {len({*truth.values()})} classes is labelled:")
     table(
         ["", *(f"{share:.0%}" for share in SHARES), "precision", "classes of 20 or more found"],
-        [["the page", *page.summary()], ["predict's list", *plain.summary()]],
+        [[way, *reviewer.summary()] for way, reviewer in reviewers.items()],
     )
 
 

@@ -98,7 +98,7 @@ def test_format_2_gives_the_same_labels_and_has_all_that_was_stored(tmp_path):
     assert knowledge.unlabelled and knowledge.finetuned and len(knowledge.separate) == 24
     assert knowledge.model.config.framing.mode == "whole"
     assert recognizer.teach([picture(100, 0)], ["café"]) == 0
-    assert [image for image, mark in knowledge.marks.items() if mark.skipped] == ["0" * 32]
+    assert [image for image, mark in knowledge.marks.items() if mark.last("skipped")] == ["0" * 32]
 
 
 V3 = ROOT / "tests" / "fixtures" / "v3"
@@ -154,7 +154,7 @@ def test_a_recogniser_with_the_head_of_an_earlier_release_takes_todays(tmp_path)
     for place in (folder, tmp_path / "copy"):
         recognizer.save(place)
         assert p_novel(Recognizer.load(place), QUERIES) == pytest.approx(expected, rel=1e-3)
-        assert json.loads((place / "recognizer.json").read_text()) == {"format_version": 8}
+        assert json.loads((place / "recognizer.json").read_text()) == {"format_version": 9}
 
 
 def assert_as_it_was_stored(folder):

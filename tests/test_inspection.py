@@ -140,7 +140,7 @@ def test_a_broken_part_that_is_taught_as_good_is_the_first_suspect(plates, tmp_p
         wait_for(lambda: "look defective" in str(requests.get(f"{url}/review").json()["warnings"]))
         assert requests.get(f"{url}/audit").json()["suspects"][0]["id"] == row["id"]
         assert requests.get(f"{url}/images/{row['id']}").json()["p_defect"] > 0.5
-        assert is_marked(io.BytesIO(requests.get(f"{url}/images/{row['id']}.jpg?large=true").content), centre)
+        assert is_marked(io.BytesIO(requests.get(f"{url}/images/{row['id']}.jpg?size=large").content), centre)
 
 
 def test_the_good_class_never_becomes_a_defect_and_an_inspection_never_ends_without_a_word(plates, capsys):

@@ -156,7 +156,7 @@ def test_named_classes_are_counted_and_checked_and_an_earlier_check_of_new_is_as
     counted = printed(capsys, "count", named, heap, "--format", "csv")
     assert [round(float(row["estimate"])) for row in counted if row["sample"] == row["label"]] == [10, 10, 10]
     pcoc("check", named, heap)
-    recognizer.record_check(["0" * 32], "new", None)
+    recognizer.mark("checked", {"0" * 32: "new"})
     assert settled_answers(recognizer.knowledge, Choices.of(recognizer.knowledge))
     time.sleep(0.002)
     recognizer.teach_names(["owl"])

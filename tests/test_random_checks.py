@@ -133,7 +133,7 @@ def test_an_empty_sample_is_a_zero_and_an_unreadable_one_has_no_estimate(saved, 
         assert found == {"empty": (0, 0, "not detected"), "broken": unknown, "raw": unknown}
     pcoc("count", saved, tmp_path / "weeks", "--report", tmp_path / "counts.html")
     assert capsys.readouterr().out.count("has no estimate") == 2
-    assert "<td>unreadable" in (tmp_path / "counts.html").read_text()
+    assert '<td class="unreadable">unreadable' in (tmp_path / "counts.html").read_text()
 
 
 def test_every_command_names_a_sample_that_is_unlike_the_taught_images(saved, tmp_path, capsys):

@@ -212,7 +212,7 @@ def test_links_are_followed_only_on_request(saved, inbox, tmp_path):
 
 def test_marks_of_format_1_find_their_images_again(saved, inbox):
     recognizer = Recognizer.load(saved)
-    recognizer.skip([found.hash for _, found in recognizer.embed(list_images([str(inbox / "3")]))])
+    recognizer.mark("skipped", {found.hash: None for _, found in recognizer.embed(list_images([str(inbox / "3")]))})
     recognizer.save()
     with serving(saved, inbox) as url:
         assert wait_for(lambda: settled(url)["counts"]["skipped"]) == 12

@@ -105,7 +105,7 @@ def test_twins_and_groups_stay_in_one_fold():
 def test_a_switch_moves_everything_and_can_be_taken_back(saved, untrained, tmp_path):
     recognizer = Recognizer.load(saved)
     recognizer.teach(picture(100, 9), "a", ["burst"], samples=["net 1"], by="the lab")
-    recognizer.reject(["x"], "b")
+    recognizer.mark("rejected", {"x": "b"})
     recognizer.calibrate(false_alarms=0.2)
     recognizer.save(saved)
     shutil.rmtree(tmp_path / "photos")

@@ -153,18 +153,17 @@ def simulated(rng, checks):
     listed = np.isin(burst_lots(lots, burst), np.unique(burst_lots(lots, burst))[:checks])
     paths = pa.array(map(str, range(len(burst))))
     survey = Survey(
-        ["deer", "fox", "hare", "empty", "new"],
-        [Sample("north")],
-        0 * burst,
-        paths,
-        pa.array([""] * len(burst)),
-        lots,
-        Beliefs.of(0.99 * np.eye(5)[guess] + 0.002),
-        np.where(listed, truth, -1),
-        listed & False,
-        listed,
-        {},
-        bursts=burst,
+        labels=["deer", "fox", "hare", "empty", "new"],
+        samples=[Sample("north")],
+        sample=0 * burst,
+        paths=paths,
+        boxes=pa.array([""] * len(burst)),
+        lots=lots,
+        beliefs=Beliefs.of(0.99 * np.eye(5)[guess] + 0.002),
+        truth=np.where(listed, truth, -1),
+        taught=listed & False,
+        listed=listed,
+        unreadable={},
     )
     times = [(MAY + timedelta(seconds=int(second))).isoformat() for second in seconds]
     columns = {"path": paths, "time": times, "burst": burst.astype(str), "p_novel": 0.0 * burst}

@@ -29,7 +29,7 @@ def test_a_renaming_and_anothers_corrections_and_settings_all_land(saved):
 
 def test_rejections_and_calibration_photos_follow_a_merge_and_its_undoing(taught, tmp_path):
     taught.calibrate_with(*examples(dict.fromkeys("ab", 3), start=30))
-    taught.reject(["x"], "a")
+    taught.mark("rejected", {"x": "a"})
     taught.save(tmp_path / "r")
     taught.merge(["a", "b"], "both")
     assert (taught.knowledge.rejected("x"), taught.knowledge.separate.labels) == ({"both"}, {"both"})

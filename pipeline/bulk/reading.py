@@ -26,6 +26,7 @@ from pipeline.sources.bursts import burst_names
 from pipeline.sources.samples import sample_names
 
 _AT_ONCE = 2**15  # Rows.
+_OF_AN_IMAGE = ["path", "box", "id", "sample", "time", "frame", "detected", "burst", "camera", "confirmed"]
 
 
 def _in_schema(table: pa.Table) -> pa.Table:
@@ -127,9 +128,7 @@ def discover_stored(
                 f"{source} has no embeddings that are marked as this recogniser's model's. "
                 "Run `pcoc predict-bulk --embeddings` with this recogniser first."
             )
-        tables.append(
-            judged(table).select(["path", "box", "id", "sample", "time", "frame", "detected", "burst", "camera"])
-        )
+        tables.append(judged(table).select(_OF_AN_IMAGE))
         pieces.append(features)
         unreadable += len(table) - table["error"].null_count
         apart += table["error"].null_count - len(features)

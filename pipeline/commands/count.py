@@ -11,8 +11,7 @@ from pipeline.guard import claim_file
 from pipeline.locations import user_path
 from pipeline.reports.camtrap import write_package
 from pipeline.reports.camtrap_project import project_of
-from pipeline.reports.counts import show_counts
-from pipeline.reports.records import print_records
+from pipeline.reports.counts import print_draw, show_counts
 from pipeline.reports.sorted_folders import claim_new_folder
 from pipeline.reports.visits import claim_visits_table, show_visits, write_visits_page, write_visits_table
 
@@ -24,15 +23,7 @@ def _census(config: CountImages) -> Census:
 def _draw(config: CountImages) -> None:
     config.warn_idle("with --draw", "report", "margin", "visits", "camtrap_dp", "project")
     census = _census(config)
-    rows = census.draw(config.draw or 0)
-    columns = list(rows[0]) if rows else ["path", "label", "draw"]
-    print_records(columns, rows, "json" if config.format == "json" else "csv")
-    whole = ", in whole bursts" if "burst" in columns else ""
-    warn(
-        f"Drew {len(rows):,} images from {len(census.survey.samples):,} samples{whole}. Fill in each label, with "
-        f"{census.survey.labels[-1]!r} for a kind that was not taught, or 'cannot tell'. "
-        "Then pass the list as --checked."
-    )
+    print_draw(census.draw(config.draw or 0), census.survey, config.format)
 
 
 def _count_images(config: CountImages, report: Path | None) -> None:

@@ -8,17 +8,23 @@ from itertools import chain
 import numpy as np
 
 from pipeline.bulk.layout import is_bulk
+from pipeline.commands.accepting import Accepting, inbox_draw
 from pipeline.commands.judging import Judging
 from pipeline.commands.settings import Discover
 from pipeline.console import warn
+from pipeline.counting.answers import Choices
+from pipeline.counting.checks import to_check
+from pipeline.counting.draws import Draw, images_table
 from pipeline.errors import PcocError
 from pipeline.knowledge.results import Discovery, Sorting
 from pipeline.knowledge.settings import RateSettings
 from pipeline.knowledge.verdicts import verdicts_of
 from pipeline.locations import Location
+from pipeline.model.embedder import Embedded
+from pipeline.reports.counts import print_draw
 from pipeline.reports.rows import OPTIONAL, ResultRow, print_rows, summarise_groups
 from pipeline.reports.sorted_folders import sort_into
-from pipeline.sources.items import Facts
+from pipeline.sources.items import Facts, box_text
 from pipeline.sources.listing import Listing, list_images
 
 
@@ -32,11 +38,40 @@ def _suggested(config: Discover, found: Discovery | Sorting) -> Callable[[Result
     )
 
 
+def _distinct(judging: Judging) -> list[tuple[ResultRow, Embedded]]:
+    rows = {(row.path, row.facts.frame, row.box): (row, image) for row, image in judging.images(quick=False)}
+    return list(rows.values())
+
+
+def _draw_of(config: Discover, judging: Judging, distinct: list[tuple[ResultRow, Embedded]]) -> Draw:
+    knowledge = judging.predictor.knowledge
+    images = images_table(
+        {
+            "path": row.path.encode(errors="backslashreplace").decode(),
+            "id": knowledge.id_of(image),
+            "box": box_text(row.box),
+            "frame": row.facts.frame,
+            "burst": None if judging.predictor.inspects else row.facts.burst,
+            "confirmed": row.confirmed,
+        }
+        for row, image in distinct
+    )
+    return inbox_draw(config, knowledge, images)
+
+
+def _print_draw(config: Discover, judging: Judging, bulk: bool) -> None:
+    config.warn_idle("with --draw", "accept", "report", "sort_into", "overlays", "vocabulary")
+    knowledge = judging.predictor.knowledge
+    if bulk:
+        draw = inbox_draw(config, knowledge, judging.recognizer.discover_bulk(config.paths[0]).images)
+    else:
+        draw = _draw_of(config, judging, _distinct(judging))
+    print_draw(to_check(draw, Choices.of(knowledge), config.draw or 0), draw, config.format)
+
+
 def _from_images(config: Discover, judging: Judging) -> tuple[Iterable[ResultRow], Discovery]:
     vocabulary = judging.recognizer.vocabulary(config.vocabulary) if config.vocabulary else None
-    distinct = {
-        (row.path, row.facts.frame, row.box): (row, image) for row, image in judging.images(quick=False)
-    }.values()
+    distinct = _distinct(judging)
     images = [image for _, image in distinct]
     found = judging.predictor.discover(images, config.coarseness)
     if vocabulary:
@@ -44,8 +79,18 @@ def _from_images(config: Discover, judging: Judging) -> tuple[Iterable[ResultRow
     names = _suggested(config, found)
     rows = [names(judging.answered(row, one)) for (row, _), one in zip(distinct, found, strict=True)]
     rows = judging.with_verdicts(rows)
-    print_rows(chain(rows, judging.kept_apart()), config.format)
+    apart = judging.kept_apart()
+    accepting = None
+    if config.accept:
+        suggested = np.array([judging.predictor.knowledge.numbers.get(one.label or "", -1) for one in found], int)
+        sure = np.array([one.probabilities.get(one.label or "", 0) for one in found])
+        accepting = Accepting.of(_draw_of(config, judging, distinct), suggested, sure, config.accept)
+        rows = [accepting.with_status(row, place) for place, row in enumerate(rows)]
+        apart = (replace(row, status="predicted") for row in apart)
+    print_rows(chain(rows, apart), config.format)
     summarise_groups(found, lambda i: rows[i].path, len(rows), sum(one.label is None for one in found), config.format)
+    if accepting:
+        accepting.show(config.format)
     judging.warn_of_shift(rows, found.alone)
     return rows, found
 
@@ -63,6 +108,10 @@ def _from_embeddings(config: Discover, judging: Judging) -> tuple[Iterable[Resul
     sure = found.probabilities[np.arange(len(images)), found.label]
     bursts = images["burst"].combine_chunks()
     verdicts = verdicts_of(judging.predictor.knowledge, bursts, found.label, sure) if "burst" in columns else None
+    accepting = None
+    if config.accept:
+        draw = inbox_draw(config, judging.predictor.knowledge, images)
+        accepting = Accepting.of(draw, found.label, sure, config.accept)
 
     def rows() -> Iterator[ResultRow]:
         named = (row for batch in images.select(["path", *columns]).to_batches(1024) for row in batch.to_pylist())
@@ -71,11 +120,15 @@ def _from_embeddings(config: Discover, judging: Judging) -> tuple[Iterable[Resul
             facts = Facts(time=told.get("time"), frame=told.get("frame"), detected=told.get("detected"))
             answer = judging.predictor.in_taxonomy(one)
             row = names(ResultRow(told["path"], answer, config.top, box=box, columns=columns, facts=facts))
+            if accepting:
+                row = accepting.with_status(row, place)
             yield row.in_burst(verdicts[place], place) if verdicts else row
 
     if config.format != "table":
         print_rows(rows(), config.format)
     summarise_groups(found, lambda i: images["path"][i].as_py(), len(images), (found.label < 0).sum(), config.format)
+    if accepting:
+        accepting.show(config.format)
     if config.format == "table":
         warn("`--format csv` prints a row for each image.")
     return (replace(row, found=replace(row.found, probabilities=dict(row.found.top(1)))) for row in rows()), found
@@ -84,6 +137,12 @@ def _from_embeddings(config: Discover, judging: Judging) -> tuple[Iterable[Resul
 def run(config: Discover) -> None:
     bulk = len(config.paths) == 1 and is_bulk(Location.of(config.paths[0]))
     judging = Judging(config, Listing([]) if bulk else list_images(config.paths, config))
+    if (config.accept or config.draw) and not judging.predictor.knowledge.labels:
+        raise PcocError("This recogniser knows no classes yet, so it has no suggestions to accept. Teach some first.")
+    if config.draw:
+        return _print_draw(config, judging, bulk)
+    if not config.accept:
+        config.warn_idle("without --accept", "checked")
     target = judging.new_folder(config.sort_into, "--sort-into")
     answered, found = _from_embeddings(config, judging) if bulk else _from_images(config, judging)
     rows = list(answered) if target or judging.report or not bulk else []

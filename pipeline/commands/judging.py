@@ -84,6 +84,7 @@ class Judging:
                 columns=self._columns,
                 facts=item.facts,
                 taught=self.predictor.knowledge.example_of(found),
+                confirmed=item.label or None,
             )
             yield row, found
 

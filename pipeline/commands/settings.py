@@ -106,7 +106,12 @@ class VocabularySettings(Settings):
     """A file of names, one a line, from which each new group gets up to three. It takes a model like best."""
 
 
-class Discover(VocabularySettings, FramingSettings, OnImages):
+class CheckedSettings(Settings):
+    checked: str | None = None
+    """The list from --draw, with its labels filled in. Write `new` for a kind that was not taught."""
+
+
+class Discover(CheckedSettings, VocabularySettings, FramingSettings, OnImages):
     """Judge images together, and put the new ones into groups."""
 
     example = "pcoc discover birds inbox/ --report groups.html"
@@ -120,9 +125,13 @@ class Discover(VocabularySettings, FramingSettings, OnImages):
     """Link the images into this new folder, with a sub-folder for each class and each group."""
     copy_files: bool = False
     """With --sort-into, copy the images instead of linking them."""
+    accept: Share | None = None
+    """Give the status `accepted` to the most suggestions that a random check shows to have this precision, as 0.95."""
+    draw: int | None = Field(default=None, ge=1, le=1_000_000)
+    """Instead of judging, list this many random images or bursts to check for --accept. With --checked, more."""
 
 
-class CountImages(InferenceSettings, FindingSettings, FormatSettings, PageSettings, OnRecognizer):
+class CountImages(CheckedSettings, InferenceSettings, FindingSettings, FormatSettings, PageSettings, OnRecognizer):
     """Estimate how many images of each class each sample holds, or count its visits to each camera."""
 
     positional = ("recognizer", "source")
@@ -133,8 +142,6 @@ class CountImages(InferenceSettings, FindingSettings, FormatSettings, PageSettin
     folder that predict-bulk wrote."""
     draw: int | None = Field(default=None, ge=1, le=1_000_000)
     """Instead of counting, list this many random images or bursts of each sample to check. With --checked, more."""
-    checked: str | None = None
-    """That list, with its labels filled in. Write `new` for a kind that was not taught."""
     samples: str | None = None
     """A list with the columns sample, and date or volume or both. For cameras: start and end, or days."""
     events: float | None = Field(default=None, gt=0, le=1_000_000)

@@ -25,6 +25,11 @@ def says_new(answer: str) -> bool:
     return key(answer) in ("new", "newnottaught")
 
 
+def with_new(labels: Sequence[str]) -> list[str]:
+    """The classes, and last the word for a kind that was not taught."""
+    return [*labels, "new (not taught)" if "new" in map(str.casefold, labels) else "new"]
+
+
 @dataclass(frozen=True)
 class Choices:
     """The classes that an answer can name."""
@@ -61,11 +66,9 @@ class Choices:
 
 def page_answers(knowledge: Knowledge) -> dict[str, tuple[str, int]]:
     """By image id, the answer to a check on the review page, with a class under its present name, and its time."""
-    return {
-        image: (knowledge.classes.names[mark.checked], milliseconds(mark.checked_at))
-        for image, mark in knowledge.marks.items()
-        if mark.checked
-    }
+    names = knowledge.classes.names
+    checks = {image: mark.last("checked") for image, mark in knowledge.marks.items()}
+    return {image: (names[last.class_id or ""], milliseconds(last.at)) for image, last in checks.items() if last}
 
 
 def settled_answers(knowledge: Knowledge, choices: Choices) -> dict[str, str]:

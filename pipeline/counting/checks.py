@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from operator import eq
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ import pyarrow.compute as pc
 
 from pipeline.console import some, warn
 from pipeline.counting.answers import Choices, cannot_tell, says_new
-from pipeline.counting.samples import Survey
+from pipeline.counting.draws import Draw
 from pipeline.errors import PcocError
 from pipeline.sources.csv_list import IMAGE_COLUMNS, LABEL_COLUMNS
 from pipeline.sources.names import class_name, respellings
@@ -24,39 +25,32 @@ from pipeline.sources.tables import Sheet, key, unguarded
 
 _NEEDED = {"path": IMAGE_COLUMNS, "label": LABEL_COLUMNS}
 _STAMP = re.compile(r"i([0-9a-f]{14})t([0-9a-f]{1,12})", re.IGNORECASE)  # No spreadsheet takes it for a number.
+D = TypeVar("D", bound=Draw)
 IN_DRAWN_ORDER = 0.8  # The share of a list's rows that follow the one before in the random order. By chance, half do.
 
 
-def _next_rows(survey: Survey, rows: np.ndarray, count: int) -> np.ndarray:
-    """Of one sample. A taught image is known already, and one row stands for all copies of a file."""
-    rows = rows[~survey.taught[rows] & (~survey.listed[rows] | survey.outdated[rows])]
-    rows = rows[np.isin(survey.places[rows], np.unique(survey.places[rows])[:count])]
-    rows = rows[np.unique(np.stack([survey.places[rows], survey.lots[rows]]), axis=1, return_index=True)[1]]
-    return rows[np.lexsort((rows, survey.places[rows]))]
-
-
-def to_check(survey: Survey, choices: Choices, count: int) -> list[dict[str, str]]:
+def to_check(draw: Draw, choices: Choices, count: int) -> list[dict[str, str]]:
     """The next images and whole bursts of each sample's random order, with a label to fill in.
 
     `draw` says which image it is, whatever becomes of its path, and which classes there are by now.
     """
     found = []
     newest = int(choices.since.max())
-    for row in np.concatenate([_next_rows(survey, rows, count) for rows in survey.rows()]).tolist():
-        line = {"path": survey.paths[row].as_py(), "label": ""}
-        if survey.boxed:
-            line["box"] = survey.boxes[row].as_py()
-        line["draw"] = f"i{survey.lots[row]:014x}t{newest:x}"
-        if survey.frames is not None:
-            line["frame"] = _frame_text(survey, row)
-        if survey.bursts is not None:
-            line["burst"] = str(survey.bursts[row] + 1 or "")
+    for row in np.concatenate([draw.next_rows(rows, count) for rows in draw.rows()]).tolist():
+        line = {"path": draw.paths[row].as_py(), "label": ""}
+        if draw.boxed:
+            line["box"] = draw.boxes[row].as_py()
+        line["draw"] = f"i{draw.lots[row]:014x}t{newest:x}"
+        if draw.frames is not None:
+            line["frame"] = _frame_text(draw, row)
+        if draw.bursts is not None:
+            line["burst"] = str(draw.bursts[row] + 1 or "")
         found.append(line)
     return found
 
 
-def _frame_text(survey: Survey, row: int) -> str:
-    return "" if survey.frame(row) is None else str(survey.frame(row))
+def _frame_text(draw: Draw, row: int) -> str:
+    return "" if draw.frame(row) is None else str(draw.frame(row))
 
 
 @dataclass(frozen=True)
@@ -71,9 +65,9 @@ class _Line:
 
 
 def _lines(file: Path, labels: list[str]) -> list[_Line]:
-    sheet = Sheet.of(file, _NEEDED, "`path,label`, as `pcoc count --draw` writes. Add one.")
+    sheet = Sheet.of(file, _NEEDED, "`path,label`, as --draw writes. Add one.")
     if "pnovel" in sheet.header:
-        raise PcocError(f"{file} holds predictions, which are no checks. Fill in the list from `pcoc count --draw`.")
+        raise PcocError(f"{file} holds predictions, which are no checks. Fill in the list that --draw writes.")
     found = []
     saved = file.stat().st_mtime_ns // 10**6
     for where, cells in sheet.records(_NEEDED | {name: [name] for name in ("box", "draw", "frame")}, labels):
@@ -96,16 +90,16 @@ def _shared_end(first: Sequence[str], second: Sequence[str]) -> int:
     return len(list(takewhile(bool, map(eq, first[::-1], second[::-1]))))
 
 
-def _matched(survey: Survey, lines: list[_Line]) -> list[int]:
+def _matched(draw: Draw, lines: list[_Line]) -> list[int]:
     """A path is matched by its end, so that the folder may have moved since the draw."""
-    names = pc.replace_substring_regex(survey.paths, r"(?s)^.*[/\\]", "")
+    names = pc.replace_substring_regex(draw.paths, r"(?s)^.*[/\\]", "")
     wanted = [name for line in lines for name in (*_parts(line.path)[-1:], os.path.basename(line.path))]
     index = defaultdict[tuple[str, ...], list[tuple[int, list[str]]]](list)
     for row in np.flatnonzero(pc.is_in(names, pa.array(wanted, names.type)).to_numpy(zero_copy_only=False)).tolist():
-        parts = _parts(survey.paths[row].as_py())
-        box = survey.boxes[row].as_py()
+        parts = _parts(draw.paths[row].as_py())
+        box = draw.boxes[row].as_py()
         for end in {tuple(parts[-1:]), tuple(parts[-2:])}:
-            index[box, _frame_text(survey, row), *end].append((row, parts))
+            index[box, _frame_text(draw, row), *end].append((row, parts))
     found = []
     for line in lines:
         parts = _parts(line.path)
@@ -113,17 +107,17 @@ def _matched(survey: Survey, lines: list[_Line]) -> list[int]:
         most = max((shared for shared, _, _ in near), default=0)
         best = [(row, other) for shared, row, other in near if shared == most]
         if len({tuple(other) for _, other in best}) != 1:
-            problem = f"could be {some([survey.name(row) for row, _ in best], 3)}" if best else "is none of the images"
+            problem = f"could be {some([draw.name(row) for row, _ in best], 3)}" if best else "is none of the images"
             raise PcocError(f"{line.where}: {' '.join(filter(None, (line.path, line.box)))} {problem}.")
         found.append(best[0][0])
     return found
 
 
-def _is_same_image(survey: Survey, line: _Line, row: int) -> bool | None:
+def _is_same_image(draw: Draw, line: _Line, row: int) -> bool | None:
     """None if the list names a folder that has gone, and nothing else tells."""
-    path = survey.paths[row].as_py()
+    path = draw.paths[row].as_py()
     if line.lot is not None:
-        return line.lot == survey.lots[row]
+        return line.lot == draw.lots[row]
     if os.path.isfile(line.path) and os.path.isfile(path):
         return filecmp.cmp(line.path, path, shallow=False)
     listed = _parts(line.path)
@@ -131,21 +125,21 @@ def _is_same_image(survey: Survey, line: _Line, row: int) -> bool | None:
     return True if _shared_end(listed, own) == min(len(listed), len(own)) else None
 
 
-def _refuse_other_images(survey: Survey, lines: list[_Line], rows: list[int]) -> None:
+def _refuse_other_images(draw: Draw, lines: list[_Line], rows: list[int]) -> None:
     """Cameras use their file names again, so the checks of one month can fit the folder of the next."""
-    same_sample = np.diff(survey.sample[rows]) == 0
-    ascending = np.diff(survey.places[rows])[same_sample] >= 0
+    same_sample = np.diff(draw.sample[rows]) == 0
+    ascending = np.diff(draw.places[rows])[same_sample] >= 0
     drawn_here = ascending.sum() >= IN_DRAWN_ORDER * len(ascending)
     for line, row in zip(lines, rows, strict=True):
-        same = _is_same_image(survey, line, row)
+        same = _is_same_image(draw, line, row)
         if same is None and not drawn_here:
             raise PcocError(
                 f"{line.where}: {line.path} is not in this source, and the list is no draw from it. If it has become "
-                f"{survey.name(row)}, correct the paths in the list."
+                f"{draw.name(row)}, correct the paths in the list."
             )
         if same is not None and not same:
             raise PcocError(
-                f"{line.where}: {survey.name(row)} is another image than the one that was drawn as {line.path}. "
+                f"{line.where}: {draw.name(row)} is another image than the one that was drawn as {line.path}. "
                 "These checks are of other images, or the file has changed since."
             )
 
@@ -170,20 +164,20 @@ def _spelled(line: _Line, spelling: dict[str, str], labels: list[str]) -> str:
     return label
 
 
-def with_checks(survey: Survey, choices: Choices, file: Path) -> Survey:
+def with_checks(draw: D, choices: Choices, file: Path) -> D:
     """An image may be listed again, as after an outdated answer. Its answers must not rule each other out."""
-    lines = _lines(file, survey.labels)
-    rows = _matched(survey, lines)
-    _refuse_other_images(survey, lines, rows)
+    lines = _lines(file, draw.labels)
+    rows = _matched(draw, lines)
+    _refuse_other_images(draw, lines, rows)
     spelling = respellings((line.label for line in lines), choices.labels)
     said = defaultdict[int, list[tuple[str, int]]](list)
     for line, row in zip(lines, rows, strict=True):
-        earlier = said[int(survey.lots[row])]
-        label = _spelled(line, spelling, survey.labels)
+        earlier = said[int(draw.lots[row])]
+        label = _spelled(line, spelling, draw.labels)
         if not label:
             continue
         for other, when in earlier:
             if not (choices.possible(other, when) & choices.possible(label, line.when)).any():
                 raise PcocError(f"{line.where}: this image is listed as {other!r} too.")
         earlier.append((label, line.when))
-    return survey.with_answers(said, choices)
+    return draw.with_answers(said, choices)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,18 +15,16 @@ from torch import Tensor
 
 from pipeline.bulk.layout import BULK_SCHEMA, LIKELIEST, is_bulk, judged
 from pipeline.bulk.reading import (
-    class_numbers,
     read_bulk,
     samples_without_images,
     stored_verdicts,
-    taught_as,
     with_bursts,
 )
 from pipeline.bulk.writing import apart_record, bulk_records
 from pipeline.console import some
-from pipeline.counting.answers import Choices, page_answers
+from pipeline.counting.answers import Choices
 from pipeline.counting.checks import to_check, with_checks
-from pipeline.counting.draws import lot
+from pipeline.counting.draws import confirmed_classes
 from pipeline.counting.estimates import Beliefs
 from pipeline.counting.frames import Frames
 from pipeline.counting.samples import Survey, described
@@ -36,14 +34,12 @@ from pipeline.errors import PcocError
 from pipeline.knowledge.embedding import Results, reported
 from pipeline.knowledge.predictor import Predictor
 from pipeline.knowledge.results import JudgedAlone
-from pipeline.knowledge.state import Knowledge
 from pipeline.locations import Location, user_path
 from pipeline.sources.archives import unpacked
-from pipeline.sources.bursts import numbered
 from pipeline.sources.dates import date_in
-from pipeline.sources.items import Item, Sample
-from pipeline.sources.listing import Listing, list_images, root_of
-from pipeline.sources.names import near_twins, respellings
+from pipeline.sources.items import Entry, Item, Sample
+from pipeline.sources.listing import list_images, root_of
+from pipeline.sources.names import near_twins
 from pipeline.sources.samples import sample_names, without_images
 from pipeline.sources.settings import FindingSettings
 
@@ -51,10 +47,9 @@ Look = Callable[[Iterable[Item]], Results]
 Rows = tuple[pa.Table, Tensor | None]  # Rows, and the features of the readable ones if they are to be judged again.
 
 
-def _predicted(predictor: Predictor, look: Look, source: str, listing: Listing) -> Iterator[Rows]:
-    results = reported(look(listing), len(listing))
-    root = root_of(user_path(source), listing.entries, listing.apart)
-    rows = chain(bulk_records(predictor, results, root), (apart_record(entry, root) for entry in listing.apart))
+def predicted(predictor: Predictor, results: Results, root: str, apart: Iterable[Entry] = ()) -> Iterator[Rows]:
+    """Folders below `root` are samples."""
+    rows = chain(bulk_records(predictor, results, root), (apart_record(entry, root) for entry in apart))
     while some_rows := list(islice(rows, 1024)):
         yield pa.Table.from_pylist(some_rows, BULK_SCHEMA), None
 
@@ -93,16 +88,6 @@ def _samples(table: pa.Table, others: Iterable[Sample]) -> tuple[list[Sample], n
     for other in others:
         samples[other.name] = samples.get(other.name, Sample(other.name, date_in(other.name))).updated(other)
     return list(samples.values()), pc.index_in(table["sample"], pa.array(list(samples))).to_numpy()
-
-
-def _confirmed(knowledge: Knowledge, table: pa.Table) -> tuple[np.ndarray, list[str]]:
-    """The classes that people have given, by teaching an image or in the source itself, or -1. Also gives those of
-    their labels that are no class."""
-    given = table["confirmed"].drop_null().unique().to_pylist()
-    spelling = {label: label for label in given} | respellings(given, knowledge.labels)
-    taught = taught_as(knowledge, (example for example in knowledge.examples if not example.guessed), table["id"])
-    truth = np.where(taught >= 0, taught, class_numbers(knowledge, table["confirmed"], spelling))
-    return truth, sorted(set(spelling.values()) - knowledge.numbers.keys())
 
 
 def _judged(predictor: Predictor, parts: Iterable[Rows]) -> tuple[pa.Table, Beliefs, JudgedAlone]:
@@ -164,38 +149,55 @@ class Census:
         return count_visits(self.frames, minutes)
 
 
-def _rows(
-    predictor: Predictor, look: Look, source: str, settings: FindingSettings
-) -> tuple[Iterable[Rows], dict[str, int], Sequence[Sample]]:
-    """With the samples that have no image, as `without_images` gives them, and those that the source describes."""
+class Gathered(NamedTuple):
+    parts: Iterable[Rows]
+    bare: dict[str, int]  # The samples that have no image, as `without_images` gives them.
+    described: Sequence[Sample]  # By the source itself.
+
+
+def _gathered(predictor: Predictor, look: Look, source: str, settings: FindingSettings) -> Gathered:
     place = Location.of(source)
     if is_bulk(place):
-        return read_bulk(place, predictor.knowledge), samples_without_images(place), ()
+        return Gathered(read_bulk(place, predictor.knowledge), samples_without_images(place), ())
     listing = list_images([source], settings, strict=True)
     by_folder = not any(entry.facts.sample for entry in chain(listing.entries, listing.apart))
     bare = without_images(str(unpacked(user_path(source))), settings) if by_folder else {}
-    return _predicted(predictor, look, source, listing), bare, listing.samples
+    root = root_of(user_path(source), listing.entries, listing.apart)
+    parts = predicted(predictor, reported(look(listing), len(listing)), root, listing.apart)
+    return Gathered(parts, bare, listing.samples)
 
 
-def _survey(predictor: Predictor, table: pa.Table, beliefs: Beliefs, truth: np.ndarray, **given: Any) -> Survey:
-    """Of the judged rows."""
-    labels = predictor.knowledge.labels
-    ids = pc.coalesce(table["id"], table["path"])
-    has_frames = table["frame"].null_count < len(table)
-    has_bursts = table["burst"].null_count < len(table)
-    return Survey(
-        labels=[*labels, "new (not taught)" if "new" in map(str.casefold, labels) else "new"],
-        paths=table["path"].combine_chunks(),
-        boxes=table["box"].fill_null("").combine_chunks(),
-        lots=np.fromiter((lot(image) for chunk in ids.chunks for image in chunk.to_pylist()), np.int64, len(table)),
+def census_of(predictor: Predictor, gathered: Gathered, source: str, bursts: bool) -> Census:
+    """With the answers that were given on the review page. `bursts` are those that capture times tell."""
+    knowledge = predictor.knowledge
+    if not knowledge.labels:
+        raise PcocError("This recogniser knows no classes yet, so there is nothing to count. Run `pcoc teach` first.")
+    parts, bare, described_there = gathered
+    table, beliefs, alone = _judged(predictor, parts)
+    if not table["error"].null_count:
+        raise PcocError(f"None of the images of {source} can be read.")
+    table = with_bursts(table, bursts)
+    if predictor.inspects:  # Parts on a line are no burst.
+        table = table.drop_columns("burst").append_column("burst", pa.nulls(len(table), pa.string()))
+    table = table.drop_columns("sample").append_column("sample", sample_names(table["path"], table["sample"]))
+    found, station = _samples(table, [*map(Sample, sorted(bare)), *described_there])
+    unreadable = Counter(found[n].name for n in station[table["error"].is_valid().to_numpy()]) + Counter(bare)
+
+    rows = judged(table)
+    shift = predictor.shift().add(rows["sample"].combine_chunks(), alone)
+    truth, untaught = confirmed_classes(knowledge, rows)
+    survey = Survey.of(
+        knowledge,
+        rows,
+        truth,
         beliefs=beliefs,
-        truth=truth,
-        taught=truth >= 0,
-        listed=np.zeros(len(table), bool),
-        frames=table["frame"].combine_chunks() if has_frames else None,
-        bursts=numbered(table["burst"]) if has_bursts else None,
-        **given,
+        samples=found,
+        sample=station[table["p_novel"].is_valid().to_numpy()],
+        unreadable=unreadable,
+        unfamiliar=frozenset(shift.samples),
+        notes=(*filter(None, [shift.warning]), *near_twins((sample.name for sample in found), "samples")),
     )
+    return Census(predictor, survey.with_page_answers(knowledge), table, station, alone.new, untaught)
 
 
 def take_census(
@@ -206,40 +208,11 @@ def take_census(
     samples: str | os.PathLike[str] | None,
     settings: FindingSettings,
 ) -> Census:
-    knowledge = predictor.knowledge
-    if not knowledge.labels:
-        raise PcocError("This recogniser knows no classes yet, so there is nothing to count. Run `pcoc teach` first.")
-    parts, bare, described_there = _rows(predictor, look, source, settings)
-    table, beliefs, alone = _judged(predictor, parts)
-    if not table["error"].null_count:
-        raise PcocError(f"None of the images of {source} can be read.")
-    table = with_bursts(table, settings.bursts)
-    if predictor.inspects:  # Parts on a line are no burst.
-        table = table.drop_columns("burst").append_column("burst", pa.nulls(len(table), pa.string()))
-    table = table.drop_columns("sample").append_column("sample", sample_names(table["path"], table["sample"]))
-    found, station = _samples(table, [*map(Sample, sorted(bare)), *described_there])
-    unreadable = Counter(found[n].name for n in station[table["error"].is_valid().to_numpy()]) + Counter(bare)
-
-    rows = judged(table)
-    shift = predictor.shift().add(rows["sample"].combine_chunks(), alone)
-    truth, untaught = _confirmed(knowledge, rows)
-    survey = _survey(
-        predictor,
-        rows,
-        beliefs,
-        truth,
-        samples=found,
-        sample=station[table["p_novel"].is_valid().to_numpy()],
-        unreadable=unreadable,
-        unfamiliar=frozenset(shift.samples),
-        notes=(*filter(None, [shift.warning]), *near_twins((sample.name for sample in found), "samples")),
-    )
-    choices = Choices.of(knowledge)
-    on_page = {lot(i): [answer] for i, answer in page_answers(knowledge).items() if i not in knowledge.examples.by_id}
-    survey = survey.with_answers(on_page, choices)
+    census = census_of(predictor, _gathered(predictor, look, source, settings), source, settings.bursts)
+    survey = census.survey
     absent: list[Sample] = []
     if samples:
         survey, absent = described(survey, user_path(samples))
     if checked:
-        survey = with_checks(survey, choices, user_path(checked))
-    return Census(predictor, survey, table, station, alone.new, untaught, absent)
+        survey = with_checks(survey, Choices.of(predictor.knowledge), user_path(checked))
+    return replace(census, survey=survey, absent=absent)

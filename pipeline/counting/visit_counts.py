@@ -12,9 +12,9 @@ import numpy as np
 
 from pipeline.console import some
 from pipeline.counting.clocks import clock_notes
+from pipeline.counting.draws import members_of
 from pipeline.counting.estimates import FEWEST_CHECKS
 from pipeline.counting.frames import Frames
-from pipeline.counting.samples import members_of
 from pipeline.counting.visits import Bursts, Grouping, Visit
 from pipeline.errors import PcocError
 

@@ -12,13 +12,14 @@ from torch import Tensor
 
 from pipeline.images.decoding import Box
 from pipeline.knowledge.catalogue import Catalogue
+from pipeline.knowledge.marks import Statement
 from pipeline.model.embedder import Embedded
 from pipeline.sources.items import A_GUESS
 
 Key = tuple[str, str]  # A label, and an image's id.
 NO_FEATURES = np.empty(0, np.float32)
 _OF_THE_IMAGE = ("source", "content", "box", "sample", "date", "time", "frame", "burst")
-_STORED = ("class_id", "group", *_OF_THE_IMAGE, "confirmed_by", "confirmed_at")
+_STORED = ("class_id", "group", *_OF_THE_IMAGE, "confirmed_by", "confirmed_at", "statements")
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Example:
     """Of its file, if that is a clip."""
     burst: str | None = field(default=None, repr=False)
     """A name that the frames of one burst share."""
+    statements: tuple[Statement, ...] = field(default=(), repr=False, compare=False)
+    """What each reviewer on the page confirmed it as, the oldest first. Its label is that of the last."""
 
     @property
     def key(self) -> Key:
@@ -69,9 +72,30 @@ class Example:
     def embedded(self) -> Embedded:
         return Embedded(self.pixels or self.id, self.features, self.content)
 
+    @property
+    def confirmations(self) -> tuple[Statement, ...]:
+        """If it was taught outside the page, that lesson is its only one."""
+        return self.statements or (Statement("confirmed", self.class_id, self.confirmed_by, self.confirmed_at),)
+
+    def confirmed(self, confirmations: tuple[Statement, ...], names: Mapping[str, str]) -> "Example":
+        """With the label of the last, and the name of the first person who gave that. `names` are by class id."""
+        class_id = confirmations[-1].class_id or ""
+        label = names[class_id]
+        agreeing = [one for one in confirmations if names[one.class_id or ""] == label]
+        witness = min(agreeing, key=lambda one: (one.by == A_GUESS, not one.by))
+        return replace(
+            self,
+            label=label,
+            class_id=class_id,
+            group=self.group if label == self.label else None,
+            confirmed_by=witness.by,
+            confirmed_at=witness.at,
+            statements=confirmations if any(one.window is not None for one in confirmations) else (),
+        )
+
     def record(self) -> dict[str, Any]:
         """What is stored of it, whichever the encoder and the class's name."""
-        return {name: value for name in _STORED if (value := getattr(self, name)) not in (None, "")}
+        return {name: value for name in _STORED if (value := getattr(self, name)) not in (None, "", ())}
 
 
 Held = tuple[Example, ...]  # One image, under each of its labels. Nearly always there is one.
@@ -104,6 +128,7 @@ def _taught_again(new: Example, earlier: Held) -> Example:
         group=new.group or old.group,
         confirmed_by=old.confirmed_by if keeps_its_witness else new.confirmed_by,
         confirmed_at=old.confirmed_at,
+        statements=old.statements,
     )
 
 

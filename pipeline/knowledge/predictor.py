@@ -66,14 +66,16 @@ class Predictor:
         found = sort(self.knowledge, stacked(images), coarseness, promised, taught)
         return Discovery(list(map(self.in_taxonomy, found)), found.groups, found.lookalikes, found.alone)
 
-    def left_out(self, image: str) -> Prediction:
-        """Of a taught image, by its id. A classifier that was taught it would favour its label, right or wrong."""
+    def without(self, image: str) -> "Predictor":
+        """Of whole images, and not taught the one with this id. Otherwise it would favour its label, right or wrong."""
         examples = self.knowledge.examples
-        held = examples.by_id.get(image)
-        if not held:
-            return Prediction(None, 0, {})
-        others = replace(self.knowledge, examples=examples.remove({example.key for example in held}))
-        return Predictor(others).predict([held[0].embedded])[0]
+        keys = {example.key for example in examples.by_id.get(image, ())}
+        return Predictor(replace(self.knowledge, examples=examples.remove(keys)))
+
+    def left_out(self, image: str) -> Prediction:
+        """Of a taught image, by its id."""
+        held = self.knowledge.examples.by_id.get(image)
+        return self.without(image).predict([held[0].embedded])[0] if held else Prediction(None, 0, {})
 
     def directions(self, images: Sequence[Embedded]) -> Tensor:
         """Vectors by which to group the images."""

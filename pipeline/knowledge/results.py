@@ -142,7 +142,7 @@ class Sorting:
     lookalikes: list[Group]
     alone: JudgedAlone
     images: Any = None
-    """An Arrow table with each image's `path`, `box`, `id`, `time`, `frame`, `detected` and `burst`."""
+    """An Arrow table with each image's `path`, `box`, `id`, `time`, `frame`, `detected`, `burst` and `confirmed`."""
 
     @property
     def p_novel(self) -> np.ndarray:

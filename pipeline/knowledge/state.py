@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from pipeline.knowledge.calibration import Calibration
 from pipeline.knowledge.catalogue import Catalogue, check_known
 from pipeline.knowledge.classifier import Classifier, classifier_of
 from pipeline.knowledge.examples import Example, Examples, Key
+from pipeline.knowledge.marks import NO_MARK, Mark, Said, Statement, restated
 from pipeline.knowledge.patch_features import PatchFeatures
 from pipeline.knowledge.settings import RememberedSettings
 from pipeline.knowledge.tensors import TaughtTensors, names_of
@@ -25,23 +26,6 @@ from pipeline.model.embedder import Embedded, stacked
 from pipeline.model.network import Model
 from pipeline.model.settings import FinetuneSettings
 from pipeline.options import validate
-
-
-class Mark(NamedTuple):
-    """What a reviewer has said of an image without teaching it. Classes are ids."""
-
-    skipped: bool = False
-    rejected: frozenset[str] = frozenset()  # The classes that it was dropped from.
-    checked: str | None = None  # Its class, as given in a random check. Teaching it would spoil the check.
-    checked_by: str | None = None
-    checked_at: str | None = None
-
-    @classmethod
-    def of(cls, rejected: Iterable[str], **others: Any) -> "Mark":
-        return cls(rejected=frozenset(rejected), **others)
-
-    def record(self) -> dict[str, Any]:
-        return {**self._asdict(), "rejected": sorted(self.rejected)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +105,15 @@ class Knowledge:
 
     def rejected(self, image: str) -> set[str]:
         """The present names of the classes that it was dropped from."""
-        return {self.classes.names[class_id] for class_id in self.marks.get(image, Mark()).rejected}
+        return {self.classes.names[one.class_id or ""] for one in self.marks.get(image, NO_MARK).all("rejected")}
+
+    def last_said(self, image: str, said: Said) -> Statement | None:
+        return self.marks.get(image, NO_MARK).last(said)
+
+    def marked_as(self, image: str, said: Said) -> str | None:
+        """The present name of the class that it was last checked or accepted as."""
+        statement = self.last_said(image, said)
+        return self.classes.names[statement.class_id or ""] if statement else None
 
     # What follows from it
 
@@ -256,14 +248,30 @@ class Knowledge:
         others = self.classes.marked(self.classes.ids.keys() - set(names), **{role: False})
         return replace(self, classes=others.marked(names, **{role: True}))
 
-    def marked(self, ids: Iterable[str], **values: Any) -> "Knowledge":
-        """`values` are fields of a `Mark`."""
-        return self.with_marks({image: self.marks.get(image, Mark())._replace(**values) for image in ids})
+    def confirmed(self, ids: Iterable[str], statement: Statement, before: "Knowledge") -> "Knowledge":
+        """Of taught images. `before` is the state that the reviewer found, in which some were not taught yet."""
+        changed = {}
+        for image in ids:
+            held = self.examples.by_id[image]
+            example = next((one for one in held if one.class_id == statement.class_id), held[-1])
+            earlier = example.confirmations if image in before.examples.by_id else ()
+            changed[image] = (example.confirmed(restated(earlier, statement), self.classes.names),)
+        later = replace(self, examples=self.examples.updated(changed))
+        return later if self.examples.by_key.keys() <= later.examples.by_key.keys() else later.corrected()
 
-    def with_marks(self, marks: Mapping[str, Mark]) -> "Knowledge":
-        if all(self.marks.get(image, Mark()) == mark for image, mark in marks.items()):
+    def marked(self, statements: Mapping[str, Statement]) -> "Knowledge":
+        """They are by image id."""
+        earlier = {image: self.marks.get(image, NO_MARK).statements for image in statements}
+        return self._with_marks({image: Mark(restated(earlier[image], new)) for image, new in statements.items()})
+
+    def unmarked(self, ids: Iterable[str], *said: Said) -> "Knowledge":
+        """Without these kinds of statement, whoever made them."""
+        return self._with_marks({image: self.marks[image].without(*said) for image in ids if image in self.marks})
+
+    def _with_marks(self, marks: Mapping[str, Mark]) -> "Knowledge":
+        if all(self.marks.get(image, NO_MARK) == mark for image, mark in marks.items()):
             return self
-        return replace(self, marks={image: mark for image, mark in {**self.marks, **marks}.items() if any(mark)})
+        return replace(self, marks={image: mark for image, mark in {**self.marks, **marks}.items() if mark.statements})
 
     def with_settings(self, **given: object) -> "Knowledge":
         settings = validate(RememberedSettings, {**dict(self.settings), **given})

@@ -12,7 +12,8 @@ from pipeline.errors import PcocError
 from pipeline.guard import output_path
 from pipeline.knowledge.embedding import all_readable
 from pipeline.knowledge.examples import Example, Examples
-from pipeline.knowledge.state import Knowledge, Mark
+from pipeline.knowledge.marks import Said, Statement
+from pipeline.knowledge.state import Knowledge
 from pipeline.locations import user_path
 from pipeline.model.embedder import Embedded
 from pipeline.model.files import open_model, with_head
@@ -232,7 +233,7 @@ class Recognizer(Answering):
         """Moves a taught image, or several, to another class, which may be a new one. Returns that class's name."""
         with self._working_copy.lock:
             (name,) = class_names([as_name(label)], self.labels, exact_names).values()
-            confirmed = {"label": name, "group": None, "confirmed_by": by, "confirmed_at": time_now()}
+            confirmed = {"label": name, "group": None, "confirmed_by": by, "confirmed_at": time_now(), "statements": ()}
             moved = [replace(example, **confirmed) for example in self._found(image)]  # type: ignore[arg-type]
             self._working_copy.change(lambda now: now.taught(moved))
         return name
@@ -251,31 +252,40 @@ class Recognizer(Answering):
         """Removes a class, with its examples and calibration photos. Call `calibrate` to estimate the rest afresh."""
         self._working_copy.change(lambda now: now.forgotten(self._spelled(label)[0]))
 
-    # What a reviewer says of images without teaching them
+    # What a reviewer says
 
-    def skip(self, ids: Iterable[str], skipped: bool = True) -> None:
-        self._working_copy.change(lambda now: now.marked(ids, skipped=skipped))
+    def confirm(self, label: str, taught: Iterable[str], fresh: EmbeddedItems, author: Author) -> list[str]:
+        """Gives a label to taught images, by their ids, and to `fresh` ones. It returns the ids of all.
 
-    def reject(self, ids: Iterable[str], label: str) -> None:
-        """These images are not of that class."""
+        What other reviewers have confirmed them as is kept, and counts again if this is undone.
+        """
+        with self._working_copy.lock:
+            before = self.knowledge
+            labelled = ((replace(item, label=label), found) for item, found in fresh)
+            ids = [*taught, *self.teach_embedded(labelled, author.name, exact_names=True).ids]
+
+            def change(now: Knowledge) -> Knowledge:
+                now = now.with_classes(now.classes.with_names([label]))
+                statement = Statement("confirmed", now.classes.ids[label], author.name, time_now(), author.window or "")
+                return now.confirmed(ids, statement, before)
+
+            self._working_copy.change(change)
+        return ids
+
+    def mark(self, said: Said, labels: Mapping[str, str | None], author: Author | None = None) -> None:
+        """Keeps a statement on each image, by its id, and teaches nothing. A check's answer need not be a class."""
+        by = author or Author()
+        blank = Statement(said, None, by.name, time_now(), by.window or "")
 
         def change(now: Knowledge) -> Knowledge:
-            marks = {image: now.marks.get(image, Mark()) for image in ids}
-            dropped = {now.classes.ids[label]}
-            return now.with_marks(
-                {image: mark._replace(rejected=mark.rejected | dropped) for image, mark in marks.items()}
-            )
+            now = now.with_classes(now.classes.with_names(filter(None, labels.values())))
+            ids = now.classes.ids
+            return now.marked({image: blank._replace(class_id=label and ids[label]) for image, label in labels.items()})
 
         self._working_copy.change(change)
 
-    def record_check(self, ids: Iterable[str], answer: str, by: str | None) -> None:
-        """The label is kept, but not taught: the model must not learn the answers that it is measured by."""
-
-        def change(now: Knowledge) -> Knowledge:
-            now = now.with_classes(now.classes.with_names([answer]))
-            return now.marked(ids, checked=now.classes.ids[answer], checked_by=by, checked_at=time_now())
-
-        self._working_copy.change(change)
+    def unmark(self, ids: Iterable[str], *said: Said) -> None:
+        self._working_copy.change(lambda now: now.unmarked(ids, *said))
 
     # Its folder
 
@@ -311,7 +321,9 @@ class Recognizer(Answering):
         now = self.knowledge
         anonymous = replace(
             now.with_settings(unlabelled_from=None),
-            examples=Examples.of(replace(example, source=None, confirmed_by=None) for example in now.examples),
+            examples=Examples.of(
+                replace(example, source=None, confirmed_by=None, statements=()) for example in now.examples
+            ),
             separate=Examples(),
             marks={},
             unlabelled=now.unlabelled and replace(now.unlabelled, features=None),

@@ -160,7 +160,7 @@ def teach(
         if role == "separate":
             after = before.with_separate(examples)
         else:
-            after = before.taught(examples).marked((e.id for e in examples), skipped=False, rejected=frozenset())
+            after = before.taught(examples).unmarked((example.id for example in examples), "skipped", "accepted")
         if good is not None:
             after = after.with_roles("good", list(class_names(good, after.labels).values()))
         working_copy.pictures.unsaved.update({(kind, i): read for (kind, i), read in pictures.items() if i in ids})

@@ -1,9 +1,12 @@
-"""Prints counts."""
+"""Prints counts, and the images that were drawn to check."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, fields
 from itertools import groupby
+from typing import Any
 
-from pipeline.console import say, table
+from pipeline.console import say, table, warn
+from pipeline.counting.draws import Draw
 from pipeline.counting.table import Count, Counts
 from pipeline.reports.records import Format, print_records
 
@@ -13,7 +16,13 @@ def filled_columns(lines: list[dict[str, str]]) -> list[str]:
 
 
 def between(low: float | None, high: float | None, form: str) -> str:
-    return "" if low is None else f"{low:{form}} to {high:{form}}"
+    """One figure, if both ends read the same."""
+    return "" if low is None else " to ".join(dict.fromkeys([f"{low:{form}}", f"{high:{form}}"]))
+
+
+def name_of_row(row: Count, with_junk: bool) -> str:
+    forms = {"junk": "{} (junk)", "parent": "{} (all)", "total": "{} without junk" if with_junk else "{}"}
+    return forms.get(row.kind, "{}").format(row.label)
 
 
 def _show_sample(rows: list[Count], total: Count, margin: float) -> None:
@@ -30,9 +39,7 @@ def _show_sample(rows: list[Count], total: Count, margin: float) -> None:
         shown.append(total)
     lines = [
         {
-            "class": {"junk": "{} (junk)", "parent": "{} (all)", "total": "{} without junk"}.get(row.kind, "{}").format(
-                row.label
-            ),
+            "class": name_of_row(row, with_junk=True),
             "estimate": f"{row.estimate:,.0f}",
             "95% interval": between(row.low, row.high, ",.0f"),
             "a unit of volume": "" if row.concentration is None else f"{row.concentration:.3g}",
@@ -61,9 +68,25 @@ def _show(counts: Counts, margin: float) -> None:
         table(["class", "first", "in sample", "look at"], [[r.label, r.status, r.sample, r.look_at[0]] for r in firsts])
 
 
+def count_records(counts: Counts, format: Format) -> tuple[list[str], Iterator[dict[str, Any]]]:
+    """The columns, and a record for each row."""
+    joined = "; ".join if format == "csv" else list
+    return [field.name for field in fields(Count)], ({**asdict(row), "look_at": joined(row.look_at)} for row in counts)
+
+
 def show_counts(counts: Counts, margin: float, format: Format) -> None:
     if format == "table":
         return _show(counts, margin)
-    joined = "; ".join if format == "csv" else list
-    records = ({**asdict(row), "look_at": joined(row.look_at)} for row in counts)
-    print_records([field.name for field in fields(Count)], records, format)
+    print_records(*count_records(counts, format), format)
+
+
+def print_draw(rows: list[dict[str, str]], draw: Draw, format: str) -> None:
+    columns = list(rows[0]) if rows else ["path", "label", "draw"]
+    print_records(columns, rows, "json" if format == "json" else "csv")
+    samples = len(draw.rows())
+    of_samples = f" from {samples:,} samples" if samples > 1 else ""
+    whole = ", in whole bursts" if "burst" in columns else ""
+    warn(
+        f"Drew {len(rows):,} images{of_samples}{whole}. Fill in each label, with {draw.labels[-1]!r} for a kind that "
+        "was not taught, or 'cannot tell'. Then pass the list as --checked."
+    )

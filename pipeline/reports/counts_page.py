@@ -1,26 +1,36 @@
-"""Counts as one self-contained page, with each class over time."""
+"""Counts as one self-contained page: the table of classes by sample, and each class over time."""
 
 import base64
 import io
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
 import numpy as np
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from pipeline.console import printable
-from pipeline.counting.samples import Survey
+from pipeline.counting.draws import Draw
 from pipeline.counting.table import Count, Counts
 from pipeline.images.decoding import UnreadableImage, thumbnail
+from pipeline.reports.count_table import SAMPLES, by_class, count_table
 from pipeline.reports.pages import write_html
 from pipeline.reports.pictures import picture_of
 from pipeline.schema import Intake
 
-CHARTS, SAMPLES = 200, 500  # The most that the page shows.
+CHARTS = 200  # The most that the page shows.
+TICKS = 4
+
+
+def _ticked(positions: np.ndarray) -> list[int]:
+    """Of rising positions: the last, and those before it whose texts have room."""
+    room = (positions[-1] - positions[0]) / (TICKS + 1)
+    found = [len(positions) - 1]
+    for i in range(len(positions) - 2, -1, -1):
+        if positions[found[-1]] - positions[i] > room:
+            found.append(i)
+    return found[::-1]
 
 
 def _chart(rows: list[Count]) -> bytes:
@@ -32,21 +42,15 @@ def _chart(rows: list[Count]) -> bytes:
     x = np.array([date.fromisoformat(row.date or "") for row in rows] if dated else range(len(rows)))
     figure = Figure((5.2, 2.3))
     seen = np.array([row.status == "seen" for row in rows])
-    axes = figure.add_axes((0.13, 0.25, 0.85, 0.71), ylabel="a unit of volume" if dense else "images")
+    axes = figure.add_axes((0.13, 0.14, 0.8, 0.82), ylabel="a unit of volume" if dense else "images")
     axes.vlines(x, low, high, "#2b5fd0", alpha=0.35, linewidth=np.clip(60 / len(rows), 1, 4))
     axes.plot(x, y, "-o" if dated else "o", color="#2b5fd0", markerfacecolor="white", linewidth=1, markersize=5)
     axes.plot(x[seen], y[seen], "o", color="#2b5fd0", markersize=5, clip_on=False)
     axes.set_ylim(bottom=0)
     axes.spines[["top", "right"]].set_visible(False)
-    if dated:
-        ticks = AutoDateLocator(minticks=3, maxticks=7)
-        axes.xaxis.set(
-            major_locator=ticks,
-            major_formatter=ConciseDateFormatter(ticks),
-        )
-    else:
-        step = -(-len(rows) // 6)
-        axes.set_xticks(x[::step], [printable(row.sample)[-14:] for row in rows[::step]], parse_math=False, size=8)
+    ticked = _ticked(np.array([day.toordinal() for day in x]) if dated else x)
+    texts = [printable((dated and rows[i].date) or rows[i].sample)[-14:] for i in ticked]
+    axes.set_xticks(x[ticked], texts, parse_math=False, size=8)
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=130)
     return file.getvalue()
@@ -54,17 +58,13 @@ def _chart(rows: list[Count]) -> bytes:
 
 def _picture(name: str, intake: Intake | None) -> bytes:
     """Nothing for an image that is not at hand."""
-    path, frame, box = Survey.parts_of(name)
+    path, frame, box = Draw.parts_of(name)
     with suppress(UnreadableImage):
         return thumbnail(picture_of(Path(path), frame, box, intake, 120), 120)
     return b""
 
 
 def write_report(counts: Counts, intake: Intake | None, title: str, file: Path) -> None:
-    classes = defaultdict[tuple[str, str], list[Count]](list)
-    for row in counts:
-        classes[row.label, row.kind].append(row)
-    detected = [rows for rows in classes.values() if any(row.detected for row in rows)]
     filters: dict[str, Callable[..., object]] = {
         "chart": _chart,
         "picture": lambda name: _picture(name, intake),
@@ -77,8 +77,8 @@ def write_report(counts: Counts, intake: Intake | None, title: str, file: Path) 
         filters,
         title=f"Counts of {title}",
         counts=counts,
-        classes=sorted(detected, key=lambda rows: (rows[0].kind == "junk", -sum(row.estimate or 0 for row in rows))),
-        absent=[rows[0].label for rows in classes.values() if not any(row.detected for row in rows)],
+        table=count_table(counts),
+        classes=[rows for rows in by_class(counts) if any(row.detected for row in rows)],
         charts=CHARTS,
         samples=SAMPLES,
     )

@@ -35,6 +35,8 @@ class ResultRow:
     burst_label: str | None = None
     decides: bool = True  # It is the frame that speaks for its burst, or is in none.
     apart: bool = False  # Its label is a detector's category, and it was not judged.
+    confirmed: str | None = None  # The label that a person gave it in its source.
+    status: str | None = None  # Who vouches for its label, if suggestions are accepted.
 
     def fields(self) -> dict[str, Any]:
         found = self.found
@@ -46,6 +48,8 @@ class ResultRow:
             fields |= {"p_novel": None, "p_nearest": None}
         if isinstance(found, Discovered):
             fields["group"] = found.group
+        if self.status:
+            fields["status"] = self.status
         if self.top:
             fields["top"] = found.ranking(self.top)
         if self.similar:

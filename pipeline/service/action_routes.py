@@ -26,13 +26,19 @@ def action_routes(review: Review, actions: Actions) -> APIRouter:
         """Records a label without teaching it. For a taught image, it says that its label is right."""
         actions.check(asked)
 
+    @router.post("/actions/accept", status_code=204)
+    def accept(asked: m.AcceptedSet) -> None:
+        """Accepts the suggestions that GET /review/acceptance described. They are not taught."""
+        actions.accept(asked)
+
     @router.post("/actions/skip", status_code=204)
     def skip(asked: m.ImagesAction) -> None:
         actions.skip(asked)
 
     @router.post("/actions/unskip", status_code=204)
     def unskip(asked: m.ImagesAction) -> None:
-        actions.skip(asked, skipped=False)
+        """Puts skipped or accepted images back on the cards."""
+        actions.bring_back(asked)
 
     @router.post("/actions/remove", status_code=204)
     def remove(asked: m.ImagesAction) -> None:
@@ -50,11 +56,11 @@ def action_routes(review: Review, actions: Actions) -> APIRouter:
     @router.post("/actions/undo")
     def undo(asked: m.Undoing | None = None) -> dict[str, Any]:
         """The last change of this window, or of the requests that named none."""
-        return actions.take_back(asked or m.Undoing(), "undo")
+        return actions.revert(asked or m.Undoing(), "undo")
 
     @router.post("/actions/redo")
     def redo(asked: m.Undoing | None = None) -> dict[str, Any]:
-        return actions.take_back(asked or m.Undoing(), "redo")
+        return actions.revert(asked or m.Undoing(), "redo")
 
     @router.post("/actions/drop")
     def drop(upload: Annotated[m.Upload, File()]) -> list[m.Dropped | m.Refused]:
@@ -75,11 +81,12 @@ def action_routes(review: Review, actions: Actions) -> APIRouter:
             except UnreadableImage as error:
                 results.append(m.Refused(path=name, error=str(error)))
         files.scan_source(files.dropped)
+        actions.dropped_again([one.id for one in results if isinstance(one, m.Dropped)])
         return results
 
     @router.post("/actions/take-back", status_code=204)
     def take_back(asked: m.ImagesAction) -> None:
-        """Deletes dropped files again. Their labels stay."""
-        files.take_back(asked.ids)
+        """Removes dropped files again. Their labels stay."""
+        actions.take_back(asked)
 
     return router

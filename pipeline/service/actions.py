@@ -1,49 +1,30 @@
 """What a reviewer does. Each action says what they saw, is saved before it returns, and is theirs to undo."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 from typing import Any, Literal
 
-from pipeline.console import printable, some
+from pipeline.console import some
 from pipeline.errors import PcocError
-from pipeline.knowledge.examples import Example
+from pipeline.knowledge.marks import Statement
 from pipeline.knowledge.state import Knowledge
+from pipeline.locations import digest
 from pipeline.recognizer.storage.history import Author, Change, Overtaken, to_redo, to_undo
 from pipeline.recognizer.teach import EmbeddedItems
 from pipeline.service import messages as m
+from pipeline.service.checks import acceptable
 from pipeline.service.pictures import name_of
+from pipeline.service.questions import Question, about_dropping, about_replacing, meant_answer, meant_class, unseen
 from pipeline.service.review import Review
-from pipeline.sources.names import check_name, respellings, spelled
-
-Options = dict[str, dict[str, Any]]  # By its text, the fields of each choice.
-
-
-class Question(PcocError):
-    """An action that no longer means what it meant. Each choice has the fields to change before it is sent again."""
-
-    def __init__(self, text: str, choices: Options) -> None:
-        super().__init__(text)
-        self.choices = [{"text": printable(text), "fields": fields} for text, fields in choices.items()]
-
-
-def _meant(knowledge: Knowledge, asked: m.NamingAction) -> str:
-    """The name of the class that the reviewer meant, or a question."""
-    check_name(asked.label)
-    choices: Options
-    label = spelled(asked.label, knowledge.labels)
-    now = knowledge.classes.names.get(asked.class_id or "", label)
-    if now != label:
-        anew = {"class_id": None, "exact": True}
-        choices = {f"Use {now}": {"label": now}, f"Use {label}, as another class": anew}
-        raise Question(f"The class {label!r} has meanwhile been renamed or merged, and is now {now!r}.", choices)
-    if not asked.exact and (near := respellings([label], knowledge.labels).get(label)):
-        choices = {f"Use {near}": {"label": near}, f"Make a class {label}": {"exact": True}}
-        raise Question(f"There is a class {near!r} already. Is {label!r} the same?", choices)
-    return label
+from pipeline.sources.names import misspelt
 
 
 def _author(asked: m.Action) -> Author:
-    return Author(asked.by or "the review page", asked.window, asked.seen)
+    return Author(asked.by or None, asked.window, asked.seen)
+
+
+def _confirmations(knowledge: Knowledge, ids: Iterable[str]) -> dict[str, list[Statement]]:
+    """For each image, the one that stands under each of its labels."""
+    return {image: [example.confirmations[-1] for example in knowledge.examples.by_id.get(image, ())] for image in ids}
 
 
 class Actions:
@@ -55,24 +36,20 @@ class Actions:
     def _names(self, ids: Collection[str]) -> str:
         return some([name_of(self.review, image) or "an image that has gone" for image in ids], 3)
 
-    def _check_unchanged(self, knowledge: Knowledge, asked: m.ImagesAction, label: str | None) -> None:
+    def _ask_before_replacing(self, now: Knowledge, asked: m.ImagesAction, label: str | None) -> None:
         """A confirmed label is replaced only by someone who has seen it."""
-        others: dict[str, Example] = {}
-        for image in asked.ids:
-            held = knowledge.examples.by_id.get(image, ())
-            expected = {label, knowledge.classes.names.get(asked.was.get(image, ""))}
-            if held and not any(example.label in expected for example in held):
-                others[image] = held[-1]
-        if not others:
-            return
-        choices: Options = {}
-        if rest := [image for image in asked.ids if image not in others]:
-            choices[f"Keep those, and go on with the other {len(rest):,}"] = {"ids": rest}
-        was = asked.was | {image: example.class_id for image, example in others.items()}
-        choices[f"Replace with {label}" if label else "Remove them all the same"] = {"was": was}
-        who = " and ".join(sorted({e.confirmed_by for e in others.values() if e.confirmed_by})) or "Someone"
-        labels = sorted({example.label for example in others.values()})
-        raise Question(f"{who} has meanwhile confirmed {self._names(others)} as {some(labels)}.", choices)
+        if others := unseen(now, asked, _confirmations(now, asked.ids), label):
+            raise about_replacing(now, asked, others, self._names(others), label)
+
+    def _take_out(self, now: Knowledge, asked: m.Decision, label: str) -> None:
+        """Of the images that were clicked out, some may be confirmed as that very class."""
+        members = [
+            now.examples.by_key[label, image] for image in asked.dropped if (label, image) in now.examples.by_key
+        ]
+        if others := unseen(now, asked, {example.id: example.confirmations[-1:] for example in members}, None):
+            raise about_dropping(now, asked, others, self._names(others), label)
+        if members:
+            self.recognizer.remove(members)
 
     def label(self, asked: m.Decision) -> str | None:
         """It names the images that were set aside, if any."""
@@ -85,28 +62,28 @@ class Actions:
             )
         gone = []
 
-        def of_the_inbox(ids: list[str], label: str) -> EmbeddedItems:
+        def of_the_inbox(ids: list[str]) -> EmbeddedItems:
             for image in ids:
                 inbox_image = self.files.items.get(image)
                 if inbox_image and (item := self.files.item(image)):
-                    yield replace(item, label=label), inbox_image.embedded
+                    yield item, inbox_image.embedded
                 else:
                     gone.append(image)
 
-        with self.review.changing(_author(asked), [*asked.ids, *asked.dropped]) as now:
-            label = _meant(now, asked)
-            self._check_unchanged(now, asked, label)
-            taught = [now.examples.by_id[image][-1] for image in asked.ids if image in now.examples.by_id]
+        author = _author(asked)
+        with self.review.changing(author, [*asked.ids, *asked.dropped]) as now:
+            label = meant_class(now, asked)
+            self._ask_before_replacing(now, asked, label)
+            taught = [image for image in dict.fromkeys(asked.ids) if image in now.examples.by_id]
             fresh = [image for image in dict.fromkeys(asked.ids) if image not in now.examples.by_id]
-            lesson = recognizer.teach_embedded(of_the_inbox(fresh, label), asked.by, exact_names=True)
+            confirmed = recognizer.confirm(label, taught, of_the_inbox(fresh), author)
             note = f"Set aside, since the files have gone or changed: {self._names(gone)}." if gone else None
             if gone:
                 self.review.look_again()
-            if not (lesson.ids or taught):
+            if not confirmed:
                 raise PcocError(self.files.is_offline() or str(note))
-            if taught:
-                recognizer.relabel(taught, label, by=asked.by, exact_names=True)
-            recognizer.reject(self._open(asked.dropped), label)
+            self._take_out(now, asked, label)
+            recognizer.mark("rejected", dict.fromkeys(self._open(asked.dropped), label), author)
         return note
 
     def _open(self, ids: Iterable[str]) -> list[str]:
@@ -114,24 +91,60 @@ class Actions:
         return [image for image in ids if image in self.files.items and image not in taught]
 
     def check(self, asked: m.Decision) -> None:
-        with self.review.changing(_author(asked), asked.ids) as now:
-            label = _meant(now, asked)
-            said = self.review.now().settled_answers
-            others = [image for image in asked.ids if said.get(image, label) != label and image not in asked.was]
-            if others:
-                theirs = some(sorted({said[image] for image in others}))
-                was = asked.was | {image: now.marks[image].checked for image in others}
-                text = f"Someone has meanwhile checked {self._names(others)} as {theirs}."
-                raise Question(text, {f"Replace with {label}": {"was": was}})
-            self.recognizer.record_check(asked.ids, label, asked.by)
+        """It is not taught: the model must not learn the answers that it is measured by."""
+        with self.review.noting(_author(asked)) as now:
+            label = meant_answer(now, asked)
+            settled = self.review.now().settled_answers
+            standing = {
+                image: now.marks[image].all("checked")[-1:] for image in self._open(asked.ids) if image in settled
+            }
+            if others := unseen(now, asked, standing, label):
+                raise about_replacing(now, asked, others, self._names(others), label)
+            self.recognizer.mark("checked", dict.fromkeys(asked.ids, label), _author(asked))
 
-    def skip(self, asked: m.ImagesAction, skipped: bool = True) -> None:
+    def accept(self, asked: m.AcceptedSet) -> None:
+        """The set takes the place of an earlier one, so that one promise covers all that is accepted."""
+        with self.review.noting(_author(asked)) as now:
+            _, labels = acceptable(self.review.now(), asked.target)
+            if not labels or digest(labels) != asked.token:
+                raise Question("The suggestions or the checks have meanwhile changed. Look at the figures again.", {})
+            self.recognizer.unmark([image for image in now.marks if image in self.files.items], "accepted")
+            self.recognizer.mark("accepted", labels, _author(asked))
+
+    def skip(self, asked: m.ImagesAction) -> None:
         with self.review.changing(_author(asked), asked.ids):
-            self.recognizer.skip(self._open(asked.ids), skipped)
+            ids = self._open(asked.ids)
+            self.recognizer.unmark(ids, "accepted")
+            self.recognizer.mark("skipped", dict.fromkeys(ids), _author(asked))
+
+    def bring_back(self, asked: m.ImagesAction) -> None:
+        with self.review.changing(_author(asked), asked.ids):
+            self.recognizer.unmark(asked.ids, "skipped", "accepted")
+
+    def take_back(self, asked: m.ImagesAction) -> None:
+        ids = list(filter(self.files.is_dropped, asked.ids))
+        with self.review.noting(_author(asked)):
+            self.recognizer.mark("taken back", dict.fromkeys(ids), _author(asked))
+        self.files.take_back(ids)
+
+    def dropped_again(self, ids: Collection[str]) -> None:
+        with self.review.noting(Author(window="")):
+            self.recognizer.unmark(ids, "taken back")
+
+    def _move_files(self, before: Knowledge, ids: list[str]) -> str | None:
+        """After an undo, the dropped files follow their marks. It says if some could not."""
+        was = {image for image in ids if before.last_said(image, "taken back")}
+        now = {image for image in ids if self.recognizer.knowledge.last_said(image, "taken back")}
+        if now - was:
+            self.files.take_back(now - was)
+        if was - now:
+            self.files.bring_back(was - now)
+        lost = was - now - self.files.items.keys()
+        return f"{len(lost):,} of the files were deleted when the service stopped. Add them again." if lost else None
 
     def remove(self, asked: m.ImagesAction) -> None:
         with self.review.changing(_author(asked), asked.ids) as now:
-            self._check_unchanged(now, asked, None)
+            self._ask_before_replacing(now, asked, None)
             self.recognizer.remove([example for image in asked.ids for example in now.examples.by_id.get(image, ())])
 
     def rename(self, asked: m.ClassRenaming) -> None:
@@ -141,8 +154,8 @@ class Actions:
             now.check_known([own])
             if own != asked.old:
                 raise Question(f"The class {asked.old!r} is now {own!r}.", {f"Make {own} {asked.label}": {"old": own}})
-            respelled = bool(respellings([asked.label], [own]))
-            label = _meant(now, asked.model_copy(update={"exact": asked.exact or respelled}))
+            respelled = misspelt(asked.label, now.labels)[:1] == [own]
+            label = meant_class(now, asked.model_copy(update={"exact": asked.exact or respelled}))
             if label != own and label in now.labels and not asked.class_id:
                 choices = {"Merge them": {"class_id": now.classes.ids[label]}}
                 raise Question(f"There is a class {label!r} already.", choices)
@@ -160,10 +173,11 @@ class Actions:
         history = self.recognizer.history()
         return {"undo": to_undo(history, window), "redo": to_redo(history, window)}
 
-    def take_back(self, asked: m.Undoing, way: Literal["undo", "redo"]) -> dict[str, Any]:
+    def revert(self, asked: m.Undoing, way: Literal["undo", "redo"]) -> dict[str, Any]:
         steps = self.undoable(asked.window)[way]
         if not (steps or asked.number):
             raise PcocError(f"There is nothing to {way}.")
+        earlier = self.recognizer.knowledge
         try:
             undone = self.recognizer.undo(asked.number or steps[0].number, by=_author(asked), calibrate=False)
         except Overtaken as error:
@@ -171,4 +185,5 @@ class Actions:
             choices = {f"{way.title()} the step before: {step.subject}": {"number": step.number} for step in before}
             raise Question(str(error), choices) from None
         self.review.changed(undone.images)
-        return {"undone": undone.change.subject, "ids": undone.images, "seen": undone.seen}
+        note = self._move_files(earlier, undone.images)
+        return {"undone": undone.change.subject, "ids": undone.images, "seen": undone.seen, "note": note}

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from importlib import resources
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.dependencies.utils import get_flat_params
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
@@ -13,9 +14,10 @@ from fastapi.staticfiles import StaticFiles
 from pipeline.console import printable
 from pipeline.errors import PcocError
 from pipeline.service.action_routes import action_routes
-from pipeline.service.actions import Actions, Question
+from pipeline.service.actions import Actions
 from pipeline.service.page_routes import page_routes
 from pipeline.service.program_routes import program_routes
+from pipeline.service.questions import Question
 from pipeline.service.review import Review
 from pipeline.service.safety import Safety
 
@@ -23,7 +25,8 @@ _PAGE = resources.files(__package__) / "page"
 
 
 def _no_unknown_query(request: Request) -> None:
-    if unknown := set(request.query_params) - {field.alias for field in request.scope["route"].dependant.query_params}:
+    fields = get_flat_params(request.scope["route"].dependant)
+    if unknown := set(request.query_params) - {field.alias for field in fields}:
         raise HTTPException(422, f"There is no field {min(unknown)[:100]!r}.")
 
 

@@ -68,12 +68,11 @@ def make_cards(knowledge: Knowledge, ids: Sequence[str], suggestions: Mapping[st
     skipped = []
     sizes = Counter(suggestions[image].group for image in ids if image in suggestions)
     for image in ids:
-        mark = knowledge.marks.get(image)
-        if mark and mark.skipped:
+        if knowledge.last_said(image, "skipped"):
             skipped.append(image)
         elif found := suggestions.get(image):
             choices = offers(knowledge, image, found)
-            refusals = len(knowledge.rejected(image)) if mark else 0
+            refusals = len(knowledge.rejected(image))
             label, p = choices[0] if choices else ("", 0.0)
             apart = not found.alike or (label and not refusals and sizes[found.group] >= APART)
             if found.group and refusals == found.rejections and apart:

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 
 from fastapi import HTTPException
 
+from pipeline.counting.answers import cannot_tell, says_new
 from pipeline.reports.records import csv_line
-from pipeline.service.review import Review, Snapshot
+from pipeline.service.review import Review
+from pipeline.service.snapshot import Snapshot
 from pipeline.sources.items import Entry, box_text, read_images
 
 _PATIENCE = 20  # Seconds, for a scan or a judgement to end.
@@ -36,15 +38,20 @@ def _whole(review: Review) -> Snapshot:
 def _cells(now: Snapshot, image: str) -> list[object]:
     """`status` tells a label that a person gave from one that was only predicted."""
     knowledge = now.knowledge
-    mark = now.knowledge.marks.get(image)
     if held := knowledge.examples.by_id.get(image):
         status = "predicted" if held[-1].guessed else "confirmed"
         return [held[-1].label, None, status, None, held[-1].confirmed_by, held[-1].confirmed_at]
-    card = now.card_of[image]
     found = now.found[image]
-    if mark and mark.checked:
-        return [knowledge.classes.names[mark.checked], found.p_novel, "checked", None, mark.checked_by, None]
-    label = None if mark and mark.rejected else now.suggested(image)
+    if check := knowledge.last_said(image, "checked"):
+        answer = knowledge.classes.names[check.class_id or ""]
+        if cannot_tell(answer):
+            return [None, found.p_novel, "open", None, None, None]
+        unnamed = says_new(answer) and answer not in knowledge.numbers
+        return [None if unnamed else answer, found.p_novel, "checked", None, check.by, check.at]
+    if image in now.accepted:
+        return [now.accepted[image], found.p_novel, "accepted", None, None, None]
+    card = now.card_of[image]
+    label = None if knowledge.rejected(image) else now.suggested(image)
     status = "predicted" if label else "skipped" if card.kind == "skipped" else "new" if found.new else "open"
     return [label, found.p_novel, status, card.number if card.kind == "new" else None, None, None]
 

@@ -4,8 +4,9 @@ import hashlib
 import os
 import re
 import shutil
+import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,6 +32,7 @@ Stamp = tuple[int, int]  # A file's size and time.
 class InboxImage:
     entries: tuple[Entry, ...]  # Several if the inbox has copies.
     embedded: Embedded
+    sample: str | None  # None for an image that was only dropped on the page.
 
     @property
     def name(self) -> str:
@@ -70,6 +72,7 @@ class WatchedSource:
         self.follow_links = follow_links
         self.root = str(source)
         self.read: dict[Entry, tuple[Stamp, Embedded | str]] = {}  # With its embedding, or why it has none.
+        self.apart: Sequence[Entry] = ()  # Listed, and not to be judged.
         self.total = 0
         self.done = 0
         self.lock = threading.Lock()
@@ -82,6 +85,7 @@ class WatchedSource:
         """Embeds what is new or altered. After each image it says whether `read` has changed."""
         source = open_source(str(self.source), self.settings, quietly=True)
         entries = timed(source.entries, self.settings)
+        self.apart = source.apart
         predictor = recognizer.predictor()
         self.root = root_of(self.source, entries, source.apart) if entries else self.root
         stamps = {entry: _stamp(entry.path) for entry in entries}
@@ -128,6 +132,7 @@ class InboxFiles:
         self.offline = ""
         self._ways: set[object] = set()
         self._changed = changed
+        self._bin: tempfile.TemporaryDirectory[str] | None = None
         self._publishing = threading.Lock()
 
     def publish(self) -> None:
@@ -139,12 +144,8 @@ class InboxFiles:
             for entry, (_, found) in read.items():
                 if isinstance(found, Embedded):
                     image = knowledge.id_of(found)
-                    earlier = items.get(image)
-                    items[image] = (
-                        InboxImage((*earlier.entries, entry), earlier.embedded)
-                        if earlier
-                        else InboxImage((entry,), found)
-                    )
+                    earlier = items.get(image, InboxImage((), found, None))
+                    items[image] = InboxImage((*earlier.entries, entry), earlier.embedded, self._sample(entry))
             self.items = items
             self.unreadable = {entry: why for entry, (_, why) in read.items() if isinstance(why, str)}
             self._ways = ways
@@ -184,11 +185,15 @@ class InboxFiles:
             self.scan_source(self.inbox, stop)
         self.scanned = True
 
-    def sample(self, item: InboxImage) -> str | None:
-        """None for an image that was only dropped on the page."""
-        entry = item.entries[-1]
-        inside = self.inbox and entry in self.inbox.read
-        return entry.facts.sample or sample_of(str(entry.path), self.inbox.root) if self.inbox and inside else None
+    def _sample(self, entry: Entry) -> str | None:
+        if not (self.inbox and entry in self.inbox.read):
+            return None
+        return entry.facts.sample or sample_of(str(entry.path), self.inbox.root)
+
+    def place(self, entry: Entry) -> str:
+        """Its path within the inbox, since a client need not know the server's folders."""
+        root = os.path.join(self.inbox.root, "") if self.inbox else None
+        return str(entry.path).removeprefix(root) if root and str(entry.path).startswith(root) else entry.path.name
 
     def item(self, image: str) -> Item | None:
         """The image as it was embedded, if a file still has it. It is never found by a path that a client gave."""
@@ -200,7 +205,7 @@ class InboxFiles:
                     not isinstance(found.content, UnreadableImage)
                     and content_hash(found.content) == item.embedded.content
                 ):
-                    return replace(found, facts=found.facts._replace(sample=self.sample(item), inherited=False))
+                    return replace(found, facts=found.facts._replace(sample=item.sample, inherited=False))
         return None
 
     def keep(self, name: str, content: bytes) -> None:
@@ -221,8 +226,22 @@ class InboxFiles:
         return image in self.items and self.items[image].entries[0] in self.dropped.read
 
     def take_back(self, ids: Iterable[str]) -> None:
-        """Deletes the service's own copies of dropped files."""
-        for folder in {self.items[image].entries[0].path.parent for image in ids if self.is_dropped(image)}:
-            if folder.parent == self.dropped.source:
-                shutil.rmtree(folder)
+        """Moves the service's own copies of dropped files to a bin, which lasts until the service stops."""
+        self._bin = self._bin or tempfile.TemporaryDirectory()
+        for image in filter(self.is_dropped, ids):
+            folder = self.items[image].entries[0].path.parent
+            if folder.parent == self.dropped.source and folder.exists():
+                shutil.rmtree(Path(self._bin.name, image), ignore_errors=True)
+                shutil.move(folder, Path(self._bin.name, image, folder.name))
         self.scan_source(self.dropped)
+
+    def bring_back(self, ids: Iterable[str]) -> None:
+        """Those that are still in the bin."""
+        for image in ids:
+            for folder in Path(self._bin.name, image).glob("*") if self._bin else ():
+                shutil.copytree(folder, self.dropped.source / folder.name, dirs_exist_ok=True)
+        self.scan_source(self.dropped)
+
+    def empty_bin(self) -> None:
+        if self._bin:
+            self._bin.cleanup()

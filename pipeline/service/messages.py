@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import UploadFile
 from pydantic import AfterValidator, BaseModel, Field, StringConstraints
 
+from pipeline.knowledge.settings import Share
 from pipeline.service.safety import MAX_IMAGES
 from pipeline.sources.name_lists import MAX_NAMES
 from pipeline.sources.names import MAX_NAME
@@ -45,6 +46,16 @@ class Relabelling(Chosen):
     exact_names: bool = False
 
 
+class Watching(Request):
+    window: Window = ""
+    by: Person = None
+    card: Window | None = None
+    """The one that is open there, for other reviewers to see. Default: the first that is free."""
+    told: int = 0
+    """The last change of which this window was told that it overruled it."""
+    doubtful_first: bool = False
+
+
 class Action(Request):
     window: Window = ""
     """Whose history of undo it joins."""
@@ -60,7 +71,7 @@ class Undoing(Action):
 
 class ImagesAction(Action, Chosen):
     was: dict[Id, str] = {}
-    """The class ids of those images that were seen as confirmed. Any other that is confirmed now is stale."""
+    """The class ids of those images that were seen as confirmed, or as checked. Any other such image is stale."""
 
 
 class NamingAction(Action):
@@ -68,18 +79,24 @@ class NamingAction(Action):
     class_id: str | None = None
     """The class that was seen under that name, if there was one."""
     exact: bool = False
-    """Take Wren for a class of its own, although there is wren."""
+    """Take Wren for a class of its own, although there is wren. For a check, a kind that was not taught."""
 
 
 class Decision(ImagesAction, NamingAction):
     dropped: list[Id] = Field(default=[], max_length=MAX_IDS)
-    """Shown beside them, and not of that class."""
+    """Those that were clicked out, as not of that class."""
 
 
 class ClassRenaming(NamingAction):
     of: str
     old: str
     """That class's id, and its name as it was seen."""
+
+
+class AcceptedSet(Action):
+    target: Share
+    token: str
+    """Of the set that was shown. If another is acceptable now, the action is stale."""
 
 
 class NameLines(Action):

@@ -1,6 +1,7 @@
 """The name and the pictures of an image, whether it is in the inbox or taught."""
 
 from pathlib import Path
+from typing import Literal
 
 from pipeline.console import printable
 from pipeline.images.copies import THUMBNAIL
@@ -10,7 +11,9 @@ from pipeline.inspection.predictor import Inspection
 from pipeline.reports.pictures import marked
 from pipeline.service.review import Review
 
+Size = Literal["small", "medium", "large"]
 LARGE = 1400
+_SIDES = {"small": THUMBNAIL, "medium": 480, "large": LARGE}
 
 
 def name_of(review: Review, image: str) -> str | None:
@@ -52,12 +55,12 @@ def _of_a_suspect(review: Review, image: str, side: int) -> bytes | None:
     return None
 
 
-def picture(review: Review, image: str, large: bool) -> bytes | None:
-    side = LARGE if large else THUMBNAIL
+def picture(review: Review, image: str, size: Size) -> bytes | None:
+    side = _SIDES[size]
     if found := _of_a_suspect(review, image, side) or _in_the_inbox(review, image, side):
         return found
     held = review.recognizer.knowledge.examples.by_id.get(image)
     if not held:
         return None
-    copy = review.recognizer.copy(held[0]) if large else None
-    return thumbnail(copy, LARGE) if copy else review.recognizer.thumbnail(held[0])
+    copy = review.recognizer.copy(held[0]) if side > THUMBNAIL else None
+    return thumbnail(copy, side) if copy else review.recognizer.thumbnail(held[0])

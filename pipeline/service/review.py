@@ -2,107 +2,28 @@
 
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from pipeline.console import warn
-from pipeline.counting.answers import Choices, settled_answers
 from pipeline.errors import PcocError
-from pipeline.inspection.summary import Summary, summaries
-from pipeline.knowledge.predictor import Predictor
 from pipeline.knowledge.state import Knowledge
 from pipeline.model.embedder import stacked
 from pipeline.recognizer.api import Recognizer
 from pipeline.recognizer.storage.history import Author
-from pipeline.service.cards import Card, make_cards
-from pipeline.service.checks import Checks
-from pipeline.service.inbox import DROPPED, InboxFiles, InboxImage, WatchedSource
-from pipeline.service.suggestions import AT_ONCE, QUICK, Suggestion, Suggestions
+from pipeline.service.inbox import DROPPED, InboxFiles, WatchedSource
+from pipeline.service.presence import Presence
+from pipeline.service.snapshot import Snapshot
+from pipeline.service.suggestions import AT_ONCE, QUICK, Suggestions
 from pipeline.service.words import GroupNames
-from pipeline.sources.items import Facts
 from pipeline.sources.settings import FindingSettings
 
 RESCAN_SECONDS = 30
 SHIFT_SAMPLE = 100_000  # Of more images than this, only some are looked at for a shift.
 IDLE_SECONDS = 5  # Since the last action, before slow work begins.
-
-
-class Snapshot:
-    """One consistent view of a review."""
-
-    def __init__(self, predictor: Predictor, items: dict[str, InboxImage], found: dict[str, Suggestion]) -> None:
-        self.predictor = predictor
-        self.knowledge = predictor.knowledge
-        self.items = items
-        self.found = found
-
-    @cached_property
-    def choices(self) -> Choices:
-        return Choices.of(self.knowledge)
-
-    @cached_property
-    def settled_answers(self) -> dict[str, str]:
-        return settled_answers(self.knowledge, self.choices)
-
-    @cached_property
-    def open(self) -> list[str]:
-        return [image for image in self.items if image not in self.knowledge.examples.by_id]
-
-    @cached_property
-    def cards(self) -> list[Card]:
-        return [self._with_bursts_together(card) for card in make_cards(self.knowledge, self.open, self.found)]
-
-    def burst_of(self, image: str) -> str | None:
-        """Parts on a line are no burst."""
-        return self.items[image].burst if image in self.items and not self.predictor.inspects else None
-
-    @cached_property
-    def bursts(self) -> dict[str | None, list[str]]:
-        """The frames of each, in order."""
-        found = defaultdict[str | None, list[str]](list)
-        for image in sorted(filter(self.burst_of, self.items), key=lambda image: self.items[image].moment):
-            found[self.burst_of(image)].append(image)
-        return dict(found)
-
-    def _with_bursts_together(self, card: Card) -> Card:
-        if not self.bursts:
-            return card
-        members = set(card.ids)
-        firsts = {self.burst_of(image) or image: image for image in card.ids}
-        ids = [i for image in firsts.values() for i in self.bursts.get(self.burst_of(image), [image]) if i in members]
-        return replace(card, ids=ids)
-
-    @cached_property
-    def card_of(self) -> dict[str, Card]:
-        return {image: card for card in self.cards for image in card.ids}
-
-    @cached_property
-    def summaries(self) -> list[Summary]:
-        """Of an inspection. A label that a person gave counts before the model's."""
-        if not self.predictor.inspects:
-            return []
-        parts: list[tuple[Facts, str | None]] = []
-        for image, item in self.items.items():
-            if held := self.knowledge.examples.by_id.get(image):
-                parts.append((item.entries[-1].facts, held[-1].label))
-            elif found := self.found.get(image):
-                parts.append((item.entries[-1].facts, self._verdict(image, found)))
-        return summaries(self.knowledge, parts)
-
-    def _verdict(self, image: str, found: Suggestion) -> str | None:
-        """None for a defect of a new type, and for a part that was dropped from the class that the model gave it."""
-        label = None if found.new else self.knowledge.classes.names.get(found.choices[0][0])
-        return label if label in self.knowledge.numbers and label not in self.knowledge.rejected(image) else None
-
-    def suggested(self, image: str) -> str | None:
-        card = self.card_of.get(image)
-        return card.label if card and card.kind in ("known", "probably") else None
 
 
 class Review:
@@ -120,7 +41,8 @@ class Review:
         self.group_names = GroupNames(recognizer, vocabulary)
         self.revision = 0
         self.files = InboxFiles(recognizer, watched, folder / DROPPED, self._inbox_changed)
-        self.checks = Checks(self.files, draw)
+        self.a_sample = draw  # The checks of each sample, if they are not of the inbox as a whole.
+        self.presence = Presence()
         self.problems: dict[str, str] = {}
         self.shift: str | None = None  # A warning of samples that are unlike the taught images.
         self.warnings: list[str] = []  # Of what was taught.
@@ -148,6 +70,7 @@ class Review:
         end = time.monotonic() + patience
         for thread in self._threads:
             thread.join(max(0, end - time.monotonic()))
+        self.files.empty_bin()
 
     @property
     def running(self) -> bool:
@@ -244,7 +167,7 @@ class Review:
             if items and shift.applies:
                 classifier = now.knowledge.classifier
                 verdicts = classifier.classify_all(stacked([item.embedded for item in items]))
-                shift.add([self.files.sample(item) or DROPPED for item in items], classifier.judged_alone(verdicts))
+                shift.add([item.sample or DROPPED for item in items], classifier.judged_alone(verdicts))
             self.shift = shift.warning
 
     def now(self) -> Snapshot:
@@ -273,6 +196,19 @@ class Review:
             self._touched.update(ids)
             self._acted_at = time.monotonic()
         self._inbox_changed()
+
+    @contextmanager
+    def noting(self, author: Author) -> Iterator[Knowledge]:
+        """As `changing`, for what no suggestion depends on."""
+        with self.recognizer.saving(author):
+            yield self.recognizer.knowledge
+        with self._lock:
+            self.revision += 1
+
+    @property
+    def settled(self) -> bool:
+        """Whether every open image has been judged thoroughly by what is known now."""
+        return not (self.files.embedding or self.is_due("quick") or self.is_due("thorough"))
 
     def hurry(self) -> None:
         """The thorough judgement is wanted, and need not wait for a pause."""

@@ -5,11 +5,13 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from decimal import Decimal
+from difflib import get_close_matches
 
 from pipeline.console import some
 from pipeline.errors import PcocError
 
 MAX_NAME = 1000  # Characters.
+SLIPS = 2  # Letters.
 
 
 def spelled(label: str, known: Collection[str]) -> str:
@@ -50,6 +52,22 @@ def respellings(labels: Iterable[str], known: Collection[str]) -> dict[str, str]
             raise PcocError(f"{label!r} could be the class {' or '.join(map(repr, near))}. Spell it as one of them.")
         found |= {label: near[0]} if near else {}
     return found
+
+
+def misspelt(label: str, known: Collection[str]) -> list[str]:
+    """The known names of which a typed label may be a respelling, or a slip of a letter or two. Digits are no slip."""
+    if label in known:
+        return []
+    spellings = _by_plain(known)
+    plain = _plain(label)
+    if plain in spellings:
+        return spellings[plain]
+
+    def alike(name: str) -> bool:
+        return abs(len(name) - len(plain)) <= SLIPS and re.findall(r"\d+", name) == re.findall(r"\d+", plain)
+
+    close = get_close_matches(plain, filter(alike, spellings), cutoff=max(0.75, 1 - SLIPS / max(len(plain), 1)))
+    return [name for one in close for name in spellings[one]]
 
 
 def class_name(text: str) -> str:

@@ -21,7 +21,7 @@ PICTURES = ("thumbnail", "copy")  # Kinds of row.
 class RecognizerFormat(Stored, extra="ignore"):
     """`recognizer.json`."""
 
-    format_version: int = 8
+    format_version: int = 9
 
 
 class Version(Settings):

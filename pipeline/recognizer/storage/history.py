@@ -18,12 +18,14 @@ from pipeline.recognizer.storage.table import Table
 KEPT = 1000  # Changes.
 MAX_SEEN = 2**17  # Characters.
 Earlier = dict[str, dict[str, Any]]  # By table and key, the stored form of each value that a change replaced.
+Restating = dict[str, list[Any]]  # The statements on an image that were "added" and "removed".
+Stated = dict[str, dict[str, Restating]]  # By table and image.
 _TOUCHED = {"classes": "class", "base": "class", "settings": "setting", "fit": "setting", "model": "model"}
 
 
 @dataclass(frozen=True)
 class Author:
-    name: str | None = None  # Default: the user's login name.
+    name: str | None = None  # Default: the user's login name, or the review page.
     window: str | None = None  # Of the review page, where each has its own undo.
     seen: dict[str, Any] | None = None  # What that window showed, which undo gives back.
 
@@ -44,6 +46,17 @@ class Change:
     """What the original did."""
     window: str | None = field(repr=False)
     encoder: str = field(repr=False)
+    overruled: dict[str, list[str]] = field(default_factory=dict, repr=False, compare=False)
+    """By window of the review page, some of the images whose label it took from that reviewer."""
+
+
+@dataclass(frozen=True)
+class Replaced:
+    """What a change took the place of."""
+
+    earlier: Earlier
+    stated: Stated = field(default_factory=dict)
+    overruled: dict[str, list[str]] = field(default_factory=dict)
 
 
 class Undone(NamedTuple):
@@ -86,11 +99,11 @@ def earlier_classes(edits: Mapping[str, Edit]) -> dict[str, Any]:
 
 
 def undo_kind(number: int) -> str:
-    """Of the rows that take a change back. That with no key has `earlier` and `seen`."""
+    """Of the rows that take a change back. That with no key has `earlier`, `stated` and `seen`."""
     return f"undo {number}"
 
 
-def add_change(table: Table, author: Author, subject: str, earlier: Earlier, undoing: Change | None = None) -> Change:
+def add_change(table: Table, author: Author, subject: str, replaced: Replaced, undoing: Change | None = None) -> Change:
     """`undoing` is the change that this one takes back."""
     number = 1 + max(map(int, table.keys("history")), default=0)
     what = subject
@@ -100,17 +113,18 @@ def add_change(table: Table, author: Author, subject: str, earlier: Earlier, und
     change = Change(
         number=number,
         when=time_now(),
-        by=author.name or _login_name(),
+        by=author.name or (_login_name() if author.window is None else "the review page"),
         what=what,
         original=undoing.original if undoing else number,
         is_undo=bool(undoing and not undoing.is_undo),
         subject=subject,
         window=author.window,
         encoder=Version.of(table).encoder,
+        overruled=replaced.overruled,
     )
     seen = author.seen if len(json.dumps(author.seen)) <= MAX_SEEN else None
     table.put("history", str(number), asdict(change))
-    table.put(undo_kind(number), "", {"earlier": earlier, "seen": seen})
+    table.put(undo_kind(number), "", {"earlier": replaced.earlier, "stated": replaced.stated, "seen": seen})
     table.delete("history", str(number - KEPT))
     table.clear(undo_kind(number - KEPT))
     return change
@@ -133,6 +147,11 @@ def to_redo(history: Sequence[Change], window: str) -> list[Change]:
     return [c for c in _latest(history) if c.is_undo and c.window == window and c.number > acted]
 
 
+def overruling(history: Sequence[Change], window: str) -> list[Change]:
+    """The changes that have taken a label from this window's reviewer, and still stand. The newest comes first."""
+    return [change for change in _latest(history) if window in change.overruled]
+
+
 def _chosen(history: Sequence[Change], number: int | None) -> Change:
     if number is None:
         if not to_undo(history):
@@ -150,9 +169,21 @@ def _chosen(history: Sequence[Change], number: int | None) -> Change:
     return last
 
 
-def _touched(table: Table, change: Change) -> set[tuple[str, str]]:
-    earlier: Earlier = table.one(undo_kind(change.number))[0]["earlier"]
-    return {(name, key) for name, values in earlier.items() for key in values}
+Touched = dict[tuple[str, str], set[tuple[object, ...]] | None]  # By table and key: some statements, or all of it.
+
+
+def _touched(table: Table, change: Change) -> Touched:
+    record = table.one(undo_kind(change.number))[0]
+    touched: Touched = {(name, key): None for name, values in record["earlier"].items() for key in values}
+    for name, images in record.get("stated", {}).items():
+        for image, own in images.items():
+            touched[name, image] = {tuple(one) for one in (*own["added"], *own["removed"])}
+    return touched
+
+
+def _shared(first: Touched, second: Touched) -> set[tuple[str, str]]:
+    pairs = {key: (first[key], second[key]) for key in first.keys() & second.keys()}
+    return {key for key, (mine, theirs) in pairs.items() if mine is None or theirs is None or mine & theirs}
 
 
 def _overlap(keys: set[tuple[str, str]]) -> str:
@@ -161,7 +192,10 @@ def _overlap(keys: set[tuple[str, str]]) -> str:
 
 
 def undoable(table: Table, number: int | None) -> Change:
-    """The change with this number, or the last one. It is refused if later changes that are in force touch the same."""
+    """The change with this number, or the last one. It is refused if later changes that are in force touch the same.
+
+    Other reviewers' statements on the same images are no obstacle.
+    """
     history = read_history(table)
     change = _chosen(history, number)
     later = [other for other in history if other.number > change.number]
@@ -170,7 +204,7 @@ def undoable(table: Table, number: int | None) -> Change:
     obstacles = [
         f"change {other.number} ({other.what}, by {other.by}) touched {_overlap(shared)}"
         for other in _latest(later)
-        if steps[other.original] % 2 and (shared := own & _touched(table, other))
+        if steps[other.original] % 2 and (shared := _shared(own, _touched(table, other)))
     ]
     if obstacles:
         raise Overtaken(

@@ -15,10 +15,11 @@ from pipeline.knowledge.adaptation import UnlabelledImages
 from pipeline.knowledge.calibration import Calibration
 from pipeline.knowledge.catalogue import Catalogue
 from pipeline.knowledge.examples import NO_FEATURES, Example, Examples, Held, records
+from pipeline.knowledge.marks import Mark, Statement
 from pipeline.knowledge.patch_features import Context, PatchFeatures
 from pipeline.knowledge.promise import promise
 from pipeline.knowledge.settings import RememberedSettings
-from pipeline.knowledge.state import Knowledge, Mark
+from pipeline.knowledge.state import Knowledge
 from pipeline.locations import digest
 from pipeline.model.network import Model
 from pipeline.recognizer.storage.changes import ROLES, Changes, Edits
@@ -78,7 +79,9 @@ def held_of(image: str, stored: list[dict[str, Any]], classes: Catalogue, vector
     features, pixels = vectors.get(image, (NO_FEATURES, None))
     held = []
     for record in stored:
-        facts = {**record, "box": tuple(record["box"])} if "box" in record else record
+        facts = {**record, "statements": tuple(Statement(*one) for one in record.get("statements", ()))}
+        if "box" in record:
+            facts["box"] = tuple(record["box"])
         held.append(Example(classes.names[record["class_id"]], image, features, pixels=pixels, **facts))
     return tuple(held)
 
@@ -116,7 +119,7 @@ def read_knowledge(table: Table, model: Model, encoder: str) -> Knowledge:
         classes=classes,
         examples=examples("examples"),
         separate=examples("separate"),
-        marks={image: Mark.of(**mark) for image, (mark, _) in table.all("marks").items()},
+        marks={image: Mark.of(mark) for image, (mark, _) in table.all("marks").items()},
         patches={image: patches_of(row) for image, row in table.all("patches").items()},
         settings=RememberedSettings(**table.one("settings")[0]),
     )

@@ -8,8 +8,9 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from pipeline.knowledge.examples import records
+from pipeline.knowledge.marks import NO_MARK, Mark
 from pipeline.knowledge.settings import RememberedSettings
-from pipeline.knowledge.state import Knowledge, Mark
+from pipeline.knowledge.state import Knowledge
 from pipeline.model.network import Model
 from pipeline.recognizer.storage.changes import ROLES, Changes, Edits
 from pipeline.recognizer.storage.folder import Version
@@ -17,6 +18,8 @@ from pipeline.recognizer.storage.history import (
     Author,
     Change,
     Earlier,
+    Replaced,
+    Stated,
     add_change,
     earlier_classes,
     undo_kind,
@@ -31,6 +34,7 @@ from pipeline.recognizer.storage.rows import (
     unlabelled_row,
     vector_of,
 )
+from pipeline.recognizer.storage.stating import overruled, reverted_example, reverted_mark, stated
 from pipeline.recognizer.storage.table import Row, Table
 from pipeline.recognizer.storage.wording import describe, replaces_unlabelled
 
@@ -66,7 +70,8 @@ def record_changes(table: Table, changes: Changes, author: Author, undoing: Chan
     """What was only fitted again is no change."""
     earlier = _earlier(changes)
     if earlier or undoing:
-        change = add_change(table, author, describe(changes), earlier, undoing)
+        replaced = Replaced(earlier, stated(changes, author.window), overruled(changes, author.window))
+        change = add_change(table, author, describe(changes), replaced, undoing)
         for key, row in _dropped_rows(changes):
             table.put(undo_kind(change.number), key, *row)
 
@@ -75,7 +80,9 @@ def record_switch(table: Table, model: Model, left: str, author: Author, undoing
     """`left` is the encoder before."""
     config = model.config
     view = f"{config.framing.size} px{', averaging turns' if config.average_turns else ''}"
-    add_change(table, author, f"switched to {config.backbone} ({view})", {"model": {"encoder": left}}, undoing)
+    add_change(
+        table, author, f"switched to {config.backbone} ({view})", Replaced({"model": {"encoder": left}}), undoing
+    )
 
 
 @dataclass(frozen=True)
@@ -84,6 +91,7 @@ class Reversal:
 
     change: Change
     earlier: Earlier
+    stated: Stated
     seen: dict[str, Any] | None
     rows: dict[str, Row]  # Empty if they were of another model.
 
@@ -95,7 +103,7 @@ class Reversal:
         if change.encoder != Version.of(table).encoder:
             record["earlier"].pop("base", None)
             rows = {}
-        return cls(change, record["earlier"], record["seen"], rows)
+        return cls(change, record["earlier"], record.get("stated", {}), record["seen"], rows)
 
     @property
     def encoder(self) -> str | None:
@@ -125,7 +133,12 @@ class Reversal:
             }
             for role in ROLES
         }
-        wanted["marks"] = {image: mark and Mark.of(**mark) for image, mark in earlier["marks"].items()}
+        wanted["marks"] = {image: mark and Mark.of(mark) for image, mark in earlier["marks"].items()}
+        for image, change in self.stated.get("marks", {}).items():
+            wanted["marks"][image] = reverted_mark(now.marks.get(image, NO_MARK), change)
+        for image, change in self.stated.get("examples", {}).items():
+            held = now.examples.with_missing.get(image)
+            wanted["examples"][image] = reverted_example(held, wanted["examples"].get(image), change, now.classes.names)
         wanted["base"] = earlier["base"]
         wanted["words"] = {}  # Their vectors are never removed.
         wanted["patches"] = {image: patches_of(row) for image, row in self._kept("patches").items()}

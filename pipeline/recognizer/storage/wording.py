@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from pipeline.console import some
 from pipeline.knowledge.catalogue import ClassEntry
 from pipeline.knowledge.examples import records
-from pipeline.knowledge.state import Mark
+from pipeline.knowledge.marks import NO_MARK
 from pipeline.recognizer.storage.changes import Changes
+
+_VERBS = {"rejected": "dropped", "taken back": "took back"}
 
 
 def _images(count: int) -> str:
@@ -16,8 +18,11 @@ def _images(count: int) -> str:
 
 def _of_examples(changes: Changes) -> Iterator[str]:
     names = changes.classes.names
-    found = {verb: list[str]() for verb in ("taught {} as", "moved {} to", "removed {} from", "updated {} of")}
-    taught, moved, removed, updated = found.values()
+    found = {
+        verb: list[str]()
+        for verb in ("taught {} as", "moved {} to", "removed {} from", "updated {} of", "confirmed {} as")
+    }
+    taught, moved, removed, updated, seconded = found.values()
     for old, new in changes.edits["examples"].values():
         before = names[old[-1].class_id] if old else None
         after = names[new[-1].class_id] if new else None
@@ -25,8 +30,12 @@ def _of_examples(changes: Changes) -> Iterator[str]:
             taught.append(new[-1].label)
         elif after is None:
             removed.append(before)
+        elif before != after:
+            moved.append(after)
+        elif old[-1].statements != new[-1].statements:
+            seconded.append(after)
         elif records(old) != records(new):
-            (updated if before == after else moved).append(after)
+            updated.append(after)
     for verb, labels in found.items():
         if labels:
             yield f"{verb.format(_images(len(labels)))} {some(list(dict.fromkeys(labels)), 3)}"
@@ -56,16 +65,11 @@ def _of_classes(changes: Changes) -> Iterator[str]:
 def _of_marks(changes: Changes) -> Iterator[str]:
     counts = Counter[str]()
     for image, (old, new) in changes.edits["marks"].items():
-        old = old or Mark()
-        new = new or Mark()
-        if image in changes.edits["examples"]:
-            continue
-        if old.skipped != new.skipped:
-            counts["skipped" if new.skipped else "brought back"] += 1
-        else:
-            counts["dropped" if old.rejected != new.rejected else "checked"] += 1
-    for verb, count in counts.items():
-        yield f"{verb} {_images(count)}"
+        added = [one.said for one in (new or NO_MARK).statements if one not in (old or NO_MARK).statements]
+        if image not in changes.edits["examples"]:
+            counts[added[-1] if added else "brought back"] += 1
+    for said, count in counts.items():
+        yield f"{_VERBS.get(said, said)} {_images(count)}"
 
 
 def _of_settings(changes: Changes) -> Iterator[str]:

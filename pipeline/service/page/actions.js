@@ -1,12 +1,14 @@
 // What the reviewer means by a key or a click. Each action carries what was on show.
 
-import { changed, chosen, classId, openTiles, state, toast } from "./state.js";
+import { begin, chosen, clickedOut, idsOf, openTiles, settle } from "./selection.js";
+import { images } from "./shared.js";
+import { changed, checking, classId, state, toast, update } from "./state.js";
 import { answer, send } from "./sync.js";
-import { openNext } from "./views.js";
+import { beside, openNext, view as viewLarge } from "./views.js";
 
 const GLANCE = 350; // Milliseconds. A card that has been up for less has not been seen.
+const RECORDED = 1000; // Images of a view that undo brings back.
 
-const idsOf = (tiles) => tiles.map((tile) => tile.id);
 const confirmed = (tiles) => Object.fromEntries(tiles.filter((tile) => tile.class_id).map((tile) => [tile.id, tile.class_id]));
 
 // What counts is when a key or a button was pressed. A busy browser may get to it much later.
@@ -14,44 +16,54 @@ let input;
 for (const kind of ["keydown", "click"]) addEventListener(kind, (event) => (input = event), { capture: true });
 const unseen = (shown) => input.timeStamp - shown.at < GLANCE;
 
-/** What undo brings back. The images beyond those on show can be fetched again. */
-const record = () => structuredClone({ tab: state.tab, text: state.text, view: state.view && { ...state.view, tiles: state.view.tiles.slice(0, state.view.shown) } });
+/** What undo brings back. */
+function record() {
+  const { tab, text, view } = state;
+  const tiles = view?.tiles.slice(0, RECORDED);
+  const size = view?.tiles.length > RECORDED ? RECORDED : view?.size;
+  return structuredClone({ tab, text, view: view && { ...view, tiles, size, shown: Math.min(view.shown, RECORDED) } });
+}
 
-/** Greys out the images where they are. The next card comes if most of this one has been dealt with. */
-function finish(ids, whole) {
+/** Greys out the images where they are. The next card comes if this one is `over`, or has no image left. */
+function finish(ids, over) {
   const view = state.view;
   if (!view) return changed();
   view.done.push(...ids);
-  view.selected = view.selected.filter((id) => !ids.includes(id));
-  if (whole || !openTiles().length) openNext(view);
+  settle(view);
+  if (over || !openTiles().length) openNext(view);
   changed();
 }
 
+/** A card is over once most of it has been dealt with. Otherwise what is left of it stays, to be picked from. */
 function onSelection(route, fields = {}) {
-  const [view, tiles] = [state.view, chosen()];
+  const view = state.view;
+  const tiles = chosen();
   const ids = idsOf(tiles);
-  const whole = view.all && ids.length >= Math.max(2, openTiles().length - ids.length);
-  send({ route, hides: whole ? [...ids, ...(fields.dropped ?? [])] : ids, body: { ids, was: confirmed(tiles), seen: record(), ...fields } });
-  Object.assign(view, { all: false, label: null });
-  state.text = "";
-  finish(ids, whole);
+  const over = view.starts === "drop" && view.mode === "drop" && ids.length >= Math.max(2, clickedOut().length);
+  const hides = over ? [...ids, ...(fields.dropped ?? [])] : ids;
+  send({ route, hides, body: { ids, was: confirmed(tiles), seen: record(), ...fields } });
+  if (fields.dropped?.length) view.label = null;
+  begin(view, "pick");
+  Object.assign(state, { text: "", restored: false });
+  finish(ids, over);
 }
 
-export function name() {
-  const [view, typed] = [state.view, state.text.trim()];
+export function name(typed = state.text.trim()) {
+  const view = state.view;
   if (!view || (!typed && unseen(view))) return;
   if (!chosen().length) return toast("Select the images to name first.", true);
   if (!typed && view.label === null) return toast("Type a name first.", true);
-  const dropped = view.all ? idsOf(openTiles()).filter((id) => !view.selected.includes(id)) : [];
   const naming = typed ? { label: typed, class_id: classId(typed) } : { label: view.label, class_id: view.class_id };
-  onSelection(view.kind === "check" ? "check" : "label", { ...naming, dropped });
+  if (checking()) return onSelection("check", naming);
+  onSelection("label", { ...naming, dropped: idsOf(clickedOut()) });
 }
 
 /** The second button: its route and its text, or nothing. */
 export function other() {
   const remove = ["remove", "Remove"];
-  const special = { class: remove, suspects: remove, skipped: ["unskip", "Bring back"], dropped: ["take-back", "Take back"] };
-  return !state.view || state.view.kind === "check" ? null : (special[state.view.kind] ?? ["skip", "Skip"]);
+  const back = ["unskip", "Bring back"];
+  const special = { class: remove, suspects: remove, skipped: back, accepted: back, dropped: ["take-back", "Take back"] };
+  return !state.view || checking() ? null : (special[state.view.kind] ?? ["skip", "Skip"]);
 }
 
 export function doOther(only) {
@@ -59,21 +71,31 @@ export function doOther(only) {
   if (route && route === (only ?? route) && !unseen(state.view) && chosen().length) onSelection(route);
 }
 
-/** From the viewer. With `keep`, it says that a taught image's label is right. */
+/** From the viewer, which goes on to the next image. With `keep`, it says that a taught image's label is right. */
 export function nameOne(keep = false) {
   const one = state.viewer;
   const label = keep ? one.taught_as : one.text.trim() || one.suggested;
   if (!one.text && unseen(one)) return;
   if (!label) return toast("Type a name first.", true);
-  const route = keep || state.view?.kind === "check" ? "check" : "label";
-  send({ route, hides: [one.id], body: { ids: [one.id], was: confirmed([one]), seen: record(), label, class_id: classId(label) } });
-  state.viewer = null;
+  const route = keep || checking() ? "check" : "label";
+  const seenAs = checking() ? state.view.tiles.filter((tile) => tile.id === one.id) : [one];
+  send({ route, hides: [one.id], body: { ids: [one.id], was: confirmed(seenAs), seen: record(), label, class_id: classId(label) } });
+  const next = beside(one.id, 1);
+  state.viewer = next ? { ...one, text: "", at: Infinity } : null;
+  if (next) viewLarge(next);
   finish([one.id], false);
+}
+
+export function accept() {
+  const { token, accepts } = state.panel.found;
+  const then = () => toast(`Accepted ${images(accepts)}.`);
+  send({ route: "accept", then, body: { target: state.target, token, seen: record() } });
 }
 
 export function rename() {
   const { of, old, text } = state.renaming;
-  const [label, into] = [text.trim(), classId(text.trim())];
+  const label = text.trim();
+  const into = classId(label);
   if (!label) return toast("Type a name first.", true);
   state.renaming = null;
   if (label === old) return changed();
@@ -92,16 +114,24 @@ export function addNames() {
   send({ route: "names", hides: [], then, body: { lines } });
 }
 
+/** A step of the history may be of a page that had no modes yet, and then the next card comes. */
 function restore(seen) {
-  if (!seen?.view) return;
-  const view = { ...seen.view, at: performance.now() };
-  Object.assign(state, { tab: seen.tab, text: seen.text, view });
+  if (!seen) return;
+  const view = seen.view?.mode ? { ...seen.view, at: performance.now() } : null;
+  const text = view ? seen.text : "";
+  update({ tab: seen.tab, view, text, restored: true, panel: null });
+}
+
+/** Without a choice, the action is given up, and its images come back as they were selected. */
+export function withdraw(question) {
+  if (question.hides?.length) restore(question.body.seen);
+  answer(question);
 }
 
 /** An action that is still a question is only withdrawn. */
 export function undo() {
   const question = state.questions.findLast((one) => one.hides);
-  if (question && !state.waiting.length) return restore(question.body.seen), answer(question);
+  if (question && !state.waiting.length) return withdraw(question);
   const then = (found) => {
     restore(found.seen);
     toast(`Undone: ${found.undone}.`);
@@ -111,7 +141,7 @@ export function undo() {
 
 export function redo() {
   const then = (found) => {
-    Object.assign(state, { view: null, text: "" });
+    Object.assign(state, { view: null, text: "", restored: false });
     toast(`Redone: ${found.undone}.`);
   };
   send({ route: "redo", then });

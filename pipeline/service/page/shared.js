@@ -14,7 +14,29 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
-export const picture = (id, alt = "") => element("img", { src: `/images/${id}.jpg`, alt, loading: "lazy", draggable: false });
+export const picture = (id, alt = "", size = "small") => element("img", { src: `/images/${id}.jpg?size=${size}`, alt, loading: "lazy", draggable: false });
+
+const drawn = new WeakMap();
+
+/** Makes the children afresh only if `what` differs, so that focus and scrolling stay. */
+export function fill(parent, what, make) {
+  const key = JSON.stringify(what);
+  const differs = drawn.get(parent) !== key;
+  if (differs) parent.replaceChildren(...make());
+  drawn.set(parent, key);
+  return differs;
+}
+
+/** It is hidden if there is no text. */
+export function set(id, text, properties = {}) {
+  if ($(id).textContent !== (text || "")) $(id).textContent = text || "";
+  Object.assign($(id), { hidden: !text, ...properties });
+}
+
+export function value(id, text, placeholder = "") {
+  if ($(id).value !== text) $(id).value = text;
+  if (placeholder) $(id).placeholder = placeholder;
+}
 
 /** GET without a body and POST with one. A refusal becomes an Error with the service's own words and choices. */
 export async function request(path, body) {

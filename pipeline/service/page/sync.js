@@ -1,47 +1,68 @@
 // Keeps the page in step with the service. Actions wait in a queue, so the reviewer never has to.
 
+import { entries } from "./entries.js";
+import { chosen } from "./selection.js";
 import { call, images, request } from "./shared.js";
-import { changed, state, toast } from "./state.js";
-import { entries, open, openNext } from "./views.js";
+import { changed, onPanel, state, toast } from "./state.js";
+import { open, openNext, resume } from "./views.js";
 
 const BATCH = { files: 16, bytes: 2 ** 26 };
 let latest = 0;
 
+/** A window that is about to open a card names none, and is given one. */
+function watching() {
+  const { window, by, told, doubtful, tab, view, resuming } = state;
+  const card = tab === "review" ? (view?.key ?? (resuming?.key || null)) : "";
+  return new URLSearchParams({ window, by, told, doubtful_first: doubtful, ...(card === null ? {} : { card: card.slice(0, 100) }) });
+}
+
 export async function refresh() {
-  const [mine, shown, before] = [++latest, [...state.sent], state.review];
+  const mine = ++latest;
+  const shown = [...state.sent];
+  const before = state.review;
   try {
-    const review = await call(`/review?window=${state.window}&doubtful_first=${state.doubtful}`);
+    const review = await call(`/review?${watching()}`);
     if (mine !== latest) return;
+    if (onPanel()) await followPanel(review);
     Object.assign(state, { review, problem: null, sent: state.sent.filter((action) => !shown.includes(action)) });
-    if (state.tab === "classes" && (before?.revision !== review.revision || !state.view)) await followClasses();
-    if (!state.view && !state.waiting.length) resume(!before);
+    if (state.tab === "classes" && (before?.revision !== review.revision || !state.view)) state.audit = await call("/audit");
+    followCollection();
+    if (!state.view && !state.waiting.length) goOn();
   } catch (error) {
     state.problem = error.message;
   }
   changed();
 }
 
-/** After a reload, the place is in the address. */
-function resume(first) {
-  const entry = first && entries().find((one) => one.key === location.hash.split("/")[1]);
-  entry ? open(entry) : openNext();
+function goOn() {
+  const { resuming } = state;
+  state.resuming = null;
+  resuming ? resume(resuming.key, resuming.selection) : openNext();
 }
 
-/** A class on show follows renamings and others' changes, unless images of it are selected. */
-async function followClasses() {
-  state.audit = await call("/audit");
+async function followPanel({ revision, embedding }) {
+  const { tab, target, panel } = state;
+  const of = JSON.stringify([tab, target, revision, embedding]);
+  if (panel?.of === of && panel.found?.settled !== false) return;
+  const asked = call(tab === "accept" ? `/review/acceptance?target=${target}` : "/review/counts");
+  const answer = await asked.then((found) => ({ found }), (error) => ({ problem: error.message }));
+  if (state.tab === tab && state.target === target) state.panel = { tab, of, ...answer };
+}
+
+/** A class or the list of checks follows renamings and changes, unless images of it are selected. */
+function followCollection() {
   const view = state.view;
-  if (!["class", "suspects"].includes(view?.kind) || state.waiting.length) return;
+  if (!["class", "suspects", "checked"].includes(view?.kind) || state.waiting.length || state.sent.length) return;
   const entry = entries().find((one) => one.key === view.key);
-  if (entry) Object.assign(view, { text: entry.text, subtitle: entry.subtitle });
-  if (view.selected.length) return;
+  if (entry) Object.assign(view, { text: entry.text, about: entry.about });
+  if (chosen().length || state.viewer || state.questions.length) return;
   if (!entry) state.view = null;
   else if (entry.size !== view.size || view.done.length) open(entry);
 }
 
 export async function keepRefreshing() {
   if (!state.waiting.length) await refresh();
-  setTimeout(keepRefreshing, state.review?.refreshing || !state.view ? 400 : 1500);
+  setTimeout(keepRefreshing, state.review?.refreshing || !(state.view || state.panel) ? 400 : 1500);
 }
 
 /** An action is {route, body, hides, then}. `hides` are the images that it takes off the cards. */
@@ -105,9 +126,10 @@ function told(results) {
   return read;
 }
 
-export async function download() {
-  toast("Preparing the export…");
-  await new Promise(function wait(done) { state.waiting.length ? setTimeout(wait, 50, done) : done(); });
-  const file = await (await request("/review/export.csv")).blob();
-  Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: "review.csv" }).click();
+/** It waits until all that the reviewer has done is saved. */
+export async function download(path, name) {
+  toast("Preparing the file…");
+  while (state.waiting.length) await new Promise((done) => setTimeout(done, 50));
+  const file = await (await request(path)).blob();
+  Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: name }).click();
 }

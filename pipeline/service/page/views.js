@@ -1,52 +1,20 @@
-// The entries of the list, and what is shown when one is opened.
+// What is shown when an entry is opened, and where the reviewer goes next.
 
-import { call, images, percent } from "./shared.js";
-import { PAGE, changed, classId, dealtWith, openTiles, state, toast } from "./state.js";
+import { CHECK, entries } from "./entries.js";
+import { begin, chosen, idsOf, openTiles, settle } from "./selection.js";
+import { call, images } from "./shared.js";
+import { PAGE, changed, checking, classId, dealtWith, onPanel, state, toast, update } from "./state.js";
 
-const PICK = "Pick images, type their name and press Enter.";
+const WORK = ["new", "probably", "known", "alone"]; // The others are opened only by hand.
+const asTiles = (ids) => ids.map((id) => ({ id }));
 
-function ofCard(card, gone) {
-  const ids = card.ids.filter((id) => !gone.has(id));
-  const drop = "Click those that do not belong";
-  const [section, text, subtitle] = {
-    new: ["New groups", `New group ${card.number}`, `${percent(card.sure)} likely to be new${card.label === null ? "" : `, and most like ${card.label}`}. ${drop}, type a name and press Enter.`],
-    probably: ["Worth a look", `Probably ${card.label}`, `They keep apart from its taught images. ${drop}, then press Enter, or type another name.`],
-    known: ["Known classes", card.label, `${state.review.only_named.includes(card.label) ? "A guess from its name alone" : `${percent(card.sure)} sure`}. ${drop}, then press Enter.`],
-    alone: ["Others", "In no group", PICK],
-    skipped: ["Others", "Skipped", PICK],
-    check: ["Others", "Check", `A random draw, which shows how good the rest is. ${PICK} They are not taught. Type ? if you cannot tell.`],
-  }[card.kind];
-  const suggests = ["known", "probably"].includes(card.kind);
-  const size = card.size - card.ids.length + ids.length;
-  return { key: card.key, kind: card.kind, section, text, subtitle, ids, size, label: suggests ? card.label : null, all: suggests || card.kind === "new" };
-}
-
-export function entries() {
-  const { review, audit } = state;
-  if (!review) return [];
-  if (state.tab === "review") {
-    const gone = dealtWith();
-    const dropped = { key: "dropped", kind: "dropped", section: "Others", text: "Added on this page", subtitle: PICK, size: review.dropped };
-    return [...[...review.cards, review.check].map((card) => ofCard(card, gone)), dropped].filter((entry) => entry.size > 0);
-  }
-  const subtitle = "Pick images to move them to another class, or to remove them.";
-  const alike = (label) => audit.alike.filter((pair) => pair.labels.includes(label)).map((pair) => ` It looks like ${pair.labels.find((one) => one !== label)}.`);
-  const doubts = { key: "suspects", kind: "suspects", section: "Worth a look", text: "May be mislabelled", subtitle: `Each was judged by a model that had not seen it. ${subtitle}`, size: audit.suspects.length };
-  const classes = review.classes.toSorted((a, b) => b.good - a.good).map((one) => {
-    const section = one.good ? "Good parts" : review.classes.some((other) => other.good) ? "Defects" : "Classes";
-    const role = one.good ? "Every part is compared with these good ones. " : "";
-    return { key: `class-${one.id}`, kind: "class", good: one.good, section, text: one.label, subtitle: role + subtitle + alike(one.label).join(""), size: one.images };
-  });
-  return [...(doubts.size ? [doubts] : []), ...classes];
-}
-
-/** With `all`, they start selected and a click drops one. */
-export function show({ key, kind, text, subtitle, label = null, all = false, size, next = null }, tiles) {
-  const shown = Math.min(tiles.length, PAGE);
-  const selected = all ? tiles.slice(0, shown).map((tile) => tile.id) : [];
+/** `next` are further views, each an entry with its `tiles`. After the last comes the tab `back`, or the next card. */
+function show({ key, kind, text, about = "", label = null, starts = "pick", mode = starts, clicked = [], size, next = [], back = null }, tiles) {
   const seen = { class_id: label === null ? null : classId(label), revision: state.review.revision, at: performance.now() };
-  state.view = { key, kind, text, subtitle, label, all, size: size ?? tiles.length, next, tiles, shown, selected, done: [], anchor: null, ...seen };
-  changed();
+  const shown = Math.min(tiles.length, PAGE);
+  const view = { key, kind, text, about, label, starts, mode, clicked, anchor: null, size: size ?? tiles.length, tiles, shown, done: [], next, back, ...seen };
+  settle(view);
+  update({ view });
 }
 
 const tilesOf = (key) => (key === "suspects" ? state.audit.suspects : call(`/review/images?card=${key}&doubtful_first=${state.doubtful}`));
@@ -54,11 +22,13 @@ const tilesOf = (key) => (key === "suspects" ? state.audit.suspects : call(`/rev
 let asked = 0;
 /** Shows what `find` gives, unless the reviewer has gone elsewhere meanwhile. */
 async function showWhenFound(entry, find) {
-  const [mine, before] = [++asked, state.view];
+  const mine = ++asked;
+  const { view, tab } = state;
   try {
     const tiles = await find();
     const gone = dealtWith();
-    if (mine === asked && (state.view === before || !state.view)) show(entry, tiles.filter((tile) => !gone.has(tile.id)));
+    const still = mine === asked && state.tab === tab && (state.view === view || !state.view);
+    if (still) show({ ...entry, size: null }, tiles.filter((tile) => !gone.has(tile.id)));
   } catch (error) {
     toast(error.message, true);
   }
@@ -68,83 +38,148 @@ export function open(entry) {
   state.place = Math.max(0, entries().findIndex((other) => other.key === entry.key));
   if (!entry.ids?.length) return showWhenFound(entry, () => tilesOf(entry.key));
   asked++;
-  show(entry, entry.ids.map((id) => ({ id })));
+  show(entry, asTiles(entry.ids));
 }
 
-/** The card at the reviewer's place in the list. Skipped images and the check are opened only by hand. */
+/** The card at the reviewer's place in the list, or the nearest that nobody else has open. */
+function nextCard() {
+  const work = entries().filter((entry) => state.tab === "classes" || (entry.ids?.length && WORK.includes(entry.kind)));
+  const nearest = [...work.slice(state.place), ...work.slice(0, state.place).reverse()];
+  return nearest.find((entry) => !state.review.elsewhere[entry.key]) ?? nearest[0];
+}
+
 export function openNext(last = null) {
-  if (last?.next) return show({ ...last, ...last.next.entry, next: null }, last.next.tiles);
-  const list = entries().filter((entry) => state.tab === "classes" || entry.ids?.length);
-  const work = list.filter((entry) => !["skipped", "check"].includes(entry.kind));
-  const same = ["skipped", "check", "class", "suspects"].includes(last?.kind) && list.find((entry) => entry.key === last.key);
-  const [entry, place] = [same || work[Math.min(state.place, work.length - 1)], state.place];
+  if (last?.next.length) {
+    const [first, ...next] = last.next;
+    return show({ ...first, next, back: last.back }, first.tiles);
+  }
+  if (last?.back) return update({ view: null, tab: last.back, panel: null });
+  const stays = last && !WORK.includes(last.kind) && entries().find((entry) => entry.key === last.key && (entry.ids?.length ?? true));
+  const entry = stays || nextCard();
+  const place = state.place;
   state.view = null;
   if (entry) open(entry);
-  state.place = place;
-  changed();
+  update({ place });
+}
+
+/** Before the reviewer goes somewhere by hand. Back returns here, and a name that was typed does not follow. */
+export function leave() {
+  history.replaceState(state.view && { mode: state.view.mode, clicked: state.view.clicked }, "");
+  history.pushState(null, "");
+  Object.assign(state, { text: "", restored: false, unfolded: false });
+}
+
+/** The tab and the key that the address names. */
+export function address() {
+  const [tab, key = ""] = location.hash.slice(1).split("/");
+  return { tab: ["classes", "accept", "results"].includes(tab) ? tab : "review", key };
+}
+
+/** After a reload or Back, with the `selection` that was left there. */
+export function resume(key, selection) {
+  if (onPanel()) return;
+  const entry = entries().find((one) => one.key === key);
+  if (entry) return open({ ...entry, ...selection });
+  if (key.startsWith("like-")) return like(key.replace("like-", ""));
+  if (key.startsWith("search-")) return search(decodeURIComponent(key.replace("search-", "")));
+  openNext();
 }
 
 export function step(by) {
   const list = entries();
   const at = list.findIndex((entry) => entry.key === state.view?.key);
   const entry = list[at < 0 ? Math.min(state.place, list.length - 1) : at + by];
-  if (entry) open(entry);
+  if (!entry) return;
+  leave();
+  open(entry);
 }
 
-export async function more(all) {
+/** A card comes with only its first images. */
+async function fetchRest(view) {
+  if (view.tiles.length >= view.size) return;
+  const all = await tilesOf(view.key);
+  const have = new Set([...idsOf(view.tiles), ...dealtWith()]);
+  view.tiles.push(...all.filter((tile) => !have.has(tile.id)));
+  view.size = view.tiles.length;
+}
+
+export async function more(count = PAGE) {
   const view = state.view;
-  if (view.tiles.length < view.size) {
-    const have = new Set([...view.tiles.map((tile) => tile.id), ...dealtWith()]);
-    view.tiles.push(...(await tilesOf(view.key)).filter((tile) => !have.has(tile.id)));
-    view.size = view.tiles.length;
-  }
-  const added = view.tiles.slice(view.shown, all ? undefined : view.shown + PAGE);
-  view.shown += added.length;
-  if (view.all) view.selected.push(...added.map((tile) => tile.id));
+  await fetchRest(view);
+  view.shown = Math.min(view.tiles.length, view.shown + count);
   changed();
 }
 
-/** Where nothing starts selected, "all" includes the images that are not on show yet. */
+/** Of a collection, "all" includes the images that are not on show yet. */
 export async function toggleAll() {
   const view = state.view;
   if (!view) return;
-  if (view.selected.length) view.selected = [];
-  else {
-    if (!view.all && view.shown < view.size) await more(true);
-    view.selected = openTiles(view).map((tile) => tile.id);
-  }
+  const mode = chosen().length ? "pick" : "drop";
+  if (mode === "drop" && view.starts === "pick" && view.shown < view.size) await more(Infinity);
+  begin(view, mode);
+  settle(view);
   changed();
 }
 
-export function toggle(id, range) {
-  const view = state.view;
-  const ids = openTiles().map((tile) => tile.id);
-  const from = range && ids.includes(view.anchor) ? view.anchor : id;
-  const on = view.selected.includes(from) === (from !== id);
-  const [start, end] = [ids.indexOf(from), ids.indexOf(id)].sort((a, b) => a - b);
-  const run = ids.slice(start, end + 1);
-  view.selected = [...view.selected.filter((one) => !run.includes(one)), ...(on ? run : [])];
-  view.anchor = id;
-  changed();
+export function search(name) {
+  const words = state.review.reads_words;
+  const text = `${words ? "Found for" : "Names with"} “${name}”`;
+  const about = words ? "Files and folders of that name, and then the images that the words fit best." : "";
+  const query = encodeURIComponent(name);
+  return showWhenFound({ key: `search-${query}`, kind: "found", text, about }, () => call(`/review/search?name=${query}`));
 }
-
-export const search = (name) =>
-  showWhenFound({ key: "search", kind: "found", text: `${state.review.reads_words ? "Found for" : "Names with"} “${name}”`, subtitle: `${state.review.reads_words ? "Files of that name, and then the images that the words fit best. " : ""}${PICK}` }, () => call(`/review/search?name=${encodeURIComponent(name)}`));
 
 export const like = (id) =>
-  showWhenFound({ key: "like", kind: "found", text: "More like this", subtitle: `Unconfirmed images, the most alike first. ${PICK}` }, () => call(`/review/like/${id}`));
+  showWhenFound({ key: `like-${id}`, kind: "found", text: "More like this", about: "Unconfirmed images, the most alike first." }, () => call(`/review/like/${id}`));
 
-export async function split() {
-  const view = state.view;
-  const [first, second] = (await call("/review/split", { ids: openTiles().map((tile) => tile.id) })).map((ids) => ids.map((id) => ({ id })));
-  const part = (n, tiles) => ({ text: `${view.text}, part ${n}`, size: tiles.length });
-  if (state.view === view) show({ ...view, ...part(1, first), next: { entry: part(2, second), tiles: second } }, first);
-  toast(`Split into ${images(first.length)} and ${images(second.length)}. The second part comes next.`);
+export function showOverruled({ tiles }) {
+  state.tab = "review";
+  show({ key: "overruled", kind: "found", text: "Changed by someone else" }, tiles);
 }
 
+/** The whole group, on show or not. An image that was clicked stays so in its part. */
+export async function split() {
+  const view = state.view;
+  await fetchRest(view);
+  const ids = idsOf(view.tiles).filter((id) => !view.done.includes(id));
+  const halves = await call("/review/split", { ids });
+  if (state.view !== view) return;
+  const [first, second] = halves.map((half, n) => ({ ...view, text: `${view.text}, part ${n + 1}`, size: half.length, tiles: asTiles(half), next: [] }));
+  show({ ...first, next: [second, ...view.next] }, first.tiles);
+  toast(`Split into ${images(first.size)} and ${images(second.size)}. The second part comes next.`);
+}
+
+/** Further random images, a page at a time. Then the reviewer is back where they asked for them. */
+export async function checkMore(count, bySample) {
+  const tiles = await call(`/review/draw?count=${count}&by_sample=${bySample}`);
+  if (!tiles.length) return toast("Every image has been checked or confirmed.");
+  const total = Math.ceil(tiles.length / PAGE);
+  const page = (_, n) => ({ ...CHECK, key: "draw", text: total > 1 ? `Check, page ${n + 1} of ${total}` : "Check", tiles: tiles.slice(n * PAGE, (n + 1) * PAGE) });
+  const [first, ...next] = Array.from({ length: total }, page);
+  const back = state.tab;
+  state.tab = "review";
+  show({ ...first, next, back }, first.tiles);
+}
+
+let viewing = 0;
 export async function view(id) {
+  const mine = ++viewing;
   const found = await call(`/images/${id}`);
+  if (mine !== viewing) return;
   const best = found.top[0]?.probability > found.p_novel ? found.top[0].label : null;
-  state.viewer = { id, ...found, suggested: state.view?.kind === "check" ? null : best, text: "", at: performance.now() };
-  changed();
+  update({ viewer: { id, ...found, suggested: checking() ? null : best, text: "", at: performance.now() } });
+}
+
+/** The open image before or after this one, on show. */
+export function beside(id, by) {
+  const ids = idsOf(state.view?.tiles.slice(0, state.view.shown) ?? []);
+  const at = ids.indexOf(id);
+  const open = new Set(idsOf(openTiles()));
+  const further = by > 0 ? ids.slice(at + 1) : ids.slice(0, at).reverse();
+  return at < 0 ? undefined : further.find((other) => open.has(other));
+}
+
+export function turn(by) {
+  const id = beside(state.viewer.id, by);
+  if (id) view(id);
 }
