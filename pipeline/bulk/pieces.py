@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.fs
@@ -178,6 +178,11 @@ def _entry(planned: dict[str, Any]) -> Entry:
     return Entry(Path(os.fsdecode(planned["file"])), label, None, None, Facts(*facts), box and Region(*box), problem)
 
 
+class Piece(NamedTuple):
+    images: Iterator[tuple[Item, int | None]]  # Each with its row, if it is in a Parquet file.
+    apart: list[Entry]  # What it lists, and is not to be judged.
+
+
 class Reader:
     """A row group can only be read from its start, so a worker keeps its place in a file for its next piece."""
 
@@ -185,9 +190,11 @@ class Reader:
         self._plan = pq.ParquetFile(pa.BufferReader(pieces.plan))
         self._place: tuple[Location, int, Iterator[pa.Scalar]] | None = None
 
-    def read(self, number: int) -> Iterator[tuple[Item, int | None]]:
-        """Each image, with its row if it is in a Parquet file."""
+    def read(self, number: int) -> Piece:
         planned = self._plan.read_row_group(number).to_pylist()
+        return Piece(self._images(planned), [_entry(row) for row in planned if row["apart"]])
+
+    def _images(self, planned: list[dict[str, Any]]) -> Iterator[tuple[Item, int | None]]:
         if planned[0]["entry"]:
             yield from ((image, None) for image in read_images([_entry(row) for row in planned if not row["apart"]]))
             return
@@ -197,10 +204,6 @@ class Reader:
                 yield from ((image, None) for image in as_recorded(Item(file.uri, _content(file))))
             else:
                 yield from self._rows(file, row["column"], range(row["start"], row["stop"]))
-
-    def apart(self, number: int) -> list[Entry]:
-        """What the piece lists, and is not to be judged."""
-        return [_entry(row) for row in self._plan.read_row_group(number).to_pylist() if row["apart"]]
 
     def _rows(self, file: Location, column: str, rows: range) -> Iterator[tuple[Item, int]]:
         place = self._place

@@ -112,17 +112,18 @@ class Bulk:
 
     def _write(self, embedder: Embedder, predictor: Predictor, reader: Reader, schema: pa.Schema, number: int) -> int:
         """Returns the number of rows written."""
+        piece = reader.read(number)
         places = []
 
         def items() -> Iterator[Item]:
-            for item, place in reader.read(number):
+            for item, place in piece.images:
                 places.append(place)
                 yield item
 
         results = predictor.look(embedder, items(), quick=True, features=self.embeddings)
         found = list(bulk_records(predictor, results, self.pieces.root, self.top))
         rows = [{**row, "row": place} for row, place in zip(found, places, strict=True)]
-        rows += [apart_record(entry, self.pieces.root) for entry in reader.apart(number)]
+        rows += [apart_record(entry, self.pieces.root) for entry in piece.apart]
         sink = pa.BufferOutputStream()
         pq.write_table(pa.Table.from_pylist(rows, schema), sink)
         (self.out / part_name(number)).write(sink.getvalue())
