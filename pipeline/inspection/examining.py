@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -68,6 +69,12 @@ def _misfit(kept: PatchFeatures) -> float:
     return kept.context.distances.mean().item()
 
 
+@lru_cache(2)
+def _by_goods_alone(inspector: Inspector) -> Detector:
+    """It places the close look, so that this is the same whichever defects are taught."""
+    return Detector(inspector, (), FALSE_ALARMS)
+
+
 def examine(
     embedder: Embedder, inspector: Inspector, pictures: Sequence[Image.Image], closely: Closely = lambda kept: True
 ) -> list[PatchFeatures]:
@@ -79,11 +86,10 @@ def examine(
     grids = patches(runner, tiled, bank.patches.shape[-1])
     found = [min((bank.search(next(grids), tiling) for tiling in own), key=_misfit) for own in choices]
 
-    by_goods_alone = Detector(inspector, (), FALSE_ALARMS)  # So that a close look is the same whatever is taught.
     squares: dict[int, np.ndarray] = {}
     for place, (picture, kept) in enumerate(zip(pictures, found, strict=True)):
         if closely(kept):
-            heat = Heat(by_goods_alone.heat(kept), picture.size, (0, 0, *picture.size))
+            heat = Heat(_by_goods_alone(inspector).heat(kept), picture.size, (0, 0, *picture.size))
             squares[place] = close_square(runner, picture, heat.peak(), heat.values.shape[1])
     for place, close in zip(squares, close_looks(runner, list(squares.values())), strict=True):
         found[place] = replace(found[place], close=close)
