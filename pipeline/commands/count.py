@@ -1,16 +1,18 @@
 """Counts each class in each sample, or its visits to each camera, or draws images to check."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from pipeline.commands.opening import open_saved
 from pipeline.commands.settings import CountImages
 from pipeline.console import warn
+from pipeline.counting.frames import Frames
 from pipeline.counting.gathering import Census
+from pipeline.counting.visit_counts import Visits
 from pipeline.errors import PcocError
 from pipeline.guard import claim_file
 from pipeline.locations import user_path
-from pipeline.reports.camtrap import write_package
-from pipeline.reports.camtrap_project import project_of
 from pipeline.reports.counts import show_counts
 from pipeline.reports.records import print_records
 from pipeline.reports.sorted_folders import claim_new_folder
@@ -48,12 +50,21 @@ def _count_images(config: CountImages, report: Path | None) -> None:
         warn(f"Wrote {report}")
 
 
+def _package_writer(config: CountImages, out: str) -> Callable[[Frames, Visits], Iterator[str]]:
+    """It refuses a wrong folder or project before anything is counted. No other count needs these imports."""
+    from pipeline.reports.camtrap import write_package
+    from pipeline.reports.camtrap_project import project_of
+
+    source = user_path(config.source)
+    folder = claim_new_folder(out, [source], "--camtrap-dp")
+    project = project_of(source, user_path(config.project) if config.project else None)
+    return partial(write_package, project=project, folder=folder)
+
+
 def _count_visits(config: CountImages, minutes: float, report: Path | None) -> None:
     config.warn_idle("with --events", "margin")
-    source = user_path(config.source)
     table = claim_visits_table(config.visits) if config.visits else None
-    package = claim_new_folder(config.camtrap_dp, [source], "--camtrap-dp") if config.camtrap_dp else None
-    project = project_of(source, user_path(config.project) if config.project else None) if package else None
+    write_package = _package_writer(config, config.camtrap_dp) if config.camtrap_dp else None
     census = _census(config)
     visits = census.visits(minutes)
     show_visits(visits, config.format)
@@ -63,10 +74,10 @@ def _count_visits(config: CountImages, minutes: float, report: Path | None) -> N
         write_visits_table(visits, table)
         warn(f"Wrote {len(visits):,} visits to {table}")
     if report:
-        write_visits_page(visits, source.name, report)
+        write_visits_page(visits, user_path(config.source).name, report)
         warn(f"Wrote {report}")
-    if package and project:
-        for note in write_package(census.frames, visits, project, package):
+    if write_package:
+        for note in write_package(census.frames, visits):
             warn(note)
 
 
