@@ -1,7 +1,12 @@
 """The files and columns of a bulk prediction."""
 
-import pyarrow as pa
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.errors import PcocError
 from pipeline.locations import Location
 
 BULK_RECORD = "_pcoc.json"  # Parquet readers pass over names that start with an underscore.
@@ -38,6 +43,15 @@ BULK_SCHEMA = pa.schema(
 
 def part_name(number: int) -> str:
     return f"part-{number:06}.parquet"
+
+
+@contextmanager
+def parquet_at(file: Location) -> Iterator[pq.ParquetFile]:
+    try:
+        with file.open() as opened:
+            yield pq.ParquetFile(opened)
+    except (pa.ArrowException, OSError) as error:
+        raise PcocError(f"{file} is not readable Parquet: {error}") from None
 
 
 def judged(table: pa.Table) -> pa.Table:

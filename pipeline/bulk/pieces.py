@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,15 +14,16 @@ import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
 
+from pipeline.bulk.layout import parquet_at
 from pipeline.console import some, warn
 from pipeline.errors import PcocError
 from pipeline.images.decoding import UnreadableImage
 from pipeline.locations import Location
 from pipeline.sources.dispatch import is_list
-from pipeline.sources.files import MAX_FILE_BYTES, is_clutter, is_media, read_file, walk
+from pipeline.sources.files import MAX_FILE_BYTES, PARQUET_SUFFIXES, TOO_LARGE, is_clutter, is_media, read_file, walk
 from pipeline.sources.items import Entry, Facts, Item, Region, read_images
 from pipeline.sources.listing import list_files, root_of
-from pipeline.sources.parquet import image_column
+from pipeline.sources.parquet import cell_image, image_column
 from pipeline.sources.recordings import as_recorded
 from pipeline.sources.settings import FindingSettings
 
@@ -56,14 +58,8 @@ def _files(source: Location) -> Iterator[tuple[Location, object]]:
 
 
 def _column_and_rows(file: Location, given: str | None) -> tuple[str, int]:
-    try:
-        with file.open() as opened:
-            parquet = pq.ParquetFile(opened)
-            schema = parquet.schema_arrow
-            rows = parquet.metadata.num_rows
-    except (pa.ArrowException, OSError) as error:
-        raise PcocError(f"{file} is not readable Parquet: {error}") from None
-    return image_column(file.uri, schema, given), rows
+    with parquet_at(file) as parquet:
+        return image_column(file.uri, parquet.schema_arrow, given), parquet.metadata.num_rows
 
 
 @dataclass(frozen=True)
@@ -121,7 +117,7 @@ class Pieces:
                 if is_media(Path(file.path)):
                     waiting.append({"file": name})
                     images += 1
-                elif file.uri.lower().endswith((".parquet", ".pq")):
+                elif file.uri.lower().endswith(PARQUET_SUFFIXES):
                     try:
                         found, rows = _column_and_rows(file, settings.image_column)
                     except PcocError as error:
@@ -157,8 +153,12 @@ def _content(file: Location) -> bytes | UnreadableImage:
         return read_file(Path(file.path))
     size = file.size()
     if size is None or size > MAX_FILE_BYTES:
-        return UnreadableImage("more than the limit of 1 GiB a file" if size else "no such file")
+        return UnreadableImage(TOO_LARGE if size else "no such file")
     return file.read()
+
+
+def _beside(file: Location, path: str) -> bytes | UnreadableImage:
+    return _content(Location.of(os.path.join(os.path.dirname(file.uri), path)))
 
 
 def _cells(file: Location, column: str, start: int) -> Iterator[pa.Scalar]:
@@ -215,8 +215,6 @@ class Reader:
             cells = _cells(file, column, rows.start)
             passed = 0
         for row, cell in zip(rows, (cell.as_py() for cell in islice(cells, passed, passed + len(rows))), strict=True):
-            content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
-            if content is None and path:
-                content = _content(Location.of(os.path.join(os.path.dirname(file.uri), path)))
-            yield Item(file.uri, UnreadableImage("no image data") if content is None else content, "", None), row
+            content, _ = cell_image(cell, partial(_beside, file))
+            yield Item(file.uri, content), row
         self._place = file, rows.stop, cells

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from pipeline.bulk.layout import BULK_SCHEMA, DONE, ENCODER, WITHOUT_IMAGES, judged
+from pipeline.bulk.layout import BULK_SCHEMA, DONE, ENCODER, WITHOUT_IMAGES, judged, parquet_at
 from pipeline.console import warn
 from pipeline.errors import PcocError
 from pipeline.knowledge.examples import Example
@@ -54,14 +54,10 @@ def _batches(source: Location) -> Iterator[list[pa.Table]]:
         raise PcocError(f"The bulk prediction in {source} is not finished. Run its command again.")
     waiting: list[pa.Table] = []
     for file in _files(source):
-        try:
-            with file.open() as opened:
-                parquet = pq.ParquetFile(opened)
-                if not {"path", "row", "p_novel", "nearest", "p_nearest", "error"} <= {*parquet.schema_arrow.names}:
-                    raise PcocError(f"{file} is not a result of `pcoc predict-bulk`. Run that on it first.")
-                table = parquet.read(use_threads=False)
-        except (pa.ArrowException, OSError) as error:
-            raise PcocError(f"{file} is not readable Parquet: {error}") from None
+        with parquet_at(file) as parquet:
+            if not {"path", "row", "p_novel", "nearest", "p_nearest", "error"} <= {*parquet.schema_arrow.names}:
+                raise PcocError(f"{file} is not a result of `pcoc predict-bulk`. Run that on it first.")
+            table = parquet.read(use_threads=False)
         if waiting and (sum(map(len, waiting)) >= _AT_ONCE or not table.schema.equals(waiting[0].schema, True)):
             yield waiting
             waiting = []

@@ -9,7 +9,7 @@ from pipeline.console import some
 from pipeline.errors import PcocError
 from pipeline.sources.camtrap import is_package
 from pipeline.sources.csv_list import BY_THE_FOLDERS, why_not_a_list
-from pipeline.sources.files import is_media, names_images, start_of
+from pipeline.sources.files import PARQUET_SUFFIXES, is_media, names_images, start_of
 from pipeline.sources.items import split_named, split_of
 from pipeline.sources.json_labels import is_label_json
 from pipeline.sources.settings import ReadingSettings
@@ -24,7 +24,7 @@ _SUFFIXES = {
     "json": (".json", ".jsonl"),
     "csv": (".csv", ".tsv"),
     "yolo": (".yaml", ".yml"),
-    "parquet": (".parquet", ".pq"),
+    "parquet": PARQUET_SUFFIXES,
     "arrays": (".pkl", ".pickle", ".npz"),
 }
 _LABEL_FILES = ("csv", "json", "yolo")  # The kinds whose images may lie in folders of any name.

@@ -11,6 +11,8 @@ from pipeline.images.decoding import UnreadableImage
 from pipeline.sources.settings import FindingSettings
 
 MAX_FILE_BYTES = 2**30
+TOO_LARGE = "more than the limit of 1 GiB a file"
+PARQUET_SUFFIXES = (".parquet", ".pq")
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__")
 _BINS = {  # Of NAS boxes and operating systems.
     *("#recycle", "@recycle", "$recycle.bin", "recycler", "network trash folder", "lost+found"),
@@ -71,7 +73,7 @@ def read_file(path: Path) -> bytes | UnreadableImage:
         if not path.is_file():
             return UnreadableImage("a link that leads to no file" if path.is_symlink() else "no such file")
         if path.stat().st_size > MAX_FILE_BYTES:
-            return UnreadableImage("more than the limit of 1 GiB a file")
+            return UnreadableImage(TOO_LARGE)
         return path.read_bytes()
     except OSError as error:
         return UnreadableImage(error.strerror)

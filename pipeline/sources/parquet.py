@@ -1,7 +1,7 @@
 """Hugging Face image Parquet."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,8 @@ from pipeline.sources.items import PART_IMAGES, NamedFile, Part, Source, split_o
 from pipeline.sources.names import class_name
 from pipeline.sources.safe_pickle import describe_start
 from pipeline.sources.settings import FindingSettings
+
+USUAL_IMAGE_COLUMNS = ("image", "img")
 
 
 @contextmanager
@@ -39,7 +41,7 @@ def column_named(file: Path | str, schema: pa.Schema, given: str | None, usual: 
 
 
 def image_column(file: Path | str, schema: pa.Schema, given: str | None) -> str:
-    column = column_named(file, schema, given, ("image", "img"), "--image-column")
+    column = column_named(file, schema, given, USUAL_IMAGE_COLUMNS, "--image-column")
     kind = schema.field(column).type
     if not (pa.types.is_struct(kind) or "binary" in str(kind)):
         raise PcocError(f"{file} must have image files in {column!r}.")
@@ -74,15 +76,21 @@ def read_labels(file: Path, parquet: pq.ParquetFile, given: str | None) -> list[
     return [meaning[value] for value in values]
 
 
+def cell_image(cell: Any, read: Callable[[str], bytes | UnreadableImage]) -> tuple[bytes | UnreadableImage, str | None]:
+    """A cell's image file, and the path that it names. If it has only the path, `read` fetches the file."""
+    content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
+    if content is None:
+        content = read(path) if path else UnreadableImage("no image data")
+    return content, path
+
+
 def _read(file: Path, column: str, groups: list[int], row: int) -> Iterator[NamedFile]:
     with opened_parquet(file) as parquet:
         for batch in parquet.iter_batches(64, groups, [column], use_threads=False):
             for cell in batch.column(0).to_pylist():
-                content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
-                if content is None and path:
-                    content = read_file(file.parent / path)
+                content, path = cell_image(cell, lambda linked: read_file(file.parent / linked))
                 name = f"{file.name} row {row}" + (f" {path}" if path else "")
-                yield name, UnreadableImage("no image data") if content is None else content
+                yield name, content
                 row += 1
 
 

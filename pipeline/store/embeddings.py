@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from pipeline.console import say, warn
 from pipeline.errors import PcocError
 from pipeline.locations import Location
+from pipeline.sources.files import PARQUET_SUFFIXES
 from pipeline.sources.items import split_named
-from pipeline.sources.parquet import opened_parquet, read_labels
+from pipeline.sources.parquet import USUAL_IMAGE_COLUMNS, opened_parquet, read_labels
 from pipeline.sources.settings import SPLITS, SourceSettings
 from pipeline.store.splits import assign_splits
 from pipeline.store.store import Manifest, SplitRecord, Store
@@ -29,11 +30,11 @@ def _names(schema: pa.Schema) -> dict[str, str]:
 
 def holds_embeddings(file: Path) -> bool:
     """A file that has images too is read as images."""
-    if not (file.is_file() and file.suffix.lower() in (".parquet", ".pq")):
+    if not (file.is_file() and file.suffix.lower() in PARQUET_SUFFIXES):
         return False
     with opened_parquet(file) as parquet:
         names = _names(parquet.schema_arrow).keys()
-    return bool(names & set(COLUMNS)) and not names & {"image", "img"}
+    return bool(names & set(COLUMNS)) and not names & set(USUAL_IMAGE_COLUMNS)
 
 
 def _matrix(file: Path, column: pa.ChunkedArray) -> np.ndarray:
