@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pipeline.console import some
 from pipeline.counting.frames import Frames
 from pipeline.sources.bursts import STREAM, clock_seconds, numbered
+from pipeline.sources.samples import folders_of
 
 HOUR = 3600
 A_DAY = 24 * HOUR
@@ -85,7 +86,7 @@ def clock_notes(frames: Frames) -> Iterator[str]:
         yield f"{len(names):,} files have no capture time, so they begin or lengthen no visit: {some(names)}."
     clock = clock_seconds(frames.times)
     paths = frames.paths.take(frames.timed)
-    folders = pc.replace_substring_regex(paths, r"[^/\\]*$", "")
+    folders = folders_of(paths)
     folder = numbered(folders)
     file = numbered(paths)
     station = frames.station[frames.timed].astype(np.int64)

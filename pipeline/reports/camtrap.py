@@ -25,6 +25,7 @@ from pipeline.reports.camtrap_project import Project, zone_named
 from pipeline.reports.records import csv_line
 from pipeline.sources.camtrap import PACKAGE
 from pipeline.sources.dates import DAY
+from pipeline.sources.files import common_folder
 from pipeline.sources.items import NOTHING, Sample
 
 STANDARD = "https://raw.githubusercontent.com/tdwg/camtrap-dp/1.0.2"
@@ -88,7 +89,7 @@ class _Writer:
     @cached_property
     def root(self) -> str:
         """The folder that `filePath` starts from."""
-        return os.path.commonpath({os.path.abspath(os.path.dirname(medium.path)) for medium in self.media})
+        return common_folder(medium.path for medium in self.media)
 
     @cached_property
     def stations(self) -> list[Sample]:

@@ -14,6 +14,7 @@ from pipeline.reports.file_names import free_name, named_with
 from pipeline.reports.pictures import picture_of
 from pipeline.reports.rows import ResultRow
 from pipeline.schema import Intake
+from pipeline.sources.files import common_folder
 from pipeline.sources.folders import ALONE, folder_name, group_folder
 
 
@@ -46,7 +47,7 @@ def sort_into(folder: Path, rows: Sequence[ResultRow], intake: Intake | None, co
     clip goes whole to its verdict. A name starts with the folders that tell its file from the others, such as its site.
     """
     picture = lru_cache(1)(lambda path, frame: picture_of(path, frame, None, intake and Intake(levels=intake.levels)))
-    root = os.path.commonpath({os.path.abspath(os.path.dirname(row.path)) for row in rows} or {os.sep})
+    root = common_folder([row.path for row in rows] or [os.sep])
     try:
         with new_folder(folder) as draft:
             for row in (row for row in rows if row.box or row.facts.frame is None or row.decides):

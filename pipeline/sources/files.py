@@ -1,7 +1,7 @@
 """Finds and reads image files on a disk."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -52,6 +52,12 @@ def is_image(path: Path) -> bool:
 def is_media(path: Path) -> bool:
     """An image or a video."""
     return is_image(path) or is_video(path)
+
+
+def common_folder(files: Iterable[str | Path]) -> str:
+    """The deepest one that holds all of them, as an absolute path."""
+    folders = {os.path.dirname(file) for file in files}
+    return os.path.commonpath([os.path.abspath(folder) for folder in folders])
 
 
 def start_of(path: Path) -> bytes:

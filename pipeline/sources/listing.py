@@ -11,6 +11,7 @@ from pipeline.locations import user_path
 from pipeline.sources.archives import unpacked
 from pipeline.sources.bursts import bursts_of
 from pipeline.sources.dispatch import open_source, warn_of_unused_flags
+from pipeline.sources.files import common_folder
 from pipeline.sources.folders import Naming
 from pipeline.sources.items import Entry, Facts, Item, Part, Sample, Source, entry_part
 from pipeline.sources.recordings import with_own_time, with_times
@@ -109,5 +110,4 @@ def root_of(source: Path, *entries: Sequence[Entry]) -> str:
     place = unpacked(source)
     if place.is_dir():
         return os.path.abspath(place)
-    folders = {os.path.dirname(entry.path) for own in entries for entry in own} or {str(source.parent)}
-    return os.path.commonpath([os.path.abspath(folder) for folder in folders])
+    return common_folder([entry.path for own in entries for entry in own] or [source])

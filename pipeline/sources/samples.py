@@ -35,11 +35,16 @@ def sample_of(path: str, root: str) -> str:
     return _sample_at(os.path.join(here, os.path.dirname(path)), os.path.join(here, root))
 
 
+def folders_of(paths: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Each ends in its separator, or is empty."""
+    return pc.replace_substring_regex(paths, r"[^/\\]*$", "")
+
+
 def sample_names(paths: pa.ChunkedArray, given: pa.ChunkedArray) -> pa.Array:
     """Where none is `given`, a file's sample is its first folder below the one that holds all the files."""
     if not given.null_count:
         return given.combine_chunks()
-    folders = pc.replace_substring_regex(paths, r"[^/\\]*$", "").combine_chunks().dictionary_encode()
+    folders = folders_of(paths).combine_chunks().dictionary_encode()
     whole = [os.path.abspath(folder) for folder in folders.dictionary.to_pylist()]
     root = os.path.commonpath(whole)
     names = pa.array([sample_of(os.path.join(folder, "image"), root) for folder in whole])
