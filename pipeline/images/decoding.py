@@ -101,6 +101,11 @@ class Copy(bytes):
 Content = bytes | Image.Image | Cut
 
 
+def uncut(source: Content) -> bytes | Image.Image:
+    """For a box, the file that it is in."""
+    return source.whole.file if isinstance(source, Cut) else source
+
+
 def content_digest(source: Content) -> bytes | None:
     """Of a file, and its box if it has one. A picture in memory has no file."""
     if isinstance(source, Cut):
@@ -212,7 +217,7 @@ def _deep_values(image: Image.Image, file: bytes | None, pages: tuple[int, ...])
 
 def deep_spreads(source: Content, pages: tuple[int, ...] = ()) -> list[Levels]:
     """The range of its values, or of each of these pages'. An image of 8 bits, or a damaged one, has none."""
-    whole = source.whole.file if isinstance(source, Cut) else source
+    whole = uncut(source)
     file = whole if isinstance(whole, bytes) else None
     with suppress(Exception), open_image(whole) if isinstance(whole, bytes) else nullcontext(whole) as image:
         return list(filter(None, map(spread, _deep_values(image, file, pages))))

@@ -12,7 +12,7 @@ from PIL import Image
 from pipeline.console import progress, warn
 from pipeline.errors import PcocError
 from pipeline.images.copies import THUMBNAIL
-from pipeline.images.decoding import Content, Cut, UnreadableImage, decode, deep_spreads
+from pipeline.images.decoding import Content, UnreadableImage, decode, deep_spreads, uncut
 from pipeline.knowledge.examples import NO_FEATURES, Examples
 from pipeline.model.embedder import Embedded, Embedder
 from pipeline.schema import Levels
@@ -39,8 +39,8 @@ def first_spreads(items: Iterator[Item], pages: tuple[int, ...]) -> tuple[list[I
     held = 0
     for item in items:
         first.append(item)
-        content = item.content.whole.file if isinstance(item.content, Cut) else item.content
-        if not isinstance(content, UnreadableImage):
+        if not isinstance(item.content, UnreadableImage):
+            content = uncut(item.content)
             spreads += deep_spreads(content, pages)
             held += len(content) if isinstance(content, bytes) else 4 * content.width * content.height
         if held > READ_AHEAD or (len(first) >= FRAMING_SAMPLE and not spreads):

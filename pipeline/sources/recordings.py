@@ -13,7 +13,7 @@ from typing import NamedTuple
 from PIL import ExifTags, Image
 
 from pipeline.images.clips import Clip, animation, is_video, read_frames, video_clip
-from pipeline.images.decoding import Copy, Cut, open_image
+from pipeline.images.decoding import Copy, Cut, UnreadableImage, open_image, uncut
 from pipeline.locations import digest
 from pipeline.sources.dates import time_in
 from pipeline.sources.items import Entry, Facts, Item
@@ -130,7 +130,7 @@ def with_own_time(entry: Entry) -> Entry:
 
 def as_recorded(item: Item) -> Iterator[Item]:
     """The same for a file that has been read: itself with its time, or its frames."""
-    file = item.content.whole.file if isinstance(item.content, Cut) else item.content
+    file = None if isinstance(item.content, UnreadableImage) else uncut(item.content)
     if not isinstance(file, bytes) or isinstance(file, Copy):
         yield item
         return
