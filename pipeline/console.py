@@ -15,6 +15,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found.group())[1:-1], text)
 
 
+def encodable(text: str) -> str:
+    """For a file or a table in UTF-8. The bytes of a file's name that are not UTF-8 become escapes."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def say(text: str) -> None:
     print(printable(text), flush=True)
 

@@ -22,6 +22,7 @@ from pipeline.bulk.layout import (
     part_name,
 )
 from pipeline.bulk.pieces import PIECE, Pieces, Reader
+from pipeline.console import encodable
 from pipeline.images.decoding import UnreadableImage
 from pipeline.inspection.predictor import predictor_for
 from pipeline.knowledge.embedding import Results
@@ -38,7 +39,7 @@ from pipeline.sources.samples import sample_of
 def _of_item(item: Item, root: str) -> dict[str, Any]:
     facts = item.facts
     return {
-        "path": item.name.encode(errors="backslashreplace").decode(),
+        "path": encodable(item.name),
         "box": box_text(item.box) or None,
         "confirmed": item.label or None,
         "also_confirmed": facts.also or None,

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from pipeline.console import printable, some, warn
+from pipeline.console import encodable, printable, some, warn
 from pipeline.errors import PcocError
 from pipeline.knowledge.examples import Example
 from pipeline.locations import new_folder, replacing
@@ -55,9 +55,7 @@ def as_folders(recognizer: Recognizer, out: Path) -> None:
 
 def as_parquet(recognizer: Recognizer, out: Path) -> None:
     def row(example: Example, name: str, content: bytes) -> dict[str, object]:
-        texts = {
-            key: (text := getattr(example, key)) and text.encode(errors="backslashreplace").decode() for key in _TEXTS
-        }
+        texts = {key: (text := getattr(example, key)) and encodable(text) for key in _TEXTS}
         return {"image": {"bytes": content, "path": name}, **texts, "box": example.box}
 
     rows = (row(*found) for found in _files(recognizer))

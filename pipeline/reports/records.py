@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from pipeline.console import table
+from pipeline.console import encodable, table
 
 Format = Literal["table", "json", "csv"]
 
@@ -27,7 +27,7 @@ def csv_line(values: Iterable[object], delimiter: str = ",") -> str:
 
     line = io.StringIO()
     csv.writer(line, delimiter=delimiter).writerow(map(guarded, values))
-    return line.getvalue().encode(errors="backslashreplace").decode()
+    return encodable(line.getvalue())
 
 
 def print_records(

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.console import some
+from pipeline.console import encodable, some
 from pipeline.errors import PcocError
 from pipeline.images.decoding import Cut, UnreadableImage, decode, encode, for_store
 from pipeline.locations import Location
@@ -232,7 +232,7 @@ def _findings(unreadable: list[str], skipped: list[str], twins: list[list[str]])
         "Identical images in more than one class or split, all kept": [" = ".join(g[:3]) for g in twins],
     }
     notes = [f"{kind}: {len(found):,} ({some(found, 2)}). See {REPORT}." for kind, found in kinds.items() if found]
-    return [note.encode(errors="backslashreplace").decode() for note in notes]
+    return [encodable(note) for note in notes]
 
 
 def _publish(target: Location, manifest: Manifest, report: dict[str, Any]) -> None:
