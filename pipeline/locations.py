@@ -132,6 +132,12 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def remove_drafts(path: Path) -> None:
+    """Those that `replacing` left of this file when it was killed. Nothing else may be writing the file."""
+    for draft in path.parent.glob(f".{path.name}.*"):
+        draft.unlink()
+
+
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Yields a draft to fill, which then takes the place of `path`, where there is nothing or an empty folder."""

@@ -12,7 +12,7 @@ from PIL import Image
 
 from pipeline.images.decoding import DECODER, decode
 from pipeline.images.framing import frame
-from pipeline.locations import digest, home, replacing
+from pipeline.locations import digest, home, remove_drafts, replacing
 from pipeline.schema import Framing
 from pipeline.sources.settings import SPLITS
 from pipeline.store.store import Store
@@ -58,8 +58,7 @@ class Pixels:
                 if not _whole(path, size):
                     if size > 0.8 * shutil.disk_usage(path.parent).free:
                         return None
-                    for left_by_a_kill in path.parent.glob(f".{path.name}.*"):
-                        left_by_a_kill.unlink()
+                    remove_drafts(path)
                     with replacing(path) as draft, draft.open("wb") as file:
                         for batch in Pixels(self.store, self.split, self.framing).batches(np.arange(count)):
                             file.write(batch.data)

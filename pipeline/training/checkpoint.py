@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pipeline.errors import PcocError
 from pipeline.evaluation.scorecard import Scorecard
-from pipeline.locations import Location
+from pipeline.locations import Location, remove_drafts
 from pipeline.model.migrations import migrate_head
 from pipeline.schema import Stored, parse_stored
 
@@ -58,8 +58,7 @@ class Checkpoint:
         tensors["progress:"] = torch.frombuffer(bytearray(self.progress.model_dump_json().encode()), dtype=torch.uint8)
         try:
             if file.local:
-                for left_by_a_kill in Path(file.path).parent.glob(f".{Path(file.path).name}.*"):
-                    left_by_a_kill.unlink()
+                remove_drafts(Path(file.path))
             file.write(safetensors.torch.save(tensors))
         except OSError as error:
             raise PcocError(
