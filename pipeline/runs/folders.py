@@ -19,7 +19,7 @@ from pipeline.locations import Location, digest, home
 from pipeline.model.network import Origin
 from pipeline.runs import tracking
 from pipeline.runs.settings import Job, storage_root
-from pipeline.schema import Stored, parse_stored
+from pipeline.schema import Stored, parse_stored, stored_json
 from pipeline.store.store import Store
 from pipeline.store.summary import store_name, summary
 from pipeline.tuning.settings import HEAD_VALUES
@@ -183,4 +183,4 @@ def job_run(
 
 def _save(record: Record, out: Path, folder: Location) -> None:
     for file in (folder / RECORD, Location.of(out / RECORD)):
-        file.write(record.model_dump_json(indent=1).encode())
+        file.write(stored_json(record))

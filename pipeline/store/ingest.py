@@ -21,6 +21,7 @@ from pipeline.console import encodable, some
 from pipeline.errors import PcocError
 from pipeline.images.decoding import Cut, UnreadableImage, decode, encode, for_store
 from pipeline.locations import Location
+from pipeline.schema import stored_json
 from pipeline.sources.items import Part, Source
 from pipeline.sources.settings import SPLITS, SourceSettings
 from pipeline.store.splits import assign_splits
@@ -237,7 +238,7 @@ def _findings(unreadable: list[str], skipped: list[str], twins: list[list[str]])
 
 def _publish(target: Location, manifest: Manifest, report: dict[str, Any]) -> None:
     (target / REPORT).write(json.dumps(report, indent=1).encode())
-    (target / MANIFEST).write(manifest.model_dump_json(indent=1).encode())
+    (target / MANIFEST).write(stored_json(manifest))
     current = {shard.file for split in manifest.splits.values() for shard in split.shards}
     for name in target.names():
         if name == UNFINISHED or (SHARD_NAME.fullmatch(name) and name not in current):
