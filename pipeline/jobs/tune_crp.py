@@ -45,7 +45,7 @@ def _model(config: TuneCrp) -> Model:
 def _of_recognizer(config: TuneCrp, folder: Path) -> tuple[Model, Store]:
     """Its model, and the features that it holds. Of near-duplicates and of a group, one image is taken."""
     knowledge = Recognizer.load(folder, device="cpu").knowledge
-    if knowledge.inspects or knowledge.base or not config.protocol.startswith("inbox"):
+    if knowledge.inspects or knowledge.base or not config.on_inboxes:
         raise PcocError("A recogniser is tuned on an inbox protocol, and neither an inspection nor I-PCOC can be.")
     examples, units = in_units(knowledge, config.val_images)
     examples = [examples[row] for row in np.unique(units, return_index=True)[1]]
@@ -85,7 +85,7 @@ def run(config: TuneCrp) -> None:
     with job_run("tune-crp", config, stores, fingerprints(model, "model"), results, origin) as job:
         if job is None:
             return
-        if config.protocol.startswith("inbox"):
+        if config.on_inboxes:
             kept = tune_served(config, model, embedded_domains(config, model, store, sources), job)
         else:
             kept = tune_paper(config, model, store, job)

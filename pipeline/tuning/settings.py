@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from pipeline.episodes.settings import DomainSettings
+from pipeline.model.settings import HeadSettings
 from pipeline.schema import FILE_ONLY
 
 MetricName = Literal[
@@ -31,7 +32,7 @@ ProtocolName = Literal[
     "incremental",
     "incremental_frozen",
 ]
-HEAD_VALUES = ("alpha", "beta", "noise_var", "prior_var", "temperature", "count_exponent")
+HEAD_VALUES = tuple(HeadSettings.model_fields)
 
 
 def _as_range(value: Any) -> Any:
@@ -76,6 +77,11 @@ class SearchSettings(DomainSettings):
     count_exponent: Range | None = None
     """A value or LOW:HIGH, within [0, 1]. Default: 0:1."""
 
+    @property
+    def on_inboxes(self) -> bool:
+        """The served head is then searched, and otherwise the paper's."""
+        return self.protocol.startswith("inbox")
+
     @model_validator(mode="before")
     @classmethod
     def _usual_objective(cls, values: Any) -> Any:
@@ -89,7 +95,7 @@ class SearchSettings(DomainSettings):
             "beta": (lambda low, high: high > -(self.alpha or (0, 0.99))[1], "above -alpha"),
             "count_exponent": (lambda low, high: low >= 0 and high <= 1, "between 0 and 1"),
         }
-        if not self.protocol.startswith("inbox") and (self.objective == "grouped" or self.domains):
+        if not self.on_inboxes and (self.objective == "grouped" or self.domains):
             raise ValueError(
                 f"{'domains' if self.domains else 'objective grouped'} needs protocol inbox_varied, or another inbox"
             )

@@ -97,7 +97,7 @@ def confirmed(config: TuneCrp, values: list[Values], found: list[dict[str, Estim
     shown = {name: f"{change['mean']:+.4f} ± {change['ci95']:.4f}" for name, change in changes.items()}
     say("")
     table(["value", "before", "best trial"], [[name, *(f"{own[name]:.4g}" for own in values)] for name in values[0]])
-    both = ", as a mean of predict and discover" if config.protocol.startswith("inbox") else ""
+    both = ", as a mean of predict and discover" if config.on_inboxes else ""
     say(f"\nOn fresh validation tasks{both}, with 95% intervals over the tasks:")
     rows = [[name, f"{before[name]:.4f}", f"{after[name]:.4f}", shown[name]] for name in shown]
     table(["metric", "before", "best trial", "change"], rows)
