@@ -29,7 +29,7 @@ class Sample:
         config = Evaluate(no_ray=True)
         (source,) = open_domains([str(file)], config, 10**6, no_ray=True)
         images = source.embedded(model, config)
-        return cls(images.classes, torch.from_numpy(images.read(images.classes.rows())))
+        return cls(images.classes, images.cached_features())
 
     def inboxes(self, draws: int, shots: int = 5, protocol: str = "inbox") -> TaskSet:
         usual = PROTOCOLS[protocol]

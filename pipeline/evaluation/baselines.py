@@ -18,11 +18,15 @@ STRENGTHS = (1, 10, 100)  # The values of C that logistic regression is tried wi
 MAX_CLUSTERED = 10_000  # Both clusterings hold all distances.
 
 
+def _about_support(support: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
+    """Both as unit vectors about the support set's mean."""
+    centre = support.mean(0)
+    return normalize(support - centre), normalize(query - centre)
+
+
 def _directions(batch: Batch, task: Task) -> tuple[Tensor, Tensor]:
     assert batch.z is not None
-    support = batch.z[task.support].float()
-    query = batch.z[task.query].float()
-    return normalize(support - support.mean(0)), normalize(query - support.mean(0))
+    return _about_support(batch.z[task.support].float(), batch.z[task.query].float())
 
 
 def taught_cosine(batch: Batch) -> Tensor:
@@ -50,8 +54,7 @@ def logistic_logits(strength: float, support: Tensor, labels: np.ndarray, query:
     """
     from sklearn.linear_model import LogisticRegression
 
-    taught = normalize(support - support.mean(0)).numpy()
-    asked = normalize(query - support.mean(0)).numpy()
+    taught, asked = (side.numpy() for side in _about_support(support, query))
     if len(set(labels)) < 2:
         return (asked @ taught.T).max(1, keepdims=True)
     fitted = LogisticRegression(C=strength, class_weight="balanced", max_iter=500).fit(taught, labels)

@@ -14,7 +14,7 @@ from pipeline.evaluation.metrics import LOWER_IS_BETTER, measure
 from pipeline.evaluation.outcomes import Outcomes
 from pipeline.evaluation.protocols import PROTOCOLS, Batch, Protocol, TaskSet, fitted, sample_tasks
 from pipeline.evaluation.scorecard import Scorecard, class_scores
-from pipeline.evaluation.validation.inboxes import WATCHED, ValidationInboxes, joined
+from pipeline.evaluation.validation.inboxes import RANKS, WATCHED, ValidationInboxes, joined
 from pipeline.heads.network import ServedHead
 from pipeline.heads.posterior import PosteriorHead
 from pipeline.heads.statistics import Classes
@@ -47,7 +47,11 @@ class Labelled:
             return torch.cat([top(tokens.to(compute.device)).cpu() for tokens in pieces])
         if isinstance(self.read, Pixels):
             return Runner(model, compute).pixels(self.read.batches(rows))
-        return torch.from_numpy(self.read(rows))
+        return self.cached_features()
+
+    def cached_features(self) -> Tensor:
+        """Of all its images, where features are what it reads."""
+        return torch.from_numpy(self.read(self.classes.rows()))
 
 
 @torch.no_grad()
@@ -97,7 +101,7 @@ class Validation:
 
     @property
     def watched(self) -> tuple[str, ...]:
-        return WATCHED[:2] if self.closed_set else tuple(dict.fromkeys((*WATCHED, self.objective or "nll")))
+        return RANKS if self.closed_set else tuple(dict.fromkeys((*WATCHED, self.objective or "nll")))
 
     def features(self, model: Model, compute: Compute) -> Tensor:
         return torch.cat([part.features(model, compute) for part in (self.images, self.held_out) if part])
@@ -127,7 +131,7 @@ class Validation:
         score = (found.get("known_accuracy", 0) + found.get("auroc", 0)) / 2
         if self.objective:
             score = (-1 if self.objective in LOWER_IS_BETTER else 1) * found[self.objective]
-        found |= {f"ncm_cosine_{name}": value for name, value in measure(baseline, WATCHED[:2]).items()}
+        found |= {f"ncm_cosine_{name}": value for name, value in measure(baseline, RANKS).items()}
         counts = np.concatenate([part.classes.counts for part in (self.images, self.held_out) if part])
         classes = np.repeat(np.arange(len(counts)), counts)[np.concatenate([part[2] for part in parts])]
         scores = {"own": class_scores(own, classes).tolist(), "ncm_cosine": class_scores(baseline, classes).tolist()}
@@ -147,7 +151,7 @@ class HeldOut:
 
     def scorecard(self, head: ServedHead) -> Scorecard:
         def of(images: Labelled) -> Scorecard:
-            z = torch.nn.functional.normalize(torch.from_numpy(images.read(images.classes.rows())))
+            z = torch.nn.functional.normalize(images.cached_features())
             return Validation(images, self.tasks).of_served(head, z, "inbox_mixed")
 
         return joined({name: list(map(of, views)) for name, views in self.domains.items()})

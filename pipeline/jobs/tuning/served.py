@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from pipeline.evaluation.benchmark.images import Images
@@ -43,7 +42,7 @@ def embedded_domains(config: TuneCrp, model: Model, store: Store, sources: list[
     for source in sources:
         cached = source.embedded(model, config)
         images = Images(source.store, "val", cached.classes, new_share=config.new_share)
-        found[source.name] = _Domain(images, embed(model, torch.from_numpy(cached.read(cached.classes.rows()))))
+        found[source.name] = _Domain(images, embed(model, cached.cached_features()))
     if not sources:
         classes = store.classes("val").first(config.val_images)
         images = Images(
