@@ -35,15 +35,20 @@ def marked(picture: Image.Image, found: Prediction) -> Image.Image:
     return overlay(picture, found.heat_map, found.defect_box)
 
 
+def _save(picture: Image.Image, folder: Path, source: str, frame: int | None, box: Box | None) -> Path:
+    """Under a free name that tells which image it is of."""
+    folder.mkdir(parents=True, exist_ok=True)
+    file = free_name(folder, named_with(Path(source).name, frame, box, ".jpg"))
+    picture.save(file, quality=92)
+    return file
+
+
 def write_overlay(folder: Path, row: ResultRow, intake: Intake | None, found: Prediction) -> str:
     """The file's name, or "" for a good part, which gets none."""
     if not found.defective:
         return ""
-    folder.mkdir(parents=True, exist_ok=True)
-    path = Path(row.path)
-    file = free_name(folder, named_with(path.name, row.facts.frame, row.box, ".jpg"))
-    marked(picture_of(path, row.facts.frame, row.box, intake), found).save(file, quality=92)
-    return str(file)
+    picture = picture_of(Path(row.path), row.facts.frame, row.box, intake)
+    return str(_save(marked(picture, found), folder, row.path, row.facts.frame, row.box))
 
 
 def write_suspects(folder: Path, recognizer: Recognizer, inspection: Inspection) -> None:
@@ -51,7 +56,5 @@ def write_suspects(folder: Path, recognizer: Recognizer, inspection: Inspection)
     examples = [suspect.example for suspect in inspection.suspects]
     for example, item in zip(examples, recognizer.items(examples), strict=True):
         if picture := inspection.marked_suspect(example.id, item.content):
-            folder.mkdir(parents=True, exist_ok=True)
-            file = free_name(folder, named_with(Path(example.name).name, example.frame, example.box, ".jpg"))
-            picture.save(file, quality=92)
+            file = _save(picture, folder, example.name, example.frame, example.box)
             warn(f"Wrote {file}")
