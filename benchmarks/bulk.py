@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks.generated import DINO, cheap_recognizer, write_photos
+from benchmarks.generated import DINO, cheap_recognizer, taught_on_photos, write_photos
 from benchmarks.harness import scratch_home, seconds
 from pipeline import Recognizer
 from pipeline.console import say
@@ -27,9 +27,7 @@ def _pcoc(*arguments: object) -> float:
 
 
 def _saved(recognizer: Recognizer, photos: list[Path], folder: Path) -> Path:
-    recognizer.teach(photos[:50], [f"class {i % 10}" for i in range(50)])
-    recognizer.calibrate()
-    recognizer.save(folder)
+    taught_on_photos(recognizer, photos).save(folder)
     return folder
 
 

@@ -8,7 +8,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks.generated import DINO, write_photos
+from benchmarks.generated import DINO, taught_on_photos, write_photos
 from benchmarks.harness import scratch_home, seconds
 from pipeline import Recognizer
 from pipeline.console import say, table
@@ -24,10 +24,8 @@ def _timed(*arguments: object, **environment: str) -> float:
 def compare(scratch: Path, images: int) -> None:
     recognizer = Recognizer.load(DINO, framing="crop")
     photos = write_photos(scratch / "photos", images + 60)
-    recognizer.teach(photos[:50], [f"class {i % 10}" for i in range(50)])
-    recognizer.calibrate()
     saved = scratch / "recognizer"
-    recognizer.save(saved)
+    taught_on_photos(recognizer, photos).save(saved)
     pcoc = partial(_timed, "-m", "pipeline")
     rounds = [
         {

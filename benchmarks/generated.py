@@ -16,6 +16,7 @@ from pipeline.model.settings import EncoderSettings, InferenceSettings
 DINO = "hf:facebook/dinov2-small"
 WIDTH = 384
 CLASSES = 100
+TAUGHT = np.repeat(np.arange(0, CLASSES, 2), 5)  # Five images of every other class.
 
 
 class Projection(nn.Sequential):
@@ -71,3 +72,17 @@ def write_photos(folder: Path, count: int, size: tuple[int, int] = (500, 375)) -
         scene = Image.fromarray(rng.integers(232, size=(9, 12, 3), dtype=np.uint8)).resize(size)
         Image.fromarray(np.asarray(scene).clip(max=231) + grain).save(folder / f"{i:06}.jpg", quality=90)
     return sorted(folder.iterdir())
+
+
+def taught_on_photos(recognizer: Recognizer, photos: list[Path]) -> Recognizer:
+    """The first 50 are dealt to ten classes."""
+    recognizer.teach(photos[:50], [f"class {i % 10}" for i in range(50)])
+    recognizer.calibrate()
+    return recognizer
+
+
+def taught_on_tiles() -> Recognizer:
+    recognizer = cheap_recognizer()
+    recognizer.teach(tiles(TAUGHT, 1), list(map(str, TAUGHT)))
+    recognizer.calibrate()
+    return recognizer

@@ -15,7 +15,18 @@ import pyarrow.parquet as pq
 import torch
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks.generated import DINO, WIDTH, cheap_recognizer, features, long_tail, tiles, vectors, write_photos
+from benchmarks.generated import (
+    DINO,
+    TAUGHT,
+    WIDTH,
+    cheap_recognizer,
+    features,
+    long_tail,
+    taught_on_tiles,
+    tiles,
+    vectors,
+    write_photos,
+)
 from benchmarks.harness import scratch_home, seconds
 from pipeline import Recognizer, cli
 from pipeline.bulk.layout import part_name
@@ -27,7 +38,6 @@ from pipeline.knowledge.examples import Example
 from pipeline.model.settings import InferenceSettings
 
 SAMPLE = 5000
-TAUGHT = np.repeat(np.arange(0, 100, 2), 5)  # Every other one of 100 long-tailed classes.
 
 
 def _teach(recognizer: Recognizer, labels: np.ndarray) -> Recognizer:
@@ -79,12 +89,8 @@ def _measured(result: Path, *arguments: object) -> str:
 
 
 def bulk(scratch: Path, name: str, sizes: list[int]) -> None:
-    recognizer = cheap_recognizer()
-    if name == "discover":
-        recognizer = _teach(recognizer, TAUGHT)
-    else:  # `count` reads the answers about the real piece, so that needs classes that it resembles.
-        recognizer.teach(tiles(TAUGHT, 1), list(map(str, TAUGHT)))
-        recognizer.calibrate()
+    # `count` reads the answers about the real piece, so that needs classes that it resembles.
+    recognizer = _teach(cheap_recognizer(), TAUGHT) if name == "discover" else taught_on_tiles()
     saved = scratch / "recognizer"
     recognizer.save(saved)
     for size in sizes:
@@ -109,10 +115,8 @@ def _moments(size: int) -> list[str]:
 
 def visits(scratch: Path, sizes: list[int]) -> None:
     """From bulk predictions of a folder, whose bursts have yet to be found. Then the reading of a list of files."""
-    recognizer = cheap_recognizer()
-    recognizer.teach(tiles(TAUGHT, 1), list(map(str, TAUGHT)))
-    recognizer.calibrate()
-    recognizer.save(saved := scratch / "recognizer")
+    saved = scratch / "recognizer"
+    taught_on_tiles().save(saved)
     for size in sizes:
         out = scratch / str(size)
         times = _moments(size)

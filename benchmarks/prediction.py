@@ -14,7 +14,7 @@ from PIL import Image
 from torch.nn.functional import normalize
 from transformers import AutoImageProcessor, AutoModel
 
-from benchmarks.generated import DINO, WIDTH, write_photos
+from benchmarks.generated import DINO, WIDTH, taught_on_photos, write_photos
 from benchmarks.harness import ratio_table, scratch_home, seconds
 from pipeline import Recognizer
 from pipeline.console import say, table
@@ -59,9 +59,7 @@ def compare(scratch: Path, device: str, rounds: int) -> None:
     large = write_photos(scratch / "large", 8, (6000, 4000))
     taught = write_photos(scratch / "taught", 50, (400, 300))
     teacher = Recognizer.load(DINO, framing="crop", device=device)
-    teacher.teach(taught, [f"class {i % 10}" for i in range(50)])
-    teacher.calibrate()
-    teacher.save(scratch / "recognizer")
+    taught_on_photos(teacher, taught).save(scratch / "recognizer")
     load = partial(Recognizer.load, scratch / "recognizer", device=device)
     stock = peer(device, torch.float32)
     ours = load()

@@ -20,7 +20,7 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 from benchmarks.client import Client, served
-from benchmarks.generated import cheap_recognizer, long_tail, tiles
+from benchmarks.generated import long_tail, taught_on_tiles, tiles
 from benchmarks.harness import seconds
 from pipeline import Recognizer
 from pipeline.console import say, table
@@ -111,10 +111,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--first-card", type=int)
     size = parser.parse_args().first_card
-    recognizer = cheap_recognizer()
-    labels = np.repeat(np.arange(0, 100, 2), 5)
-    recognizer.teach(tiles(labels, 1), list(map(str, labels)))
-    recognizer.calibrate()
+    recognizer = taught_on_tiles()
     with tempfile.TemporaryDirectory() as scratch:
         inbox = Path(scratch, "inbox")
         inbox.mkdir()
