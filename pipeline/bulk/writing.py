@@ -22,6 +22,7 @@ from pipeline.bulk.layout import (
     part_name,
 )
 from pipeline.bulk.pieces import PIECE, Pieces, Reader
+from pipeline.console import encodable
 from pipeline.images.decoding import UnreadableImage
 from pipeline.inspection.predictor import predictor_for
 from pipeline.knowledge.embedding import Results
@@ -38,7 +39,7 @@ from pipeline.sources.samples import sample_of
 def _of_item(item: Item, root: str) -> dict[str, Any]:
     facts = item.facts
     return {
-        "path": item.name.encode(errors="backslashreplace").decode(),
+        "path": encodable(item.name),
         "box": box_text(item.box) or None,
         "confirmed": item.label or None,
         "also_confirmed": facts.also or None,
@@ -112,17 +113,18 @@ class Bulk:
 
     def _write(self, embedder: Embedder, predictor: Predictor, reader: Reader, schema: pa.Schema, number: int) -> int:
         """Returns the number of rows written."""
+        piece = reader.read(number)
         places = []
 
         def items() -> Iterator[Item]:
-            for item, place in reader.read(number):
+            for item, place in piece.images:
                 places.append(place)
                 yield item
 
         results = predictor.look(embedder, items(), quick=True, features=self.embeddings)
         found = list(bulk_records(predictor, results, self.pieces.root, self.top))
         rows = [{**row, "row": place} for row, place in zip(found, places, strict=True)]
-        rows += [apart_record(entry, self.pieces.root) for entry in reader.apart(number)]
+        rows += [apart_record(entry, self.pieces.root) for entry in piece.apart]
         sink = pa.BufferOutputStream()
         pq.write_table(pa.Table.from_pylist(rows, schema), sink)
         (self.out / part_name(number)).write(sink.getvalue())

@@ -72,4 +72,4 @@ def rename_class(folder: Path, label: str, new: str, by: str | None) -> None:
             if index.promise:
                 table.put("promise", "", index.promise.replace(repr(label), repr(new)))
             if earlier := earlier_classes({k: (old, classes.entries[k]) for k, old in index.classes.entries.items()}):
-                add_change(table, Author(by), f"renamed {label} to {new}", {"classes": earlier})
+                add_change(table, Author(by), f"renamed {label} to {new}", Replaced({"classes": earlier}))

@@ -1,7 +1,7 @@
 """Finds and reads image files on a disk."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +11,8 @@ from pipeline.images.decoding import UnreadableImage
 from pipeline.sources.settings import FindingSettings
 
 MAX_FILE_BYTES = 2**30
+TOO_LARGE = "more than the limit of 1 GiB a file"
+PARQUET_SUFFIXES = (".parquet", ".pq")
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__")
 _BINS = {  # Of NAS boxes and operating systems.
     *("#recycle", "@recycle", "$recycle.bin", "recycler", "network trash folder", "lost+found"),
@@ -52,6 +54,12 @@ def is_media(path: Path) -> bool:
     return is_image(path) or is_video(path)
 
 
+def common_folder(files: Iterable[str | Path]) -> str:
+    """The deepest one that holds all of them, as an absolute path."""
+    folders = {os.path.dirname(file) for file in files}
+    return os.path.commonpath([os.path.abspath(folder) for folder in folders])
+
+
 def start_of(path: Path) -> bytes:
     """Enough of a text file to tell what it is. Its plain letters are the same in UTF-16."""
     with suppress(OSError):
@@ -71,7 +79,7 @@ def read_file(path: Path) -> bytes | UnreadableImage:
         if not path.is_file():
             return UnreadableImage("a link that leads to no file" if path.is_symlink() else "no such file")
         if path.stat().st_size > MAX_FILE_BYTES:
-            return UnreadableImage("more than the limit of 1 GiB a file")
+            return UnreadableImage(TOO_LARGE)
         return path.read_bytes()
     except OSError as error:
         return UnreadableImage(error.strerror)

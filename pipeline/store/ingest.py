@@ -17,10 +17,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.console import some
+from pipeline.console import encodable, some
 from pipeline.errors import PcocError
 from pipeline.images.decoding import Cut, UnreadableImage, decode, encode, for_store
 from pipeline.locations import Location
+from pipeline.schema import stored_json
 from pipeline.sources.items import Part, Source
 from pipeline.sources.settings import SPLITS, SourceSettings
 from pipeline.store.splits import assign_splits
@@ -232,12 +233,12 @@ def _findings(unreadable: list[str], skipped: list[str], twins: list[list[str]])
         "Identical images in more than one class or split, all kept": [" = ".join(g[:3]) for g in twins],
     }
     notes = [f"{kind}: {len(found):,} ({some(found, 2)}). See {REPORT}." for kind, found in kinds.items() if found]
-    return [note.encode(errors="backslashreplace").decode() for note in notes]
+    return [encodable(note) for note in notes]
 
 
 def _publish(target: Location, manifest: Manifest, report: dict[str, Any]) -> None:
     (target / REPORT).write(json.dumps(report, indent=1).encode())
-    (target / MANIFEST).write(manifest.model_dump_json(indent=1).encode())
+    (target / MANIFEST).write(stored_json(manifest))
     current = {shard.file for split in manifest.splits.values() for shard in split.shards}
     for name in target.names():
         if name == UNFINISHED or (SHARD_NAME.fullmatch(name) and name not in current):
