@@ -9,11 +9,18 @@ from contextlib import closing, contextmanager
 import pytest
 from samples import browser, free_port, listening, wait_for
 
+PICKS = "[...document.querySelectorAll('.pick{}')].map(pick => pick.value)"
+SHOWN = PICKS.format("")
+SELECTED = PICKS.format("[aria-checked=true]")
+
 
 class Window:
+    def text(self, selector):
+        return self.js(f"document.querySelector({selector!r})?.innerText ?? ''")
+
     def until(self, expression, expected=True):
         try:
-            wait_for(lambda: self.js(expression) == expected, 20)
+            wait_for(lambda: self.js(expression) == expected, 20, pause=0.03)
         except (AssertionError, TimeoutError):
             assert self.js(expression) == expected, f"{expression}\n{self.js('document.body.innerText')}"
 
@@ -76,6 +83,7 @@ class FirefoxWindow(Window):
             "Enter": Keys.RETURN,
             "Backspace": Keys.BACK_SPACE,
             "ArrowRight": Keys.ARROW_RIGHT,
+            "ArrowLeft": Keys.ARROW_LEFT,
             "ArrowUp": Keys.ARROW_UP,
         }
         keys = [names.get(key) or (getattr(Keys, key.upper()) if len(key) > 1 else key) for key in chord.split("+")]

@@ -4,6 +4,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import browsers
 import pytest
 import torch
 from captions import write_siglip
@@ -184,3 +185,20 @@ def wildlife(trained, tmp_path_factory):
     write_classes(folder / "photos", {"deer": 100, "fox": 101, "hare": 102, "empty": 103}, 10, noise=20)
     pcoc("teach", trained, folder / "photos", "--out", folder / "r")
     return folder / "r"
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def opener(request, tmp_path_factory):
+    with (
+        browsers.firefox(tmp_path_factory.mktemp("profile"))
+        if request.param == "firefox"
+        else browsers.chromium() as found
+    ):
+        yield found
+
+
+@pytest.fixture
+def page(opener):
+    with opener() as window:
+        yield window
+        assert not window.faults

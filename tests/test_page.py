@@ -5,22 +5,18 @@ import runpy
 import shutil
 import subprocess
 import time
-from contextlib import ExitStack
-from itertools import chain
 
-import browsers
-import numpy as np
 import pytest
 import requests
+from browsers import SELECTED, SHOWN
 from captions import KINDS, WORDS
-from samples import ROOT, free_port, listening, picture, serving, settled, wait_for, write_classes
+from samples import ROOT, free_port, listening, pcoc, picture, serving, settled, wait_for, write_classes
 
 from pipeline import Recognizer
 
 pytestmark = pytest.mark.processes
 NAME = "<img src=x onerror=alert(1)> a very long name of a class that must be shown whole"
-PICKS = "[...document.querySelectorAll('.pick{}')].map(pick => pick.value)"
-SHOWN, SELECTED = PICKS.format(""), PICKS.format("[aria-checked=true]")
+NAME_TYPED = "document.getElementById('name').value"
 GLANCE = 0.4  # Seconds, until the page takes a card to have been seen.
 # No driver can promise how soon one key follows another, so the second is dated a tenth of a second after the first.
 NEXT_KEY_BUT_ONE_IS_EARLY = """addEventListener("keydown", () => {
@@ -28,23 +24,6 @@ NEXT_KEY_BUT_ONE_IS_EARLY = """addEventListener("keydown", () => {
   const date = (event) => Object.defineProperty(event, "timeStamp", {value});
   addEventListener("keydown", date, once);
 }, {once: true})"""
-
-
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
-def opener(request, tmp_path_factory):
-    with (
-        browsers.firefox(tmp_path_factory.mktemp("profile"))
-        if request.param == "firefox"
-        else browsers.chromium() as found
-    ):
-        yield found
-
-
-@pytest.fixture
-def page(opener):
-    with opener() as window:
-        yield window
-        assert not window.faults
 
 
 @pytest.fixture
@@ -80,14 +59,20 @@ def test_undo_brings_back_the_selection_and_the_text_and_enter_then_confirms(pag
     counted(page, "12 confirmed, 36 left")
     page.click("#undo")
     counted(page, "2 confirmed, 46 left")
-    assert (page.js(SELECTED), page.js("document.getElementById('name').value")) == (ids[2:], "tit")
+    assert (page.js(SELECTED), page.js(NAME_TYPED)) == (ids[2:], "tit")
     page.press("Alt+r")
     counted(page, "12 confirmed, 36 left")
     page.click("#undo")
     counted(page, "2 confirmed, 46 left")
-    page.press("s", "Enter")
+    page.press(*"finch", "Enter")  # It replaces the name that came back.
     counted(page, "12 confirmed, 36 left")
-    assert [stored(saved)[image] for image in ids] == ["wren"] * 2 + ["tits"] * 10
+    assert [stored(saved)[image] for image in ids] == ["wren"] * 2 + ["finch"] * 10
+    for left in ("2 confirmed, 46 left", "0 confirmed, 48 left"):
+        page.press("Control+z")
+        counted(page, left)
+    assert page.js(NAME_TYPED) == "wren"
+    page.click("#list button.known")
+    assert page.js(NAME_TYPED) == ""
 
 
 def test_enter_opens_an_entry_and_a_second_enter_confirms_no_unseen_card(page, url):
@@ -113,19 +98,152 @@ def test_enter_opens_an_entry_and_a_second_enter_confirms_no_unseen_card(page, u
     counted(page, "12 confirmed, 36 left")
 
 
-def test_the_second_window_is_told_and_chooses(opener, page, url, saved):
+def rejected(folder):
+    knowledge = Recognizer.load(folder).knowledge
+    return {image: labels for image in knowledge.marks if (labels := knowledge.rejected(image))}
+
+
+def test_only_what_was_clicked_out_is_rejected_and_the_sentence_follows_the_selection(page, url, saved):
     ids = page.js(SHOWN)
+    page.click("#all")
+    page.shows("#sentence", "Click those to name")
+    for n in range(3):
+        page.click(".pick", n)
+    page.press(*"wren", "Enter")
+    counted(page, "3 confirmed, 45 left")
+    assert rejected(saved) == {} and page.js(SELECTED) == [] and "Click those to name" in page.text("#sentence")
+    page.click("#all")
+    page.shows("#sentence", "Click those that do not belong")
+    page.click(".pick", 11)
+    page.press(*"wren", "Enter")
+    counted(page, "11 confirmed, 37 left")
+    assert rejected(saved) == {ids[11]: {"wren"}}
+
+
+def test_a_split_parts_the_whole_group_and_keeps_what_was_clicked_out(page, saved, tmp_path):
+    with serving(saved, write_classes(tmp_path / "one kind", {"1": 200}, 20, noise=15)) as address:
+        page.goto(address)
+        page.shows("#title", "New group 1 · 20")
+        out = page.js(SHOWN)[:2]
+        page.click(".pick", 0)
+        page.click(".pick", 1)
+        page.click("#split")
+        parts = []
+        for n, name in enumerate(["wren", "finch"], 1):
+            page.shows("#title", f"part {n}")
+            parts.append(page.js(SHOWN))
+            assert page.js(SELECTED) == [image for image in parts[-1] if image not in out]
+            assert "Click those that do not belong" in page.text("#sentence")
+            page.press(*name, "Enter")
+        counted(page, "18 confirmed, 2 left")
+    assert len({*parts[0], *parts[1]}) == 20 and rejected(saved).keys() == set(out)
+
+
+def test_two_reviewers_start_apart_see_each_other_and_are_told_of_a_replaced_label(opener, page, url, saved):
+    ids = page.js(SHOWN)
+    page.click("#by")
+    page.press(*"first", "Enter")
     with opener() as other:
         other.goto(url)
+        other.shows("#list", "open with first")
         other.shows("#title", "New group")
-        page.click("#by")
-        page.press(*"first", "Enter", *"wren", "Enter")
+        assert not set(other.js(SHOWN)) & set(ids) and other.js("document.getElementById('by').value") == ""
+        other.click("#list button")
+        other.shows("#elsewhere", "first")
+        page.press(*"wren", "Enter")
         counted(page, "12 confirmed, 36 left")
         other.press(*"tit", "Enter")
         other.shows("#questions", "first has meanwhile confirmed")
         assert stored(saved)[ids[0]] == "wren"
         other.click("#questions button")
-        wait_for(lambda: stored(saved)[ids[0]] == "tit")
+        page.shows("#overruled", "moved 12 images to tit")
+        page.click("#overruled-show")
+        page.shows(".tile", "✓ tit")
+        page.until("document.getElementById('overruled').hidden")
+
+
+def test_checks_are_asked_about_listed_and_corrected(page, url, saved):
+    page.click("#list button.check")
+    page.shows("#title", "Check · 30")
+    first, second = page.js(SHOWN)[:2]
+    page.click(".pick", 0)
+    page.press("A", "Enter")
+    page.shows("#questions", "There is a class 'a' already")
+    page.click("#questions button")
+    page.click(".pick", 1)
+    page.click("#untold")
+    page.shows("#list button.checked", "2")
+    page.click("#list button.checked")
+    page.shows(".tile", "cannot tell")
+    page.click(".pick", 0)
+    page.press("b", "Enter")
+    page.until("[...document.querySelectorAll('.tile > div')].map(one => one.innerText)", ["b", "a"])
+    knowledge = Recognizer.load(saved).knowledge
+    assert [knowledge.marked_as(image, "checked") for image in (first, second)] == ["a", "b"]
+
+
+def test_the_viewer_turns_the_tiles_fill_the_window_and_back_returns(page, url):
+    ids = page.js(SHOWN)
+    side = "document.querySelector('.pick').clientWidth"
+    assert page.js(side) > 130
+    assert page.js("(area => area.scrollHeight <= area.clientHeight)(document.getElementById('pictures'))")
+    page.press("Alt+v")
+    page.shows("#viewer-place", "1 of 12")
+    page.press("ArrowRight")
+    page.shows("#viewer-place", "2 of 12")
+    page.click("#viewer-next")
+    page.shows("#viewer-place", "3 of 12")
+    page.click("#viewer-selected")
+    page.click("#viewer-like")
+    page.shows("#title", "More like this")
+    page.js("history.back()")
+    page.shows("#title", "New group")
+    assert page.js(SELECTED) == ids[:2] + ids[3:]
+
+
+def test_checking_accepting_and_the_results(page, saved, tmp_path):
+    inbox = write_classes(tmp_path / "weeks", {"may": 100, "june": 100}, 1, noise=15)
+    write_classes(inbox, {"may": 100}, 150, start=20, noise=15)
+    write_classes(inbox, {"june": 100}, 150, start=200, noise=15)
+    with serving(saved, inbox) as address:
+        page.goto(f"{address}/#accept")
+        page.shows("#accept-more", "unlikely to help")
+        page.js("document.getElementById('target').focus(), document.getElementById('target').select()")
+        page.press(*"80")
+        page.until("(button => !button.hidden && !button.disabled)(document.getElementById('accept-check'))")
+        checks = int(page.text("#accept-check").split()[1])
+        page.click("#accept-check")
+        page.shows("#title", f"Check · {checks}")
+        page.click("#all")
+        page.press("a", "Enter")
+        page.shows("#accept-classes", f"{checks} of {checks} (100%)")
+        page.until("!document.getElementById('accept').disabled")
+        page.click("#accept")
+        counted(page, f"1 confirmed, 0 left, {300 - checks} accepted, {checks} checked")
+        page.click("#tab-review")
+        page.shows("#title", "All done")
+        assert page.js("document.getElementById('bar').hidden")
+        page.click("#to-results")
+        page.shows("#counts", "june")
+        counts = {row.sample: row for row in Recognizer.load(saved).count(inbox) if row.label == "a"}
+        for row in counts.values():
+            assert f"{row.estimate:.0f}\n{row.low:.0f} to {row.high:.0f}" in page.text("#counts")
+    assert len(stored(saved)) == 24
+
+
+def test_on_a_phone_the_header_folds_away_and_nothing_is_wider_than_the_screen(opener, page, url, saved, inbox):
+    if not hasattr(page, "page"):
+        pytest.skip("Only Chromium's window can be made so small.")
+    fits = "document.documentElement.scrollWidth <= innerWidth"
+    page.page.set_viewport_size({"width": 360, "height": 640})
+    assert page.js("document.querySelector('main').offsetTop") < 64 and page.js(fits)
+    page.click("#fold")
+    page.click("#tab-results")
+    page.shows("#counts", "total")
+    assert page.js(fits) and not page.js("document.querySelector('nav').checkVisibility()")
+    pcoc("count", saved, inbox, "--report", saved.parent / "counts.html")
+    page.page.set_content((saved.parent / "counts.html").read_text())
+    assert page.js(fits) and page.text("table").startswith("class")
 
 
 def test_correcting_the_taught_classes(page, saved):
@@ -211,84 +329,6 @@ def test_the_export_is_downloaded(page, url):
         assert [row["label"] for row in csv.DictReader(file) if row["status"] == "confirmed"] == ["'=wren"] * 12
 
 
-def test_a_random_walk_in_two_windows_stores_exactly_what_the_actions_gave(opener, saved, tmp_path):
-    inbox = write_classes(
-        tmp_path / "inbox", {str(k): k for k in (100, 101, 200, 201, 202, 203)}, 10, start=20, noise=15
-    )
-    rng, port, expected, done = np.random.default_rng(3), free_port(), stored(saved), []
-    with ExitStack() as service, opener() as first, opener() as second:
-        url, histories = service.enter_context(serving(saved, inbox, port=port)), {first: ([], []), second: ([], [])}
-
-        def rest(page):
-            page.until("/^[^.]*left[^.]*$/.test(document.getElementById('progress-text').innerText)")
-            page.until("document.getElementById('problem').hidden")
-            time.sleep(GLANCE)
-
-        for page in histories:
-            page.goto(url)
-        for turn in range(45):
-            page, moves = (
-                [first, second][rng.integers(2)],
-                ["click", "entry", "name", "name", "name", "undo", "redo", "reload"],
-            )
-            (undo, redo), move = histories[page], "restart" if turn == 25 else rng.choice(moves)
-            rest(page)
-            picks, chosen = page.js(PICKS.format(":enabled")), page.js(SELECTED)
-            if move == "click" and picks:
-                page.click(".pick:enabled", int(rng.integers(len(picks))), bool(rng.integers(2)))
-            elif move == "entry":
-                page.press(rng.choice(["Alt+j", "Alt+k"]))
-            elif (
-                move == "name"
-                and chosen
-                and not page.js("document.getElementById('title').innerText").startswith("Check")
-            ):
-                page.press(*f"n{turn}", "Enter")
-                name = f"n{turn}"
-                rest(page)
-                asked, agreed = any(image in expected for image in chosen), bool(rng.integers(2))
-                assert bool(page.js("document.getElementById('questions').innerText")) == asked
-                if asked:
-                    page.click(
-                        "#questions button",
-                        page.js("document.querySelectorAll('#questions button').length") - 1 - agreed,
-                    )
-                if agreed or not asked:
-                    undo.append((turn, {image: (name, expected.get(image)) for image in chosen}))
-                    expected |= dict.fromkeys(chosen, name)
-                    redo.clear()
-                    done.append("overwrite" if asked else move)
-            elif move in ("undo", "redo") and (source := undo if move == "undo" else redo):
-                page.press(f"Alt+{move[0]}")
-                rest(page)
-                number, step = source[-1]
-                overtaken = any(expected.get(image) != now for image, (now, _) in step.items())
-                refused = "cannot be undone" in page.js("document.getElementById('questions').innerText")
-                others = [n for window in histories if window is not page for n, _ in chain(*histories[window])]
-                assert overtaken <= refused <= any(n > number for n in others)  # A dropped image is an obstacle too.
-                if refused:
-                    page.click(
-                        "#questions button", page.js("document.querySelectorAll('#questions button').length") - 1
-                    )
-                else:
-                    source.pop()
-                    (redo if move == "undo" else undo).append((turn, {i: pair[::-1] for i, pair in step.items()}))
-                    expected = {k: v for k, v in (expected | {i: then for i, (_, then) in step.items()}).items() if v}
-                page.js("document.getElementById('name').select()")
-                page.press("Backspace")
-                done.append(move)
-            elif move == "reload":
-                page.reload()
-            elif move == "restart":
-                service.close()
-                service.enter_context(serving(saved, inbox, port=port))
-                for window, (steps, _) in histories.items():
-                    window.until(f"document.getElementById('undo').disabled === {str(not steps).lower()}")
-            rest(page)
-            assert stored(saved) == expected, (turn, move)
-    assert {"name", "undo", "overwrite"} <= set(done), done
-
-
 NGINX = """daemon off; pid {0}/pid; error_log {0}/log; events {{}}
 http {{ access_log off; client_body_temp_path {0}; proxy_temp_path {0};
   server {{ listen 127.0.0.1:{1} ssl; ssl_certificate {0}/cert; ssl_certificate_key {0}/key;
@@ -332,7 +372,7 @@ def test_a_review_starts_from_pasted_names_and_a_suggested_name_is_one_click(pag
         page.click("#lister .primary")
         page.shows("#list", "wren")
         page.js("document.querySelector('#list button.known').click()")
-        page.shows("#subtitle", "A guess from its name alone")
+        page.shows("#about", "A guess from its name alone")
         counted(page, "0 confirmed, 48 left")
         (card,) = wait_for(lambda: [card for card in settled(address)["cards"] if card["names"] == ["robin"]], 30)
         page.js(f"document.querySelector('#list button[value={card['key']}]').click()")

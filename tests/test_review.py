@@ -48,15 +48,82 @@ def test_the_second_of_two_reviewers_is_asked_and_each_has_their_own_undo(url, s
     keep, overwrite = (choice["fields"] for choice in question.json()["choices"])
     assert act(url, "label", **mine | keep).ok and labels(saved, ids) == ["wren", "wren", "tit", "tit"]
     assert act(url, "label", **mine | overwrite).ok and labels(saved, ids) == ["wren", "tit", "tit", "tit"]
-    refusal = act(url, "undo", window="1")
-    assert refusal.status_code == 409 and "by second) touched 1 of the same images" in refusal.json()["detail"]
-    assert labels(saved, ids) == ["wren", "tit", "tit", "tit"] and act(url, "redo", window="2").status_code == 400
-    assert act(url, "undo", window="2").ok and act(url, "undo", window="1").json()["ids"] == ids[:2]
-    assert labels(saved, ids) == [None, None, "tit", "tit"]
+    told = requests.get(f"{url}/review?window=1").json()["overruled"]
+    assert "second moved 1 image to tit" in told["text"] and [tile["id"] for tile in told["tiles"]] == ids[1:2]
+    assert requests.get(f"{url}/review?window=1&told={told['number']}").json()["overruled"] is None
+    assert act(url, "undo", window="1").json()["ids"] == ids[:2]
+    assert labels(saved, ids) == [None, "tit", "tit", "tit"] and act(url, "redo", window="2").status_code == 400
+    assert act(url, "undo", window="2").ok and labels(saved, ids) == [None, None, "tit", "tit"]
     assert act(url, "redo", window="1").ok and act(url, "redo", window="2").ok
     found = sorted((row["label"], row["confirmed_by"]) for row in exported(url) if row["status"] == "confirmed")
     assert found == [("tit", "second")] * 3 + [("wren", "first")]
     assert requests.post(f"{url}/review/label", json={"ids": ids, "label": "a"}).status_code == 409
+
+
+@pytest.mark.parametrize("first, second", ["12", "21"])
+def test_two_who_agree_under_one_name_each_undo_only_their_own(url, saved, first, second):
+    ids = settled(url)["cards"][0]["ids"]
+    for window in "12":
+        assert act(url, "label", ids=ids[1:], dropped=ids[:1], label="wren", window=window, by="lab").ok
+    for route, window, label in [
+        ("undo", first, "wren"),
+        ("undo", second, None),
+        ("redo", first, "wren"),
+        ("redo", second, "wren"),
+        ("undo", first, "wren"),
+    ]:
+        assert act(url, route, window=window).ok
+        assert set(labels(saved, ids[1:])) == {label}
+        assert Recognizer.load(saved).knowledge.rejected(ids[0]) == {label} - {None}
+    recognizer = Recognizer.load(saved)
+    assert all(map(recognizer.thumbnail, recognizer.examples("wren")))
+
+
+def test_undoing_a_move_on_the_page_gives_back_the_image_as_it_was_taught(url, saved):
+    before = Recognizer.load(saved).examples("a")[0]
+    assert act(url, "label", ids=[before.id], was={before.id: before.class_id}, label="b", window="1", by="x").ok
+    assert Recognizer.load(saved).find(before.id)[0].confirmed_by == "x" and act(url, "undo", window="1").ok
+    assert Recognizer.load(saved).find(before.id)[0].record() == before.record()
+
+
+def test_clicking_out_what_another_has_confirmed_is_a_question(url, saved):
+    ids = settled(url)["cards"][0]["ids"]
+    assert act(url, "label", ids=ids, label="wren", window="1", by="first").ok
+    mine = {"ids": ids[2:], "dropped": ids[:2], "label": "wren", "window": "2"}
+    question = act(url, "label", **mine).json()
+    assert question["detail"].endswith("as wren. You clicked them out.")
+    leave, take_out = (choice["fields"] for choice in question["choices"])
+    assert act(url, "label", **mine | leave).ok and labels(saved, ids[:2]) == ["wren", "wren"]
+    assert act(url, "label", **mine | take_out).ok and labels(saved, ids[:3]) == [None, None, "wren"]
+    assert len(requests.get(f"{url}/review?window=1").json()["overruled"]["tiles"]) == 2
+    assert act(url, "undo", window="2").ok and labels(saved, ids[:2]) == ["wren", "wren"]
+
+
+def test_checks_and_classes_share_their_names_and_the_question_about_spelling(url):
+    state = settled(url)
+    ids = state["cards"][0]["ids"]
+    assert act(url, "rename", of=state["classes"][0]["id"], old="a", label="copepod").ok
+    assert act(url, "check", ids=ids[:1], label="radiolarian", exact=True).ok
+    for route in ("check", "label"):
+        for typed, meant in {"Copepod": "copepod", "copepd": "copepod", "radiolairan": "radiolarian"}.items():
+            question = act(url, route, ids=ids[1:2], label=typed)
+            assert question.status_code == 409 and question.json()["choices"][0]["fields"] == {"label": meant}
+    assert "There is no class 'krill'" in act(url, "check", ids=ids[1:2], label="krill").json()["detail"]
+    for image, answer in zip(ids[1:], ["radiolarian", "New", "Can't tell"], strict=False):
+        assert act(url, "check", ids=[image], label=answer).ok
+    rows = sorted((row["status"], row["label"]) for row in exported(url) if row["status"] in ("checked", "open"))
+    assert rows == [("checked", ""), ("checked", "radiolarian"), ("checked", "radiolarian"), ("open", "")]
+
+
+def test_a_search_gives_all_its_hits_and_finds_folders(saved, tmp_path):
+    inbox = write_classes(tmp_path / "inbox", {"North Cape": 100, "south": 101}, 142, start=20, noise=15)
+    with serving(saved, inbox) as url:
+        settled(url)
+        hits = {
+            text: len(requests.get(f"{url}/review/search", {"name": text}).json())
+            for text in (".png", "north c", "inbox")
+        }
+    assert hits == {".png": 284 + 24, "north c": 142, "inbox": 0}
 
 
 def test_a_class_that_was_renamed_or_is_spelled_otherwise_is_asked_about(url, saved):
@@ -135,6 +202,9 @@ def test_dropped_photos_are_answered_at_once_found_and_taken_back(url, saved, in
     assert [tile["name"] for tile in requests.get(f"{url}/review/images?card=dropped").json()] == ["mine.png"]
     assert act(url, "take-back", ids=[new["id"], old["id"]]).ok
     assert settled(url)["counts"]["left"] == 48 and not list((saved / "dropped").iterdir())
+    for way, names in (("undo", ["mine.png"]), ("redo", [])):
+        assert act(url, way).json()["undone"] == "took back 1 image"
+        assert [tile["name"] for tile in requests.get(f"{url}/review/images?card=dropped").json()] == names
 
 
 def test_splitting_and_more_like_this(url):
@@ -143,11 +213,17 @@ def test_splitting_and_more_like_this(url):
     assert {tile["id"] for tile in requests.get(f"{url}/review/like/{second[3]}").json()[:12]} == set(second)
 
 
-def test_a_suspect_is_judged_without_itself_and_can_be_kept(url):
+def test_a_suspect_is_judged_without_itself_and_can_be_kept(url, saved):
     wrong = requests.get(f"{url}/examples?label=a").json()[0]["id"]
     requests.post(f"{url}/examples/relabel", json={"ids": [wrong], "label": "b"})
     found = requests.get(f"{url}/images/{wrong}").json()
     assert (found["taught_as"], found["top"][0]["label"]) == ("b", "a") and found["top"][0]["probability"] > 0.9
+    recognizer = Recognizer.load(saved)
+    embedded = recognizer.remove(wrong)[0].embedded
+    without = [
+        (near.example.id, pytest.approx(near.similarity)) for near in recognizer.predictor().similar([embedded], 6)[0]
+    ]
+    assert [(near["id"], near["similarity"]) for near in found["similar"]] == without
     assert len(requests.get(f"{url}/audit").json()["suspects"]) == 1
     assert act(url, "check", ids=[wrong], label="b").ok and not requests.get(f"{url}/audit").json()["suspects"]
 
@@ -158,7 +234,7 @@ def test_the_check_queue_estimates_accuracy_teaches_nothing_and_gives_counts_the
         assert len(drawn) == 40 and settled(url)["accuracy"] is None
         for name, folder in {"a": "1", "d": "2", "wren": "3", "tit": "4"}.items():  # The model takes the second for b.
             own = {content_hash(file.read_bytes()) for file in (inbox / folder).iterdir()}
-            assert act(url, "check", ids=[image for image in drawn if image in own], label=name).ok
+            assert act(url, "check", ids=[image for image in drawn if image in own], label=name, exact=True).ok
         state = settled(url)
     assert (state["accuracy"]["right"], state["accuracy"]["checked"], state["check"]["size"]) == (30, 40, 0)
     recognizer = Recognizer.load(saved)

@@ -11,7 +11,7 @@ from pipeline.bulk.layout import is_bulk
 from pipeline.commands.accepting import Accepting, inbox_draw
 from pipeline.commands.judging import Judging
 from pipeline.commands.settings import Discover
-from pipeline.console import warn
+from pipeline.console import encodable, warn
 from pipeline.counting.answers import Choices
 from pipeline.counting.checks import to_check
 from pipeline.counting.draws import Draw, images_table
@@ -47,11 +47,11 @@ def _draw_of(config: Discover, judging: Judging, distinct: list[tuple[ResultRow,
     knowledge = judging.predictor.knowledge
     images = images_table(
         {
-            "path": row.path.encode(errors="backslashreplace").decode(),
+            "path": encodable(row.path),
             "id": knowledge.id_of(image),
             "box": box_text(row.box),
             "frame": row.facts.frame,
-            "burst": None if judging.predictor.inspects else row.facts.burst,
+            "burst": row.facts.burst if knowledge.has_bursts else None,
             "confirmed": row.confirmed,
         }
         for row, image in distinct

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pipeline.commands.opening import open_recognizer
 from pipeline.commands.settings import OnImages
-from pipeline.console import some, warn
+from pipeline.console import encodable, some, warn
 from pipeline.errors import PcocError
 from pipeline.guard import claim_file
 from pipeline.inspection.summary import Summary, summaries
@@ -39,7 +39,7 @@ class Judging:
         self.model = self.predictor.knowledge.model
         if (knowledge := self.predictor.knowledge).labels and knowledge.only_named == knowledge.labels:
             warn(self.predictor.promise())
-        bursts = () if self.predictor.inspects else (facts.burst for facts in listing.facts())
+        bursts = (facts.burst for facts in listing.facts()) if knowledge.has_bursts else ()
         self._to_come = Counter(filter(None, bursts))  # By burst, the frames that have not been read yet.
         self._begun: set[str] = set()
         self._numbered = 0
@@ -112,7 +112,7 @@ class Judging:
         return replace(row, found=found, overlay=overlay)
 
     def warn_of_shift(self, rows: Sequence[ResultRow], alone: JudgedAlone) -> None:
-        paths = pa.chunked_array([[row.path.encode(errors="backslashreplace").decode() for row in rows]], pa.string())
+        paths = pa.chunked_array([[encodable(row.path) for row in rows]], pa.string())
         given = pa.chunked_array([[row.facts.sample for row in rows]], pa.string())
         self.predictor.shift().add(sample_names(paths, given), alone).warn()
 

@@ -177,7 +177,7 @@ def census_of(predictor: Predictor, gathered: Gathered, source: str, bursts: boo
     if not table["error"].null_count:
         raise PcocError(f"None of the images of {source} can be read.")
     table = with_bursts(table, bursts)
-    if predictor.inspects:  # Parts on a line are no burst.
+    if not knowledge.has_bursts:
         table = table.drop_columns("burst").append_column("burst", pa.nulls(len(table), pa.string()))
     table = table.drop_columns("sample").append_column("sample", sample_names(table["path"], table["sample"]))
     found, station = _samples(table, [*map(Sample, sorted(bare)), *described_there])

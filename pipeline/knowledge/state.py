@@ -86,6 +86,11 @@ class Knowledge:
     def inspects(self) -> bool:
         return any(entry.good and not entry.into for entry in self.classes.entries.values())
 
+    @property
+    def has_bursts(self) -> bool:
+        """Parts on a line are no burst, however quickly they follow each other."""
+        return not self.inspects
+
     def check_known(self, labels: Iterable[str]) -> None:
         check_known(labels, self.labels)
 

@@ -8,7 +8,7 @@ from pipeline.errors import PcocError
 from pipeline.knowledge.catalogue import Catalogue
 from pipeline.locations import user_path
 from pipeline.recognizer.storage.folder import Version, is_recognizer, table_files, upgrade
-from pipeline.recognizer.storage.history import Author, Change, add_change, earlier_classes, read_history
+from pipeline.recognizer.storage.history import Author, Change, Replaced, add_change, earlier_classes, read_history
 from pipeline.recognizer.storage.locking import writing
 from pipeline.recognizer.storage.table import TAUGHT, Table
 from pipeline.sources.names import check_name, spelled

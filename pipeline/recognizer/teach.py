@@ -148,7 +148,7 @@ def teach(
         examples.append(_example(item, found, knowledge, by))
         pictures |= working_copy.pictures.make(examples[-1], item.content, knowledge, bool(good) or knowledge.inspects)
     notes: list[str] = []
-    if not (good or knowledge.inspects):  # Parts on a line are no burst.
+    if knowledge.has_bursts and not good:
         examples, notes = _without_empty_frames(knowledge, _in_bursts(examples, facts), facts)
     ids = {example.id for example in examples}
 

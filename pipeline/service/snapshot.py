@@ -68,8 +68,7 @@ class Snapshot:
         return blank.with_page_answers(self.knowledge)
 
     def burst_of(self, image: str) -> str | None:
-        """Parts on a line are no burst."""
-        return self.items[image].burst if image in self.items and not self.predictor.inspects else None
+        return self.items[image].burst if image in self.items and self.knowledge.has_bursts else None
 
     @cached_property
     def bursts(self) -> dict[str | None, list[str]]:

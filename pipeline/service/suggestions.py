@@ -33,7 +33,7 @@ def _speakers(predictor: Predictor, items: Sequence[InboxImage], found: Sequence
     confirming it would teach the background as the animal."""
     knowledge = predictor.knowledge
     empty = {label for label in knowledge.labels if is_empty(label, knowledge.classes.junk)}
-    bursts = [item.burst if empty and not predictor.inspects else None for item in items]
+    bursts = [item.burst if empty and knowledge.has_bursts else None for item in items]
     verdicts = burst_verdicts(knowledge, bursts, found)
     return [i if found[i].label in empty else verdict.decided_by for i, verdict in enumerate(verdicts)]
 

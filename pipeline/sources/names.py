@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from decimal import Decimal
 from difflib import get_close_matches
 
-from pipeline.console import some
+from pipeline.console import encodable, some
 from pipeline.errors import PcocError
 
 MAX_NAME = 1000  # Characters.
@@ -72,7 +72,7 @@ def misspelt(label: str, known: Collection[str]) -> list[str]:
 
 def class_name(text: str) -> str:
     """One spelling for a name: macOS decomposes the accents in file names."""
-    return unicodedata.normalize("NFC", text.encode(errors="backslashreplace").decode())
+    return unicodedata.normalize("NFC", encodable(text))
 
 
 def class_names(labels: Iterable[str], known: Collection[str], exact: bool = False) -> dict[str, str]:

@@ -19,7 +19,7 @@ import numpy as np
 import safetensors.torch
 from torch import Tensor
 
-from pipeline.console import warn
+from pipeline.console import encodable, warn
 from pipeline.errors import PcocError
 from pipeline.images.decoding import UnreadableImage
 from pipeline.images.positions import without_position
@@ -77,7 +77,7 @@ def _put_labels(new: Table, folder: Path, version: Version, examples: list[_OldE
     """Before version 3, classes had no ids. They get ones that follow from their names, so that two readers agree."""
     review = _read_review(folder / _REVIEW)
     names = [*base, *(example.label for example in examples), *sorted(set().union(*review.rejected.values()))]
-    new.put("classes", "", {digest(name): {"name": name.encode(errors="backslashreplace").decode()} for name in names})
+    new.put("classes", "", {digest(name): {"name": encodable(name)} for name in names})
     held = defaultdict[tuple[str, str], list[dict[str, str | None]]](list)
     broken = 0
     for example in examples:

@@ -75,7 +75,7 @@ function grid(view) {
   showing = view;
   const selected = new Set(idsOf(chosen()));
   const done = new Set(view?.done);
-  $("grid").className = view?.mode ?? "";
+  $("grid").classList.toggle("drop", view?.mode === "drop");
   for (const pick of $("grid").querySelectorAll(".pick")) Object.assign(pick, { ariaChecked: String(selected.has(pick.value)), disabled: done.has(pick.value) });
   set("more", view && view.shown < view.size && `Show more (${number(view.size - view.shown)} not shown)`);
 }
