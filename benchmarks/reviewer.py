@@ -128,8 +128,8 @@ def accepting(reviewer: Reviewer, client: Client) -> str:
     on_the_cards(reviewer, client, only_groups=True)
     before = reviewer.actions
     reviewer.did(1, {})
-    while not (found := _acceptance(client))["accepts"] and found["more_checks"]:
-        _check(reviewer, client, found["more_checks"])
+    while not (found := _acceptance(client))["accepts"] and found["next_checks"]:
+        _check(reviewer, client, found["next_checks"])
     spent = f"{client.settled()['checked']} checks took {reviewer.actions - before} actions"
     if not found["accepts"]:
         return f"{spent}, and nothing could be accepted."

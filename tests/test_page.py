@@ -207,15 +207,21 @@ def test_checking_accepting_and_the_results(page, saved, tmp_path):
     write_classes(inbox, {"june": 100}, 150, start=200, noise=15)
     with serving(saved, inbox) as address:
         page.goto(f"{address}/#accept")
-        page.shows("#accept-more", "unlikely to help")
+        page.shows("#accept-more", "30 checks would show")
         page.js("document.getElementById('target').focus(), document.getElementById('target').select()")
         page.press(*"80")
-        page.until("(button => !button.hidden && !button.disabled)(document.getElementById('accept-check'))")
-        checks = int(page.text("#accept-check").split()[1])
-        page.click("#accept-check")
-        page.shows("#title", f"Check · {checks}")
-        page.click("#all")
-        page.press("a", "Enter")
+        checks = 0
+        while True:
+            page.until("!document.querySelector('#accept-panel .buttons button:not([hidden])')?.disabled")
+            page.shows("#accept-now", "80%" if not checks else f"{checks} random")
+            if page.js("!document.getElementById('accept').hidden"):
+                break
+            more = int(page.text("#accept-check").split()[1])
+            page.click("#accept-check")
+            page.shows("#title", f"Check · {more}")
+            page.click("#all")
+            page.press("a", "Enter")
+            checks += more
         page.shows("#accept-classes", f"{checks} of {checks} (100%)")
         page.until("!document.getElementById('accept').disabled")
         page.click("#accept")

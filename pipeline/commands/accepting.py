@@ -56,5 +56,5 @@ class Accepting:
         elif lines:
             say("")
             table(["class", "suggested", "checks right", "accepted", "verdict"], lines)
-        how = f" `--draw {found.more_checks}` in place of `--accept` lists them." if found.more_checks else ""
+        how = f" `--draw {found.next_checks}` in place of `--accept` lists the next." if found.next_checks else ""
         warn(f"{found.standing} {found.outlook}{how}")

@@ -116,7 +116,7 @@ def acceptance_view(review: Review, target: float) -> Json:
         "accepts": int(found.accepted.sum()),
         "in_force": bool(labels) and labels == now.accepted,
         "token": digest(labels),
-        "more_checks": found.more_checks,
+        "next_checks": found.next_checks,
         "classes": list(map(asdict, found.classes)),
     }
 

@@ -21,7 +21,7 @@ function acceptance(found, busy) {
   set("accept-now", found && !found.settled ? "The suggestions are being brought up to date…" : now);
   set("accept-more", found?.settled && more);
   set("accept", found?.accepts && (found.in_force ? "Accepted" : `Accept ${images(found.accepts)}${replaces}`), { disabled: !ready || found.in_force });
-  set("accept-check", found?.more_checks && `Check ${number(found.more_checks)} more`, { disabled: !ready, className: found?.accepts ? "" : "primary" });
+  set("accept-check", found?.next_checks && `Check ${number(found.next_checks)} more`, { disabled: !ready, className: found?.accepts ? "" : "primary" });
   const classes = found?.classes ?? [];
   const titles = () => ["class", "suggested", "checks right", "to accept"].map((title) => head(title));
   fill($("accept-classes"), classes, () => (classes.length ? table(titles(), classes.map(ofClass)) : []));

@@ -74,7 +74,7 @@ const clicks = {
   export: () => download("/review/export.csv", "review.csv"),
   "counts-download": () => download("/review/counts.csv", "counts.csv"),
   "counts-check": going(() => checkMore(CHECKS_A_SAMPLE, true)),
-  "accept-check": going(() => checkMore(state.panel.found.more_checks, false)),
+  "accept-check": going(() => checkMore(state.panel.found.next_checks, false)),
   accept,
   untaught: () => name("new (not taught)"),
   untold: () => name("cannot tell"),
