@@ -277,3 +277,20 @@ def test_format_7_has_its_levels_and_its_images_times_frames_and_bursts():
     assert recognizer.knowledge.model.config.intake.levels == (29000, 36000)
     assert [[e.label, e.time, e.frame] for e in recognizer.examples()] == expected["examples"]
     assert len(recognizer.knowledge.as_tensors.support.units.unique()) == 3
+
+
+@pytest.mark.parametrize("name", ["v8/reviewed", "v9"])
+def test_a_review_has_all_that_was_said_and_can_be_undone_step_by_step(tmp_path, name):
+    fixture = ROOT / "tests" / "fixtures" / name
+    first, second, dropped, skipped, checked, accepted = json.loads((fixture / "expected.json").read_text())["ids"]
+    recognizer = Recognizer.load(shutil.copytree(fixture / "recognizer", tmp_path / "r"))
+    knowledge = recognizer.knowledge
+    assert {e.id: e.confirmed_by for e in recognizer.examples("wren")} == dict.fromkeys([first, second], "reviewer 1")
+    assert knowledge.rejected(dropped) == {"wren"} and knowledge.last_said(skipped, "skipped")
+    assert (knowledge.marked_as(checked, "checked"), knowledge.last_said(checked, "checked").by) == ("a", "reviewer 1")
+    if name == "v9":
+        assert [one.by for one in recognizer.find(first)[0].confirmations] == ["reviewer 1", "reviewer 2"]
+        assert knowledge.marked_as(accepted, "accepted") == "b"
+    for _ in recognizer.history()[1:]:
+        recognizer.undo()
+    assert (recognizer.labels, recognizer.knowledge.marks) == (["a", "b"], {})
