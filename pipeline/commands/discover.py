@@ -6,15 +6,16 @@ from dataclasses import replace
 from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 
-from pipeline.bulk.layout import is_bulk
+from pipeline.bulk.layout import BULK_SCHEMA, is_bulk
 from pipeline.commands.accepting import Accepting, inbox_draw
 from pipeline.commands.judging import Judging
 from pipeline.commands.settings import Discover
 from pipeline.console import encodable, warn
 from pipeline.counting.answers import Choices
 from pipeline.counting.checks import to_check
-from pipeline.counting.draws import Draw, images_table
+from pipeline.counting.draws import Draw
 from pipeline.errors import PcocError
 from pipeline.knowledge.results import Discovery, Sorting
 from pipeline.knowledge.settings import RateSettings
@@ -45,7 +46,7 @@ def _distinct(judging: Judging) -> list[tuple[ResultRow, Embedded]]:
 
 def _draw_of(config: Discover, judging: Judging, distinct: list[tuple[ResultRow, Embedded]]) -> Draw:
     knowledge = judging.predictor.knowledge
-    images = images_table(
+    rows = [
         {
             "path": encodable(row.path),
             "id": knowledge.id_of(image),
@@ -55,8 +56,8 @@ def _draw_of(config: Discover, judging: Judging, distinct: list[tuple[ResultRow,
             "confirmed": row.confirmed,
         }
         for row, image in distinct
-    )
-    return inbox_draw(config, knowledge, images)
+    ]
+    return inbox_draw(config, knowledge, pa.Table.from_pylist(rows, BULK_SCHEMA))
 
 
 def _print_draw(config: Discover, judging: Judging, bulk: bool) -> None:

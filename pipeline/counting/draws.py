@@ -3,7 +3,7 @@ So it needs no record, it can be extended, and images that were picked by hand c
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.bulk.layout import BULK_SCHEMA
 from pipeline.bulk.reading import class_numbers, taught_as
 from pipeline.counting.answers import Choices, page_answers, with_new
 from pipeline.images.decoding import Box
@@ -54,12 +53,6 @@ def confirmed_classes(knowledge: Knowledge, table: pa.Table) -> tuple[np.ndarray
     taught = taught_as(knowledge, (example for example in knowledge.examples if not example.guessed), table["id"])
     truth = np.where(taught >= 0, taught, class_numbers(knowledge, table["confirmed"], spelling))
     return truth, sorted(set(spelling.values()) - knowledge.numbers.keys())
-
-
-def images_table(rows: Iterable[Mapping[str, Any]]) -> pa.Table:
-    """As `Draw.of` and `confirmed_classes` take it. A column that the rows lack is empty."""
-    names = ("path", "id", "box", "frame", "burst", "confirmed")
-    return pa.Table.from_pylist(list(rows), pa.schema(map(BULK_SCHEMA.field, names)))
 
 
 def members_of(groups: np.ndarray, count: int) -> list[np.ndarray]:

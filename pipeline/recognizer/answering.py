@@ -52,9 +52,8 @@ def _check_coarseness(coarseness: float) -> None:
 def _described(predictor: Predictor, found: Sequence[P], items: list[Item]) -> list[P]:
     """With their files, times and bursts."""
     bursts = bursts_of([item.name for item in items], [item.facts for item in items])
-    verdicts = burst_verdicts(
-        predictor.knowledge, bursts if predictor.knowledge.has_bursts else [None] * len(items), found
-    )
+    knowledge = predictor.knowledge
+    verdicts = burst_verdicts(knowledge, bursts if knowledge.has_bursts else [None] * len(items), found)
     return [
         replace(
             one,

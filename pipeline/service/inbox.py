@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline.console import printable
+from pipeline.counting.draws import lot
 from pipeline.errors import PcocError
 from pipeline.images.decoding import UnreadableImage, content_hash, thumbnail
 from pipeline.knowledge.predictor import Predictor
@@ -33,6 +34,7 @@ class InboxImage:
     entries: tuple[Entry, ...]  # Several if the inbox has copies.
     embedded: Embedded
     sample: str | None  # None for an image that was only dropped on the page.
+    lot: int  # Its place in the random order.
 
     @property
     def name(self) -> str:
@@ -144,8 +146,8 @@ class InboxFiles:
             for entry, (_, found) in read.items():
                 if isinstance(found, Embedded):
                     image = knowledge.id_of(found)
-                    earlier = items.get(image, InboxImage((), found, None))
-                    items[image] = InboxImage((*earlier.entries, entry), earlier.embedded, self._sample(entry))
+                    earlier = items.get(image) or InboxImage((), found, None, lot(image))
+                    items[image] = replace(earlier, entries=(*earlier.entries, entry), sample=self._sample(entry))
             self.items = items
             self.unreadable = {entry: why for entry, (_, why) in read.items() if isinstance(why, str)}
             self._ways = ways

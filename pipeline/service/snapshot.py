@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from pipeline.counting.answers import Choices, settled_answers
-from pipeline.counting.draws import Draw, images_table
+from pipeline.counting.answers import Choices, settled_answers, with_new
+from pipeline.counting.draws import Draw
 from pipeline.inspection.summary import Summary, summaries
 from pipeline.knowledge.predictor import Predictor
 from pipeline.service.cards import Card, make_cards
@@ -58,13 +58,24 @@ class Snapshot:
     @cached_property
     def drawable(self) -> list[str]:
         """The rows of `draw`. A file that was dropped on the page is of no sample."""
-        return [image for image in self.open if self.items[image].sample is not None]
+        return [image for image, item in self.items.items() if item.sample is not None]
 
     @cached_property
     def draw(self) -> Draw:
-        images = images_table({"path": image, "id": image, "burst": self.burst_of(image)} for image in self.drawable)
-        samples = numbered(pa.array([self.items[image].sample for image in self.drawable], pa.string()))
-        blank = Draw.of(self.knowledge, images, np.full(len(images), -1), sample=samples)
+        ids = self.drawable
+        taught = self.knowledge.examples.by_id
+        nameless = pa.nulls(len(ids), pa.string())  # The page knows its images by their ids.
+        blank = Draw(
+            labels=with_new(self.knowledge.labels),
+            sample=numbered(pa.array([self.items[image].sample for image in ids], pa.string())),
+            paths=nameless,
+            boxes=nameless,
+            lots=np.array([self.items[image].lot for image in ids], np.int64),
+            truth=np.full(len(ids), -1),
+            taught=np.array([image in taught for image in ids], bool),
+            listed=np.zeros(len(ids), bool),
+            bursts=numbered(pa.array(map(self.burst_of, ids), pa.string())) if self.bursts else None,
+        )
         return blank.with_page_answers(self.knowledge)
 
     def burst_of(self, image: str) -> str | None:

@@ -75,13 +75,13 @@ export function doOther(only) {
 export function nameOne(keep = false) {
   const one = state.viewer;
   const label = keep ? one.taught_as : one.text.trim() || one.suggested;
-  if (!one.text && unseen(one)) return;
+  if (one.dealtWith || (!one.text && unseen(one))) return;
   if (!label) return toast("Type a name first.", true);
   const route = keep || checking() ? "check" : "label";
   const seenAs = checking() ? state.view.tiles.filter((tile) => tile.id === one.id) : [one];
   send({ route, hides: [one.id], body: { ids: [one.id], was: confirmed(seenAs), seen: record(), label, class_id: classId(label) } });
   const next = beside(one.id, 1);
-  state.viewer = next ? { ...one, text: "", at: Infinity } : null;
+  state.viewer = next ? { ...one, text: "", dealtWith: true } : null;
   if (next) viewLarge(next);
   finish([one.id], false);
 }

@@ -99,6 +99,7 @@ function bar({ view, text }, empty) {
   set("other", other() && `${other()[1]} ${number(count)}`, { disabled: !count });
   for (const id of ["untaught", "untold"]) Object.assign($(id), { hidden: !checking(), disabled: !count });
   value("name", text, view?.label ? `${view.label}, or type another name` : "Type the name of the class");
+  if (state.restored && document.activeElement === $("name")) $("name").select();
 }
 
 export function work() {
@@ -132,7 +133,7 @@ export function viewer(one) {
   set("viewer-keep", one.taught_as && one.taught_as !== one.suggested && "Keep its label");
 
   const ids = idsOf(openTiles());
-  $("viewer-turn").hidden = !ids.includes(one.id) && one.at !== Infinity;
+  $("viewer-turn").hidden = !ids.includes(one.id) && !one.dealtWith;
   $("viewer-previous").disabled = !beside(one.id, -1);
   $("viewer-next").disabled = !beside(one.id, 1);
   set("viewer-place", ids.includes(one.id) && `${number(ids.indexOf(one.id) + 1)} of ${number(ids.length)}`);

@@ -164,10 +164,12 @@ export async function checkMore(count, bySample) {
 let viewing = 0;
 export async function view(id) {
   const mine = ++viewing;
+  const wasOpen = state.viewer;
   const found = await call(`/images/${id}`);
-  if (mine !== viewing) return;
+  if (mine !== viewing || (wasOpen && !state.viewer)) return;
+  const text = state.viewer?.dealtWith ? state.viewer.text : ""; // What was typed meanwhile is meant for this one.
   const best = found.top[0]?.probability > found.p_novel ? found.top[0].label : null;
-  update({ viewer: { id, ...found, suggested: checking() ? null : best, text: "", at: performance.now() } });
+  update({ viewer: { id, ...found, suggested: checking() ? null : best, text, at: performance.now() } });
 }
 
 /** The open image before or after this one, on show. */
