@@ -94,6 +94,24 @@ def test_a_speck_on_a_smooth_cloth_is_found_although_a_rough_cloth_is_good_too()
     assert (scores(detector, [part({}, noise) for noise in (0.02, 0.08) for _ in range(20)]) > 0).mean() <= 0.15
 
 
+def test_a_few_good_parts_do_not_show_that_contrast_is_steadier():
+    assert "contrast" not in detector_of(inspector_of([part({}, noise) for noise in (0.02, 0.02, 0.08, 0.08)])).scales
+
+
+def test_the_line_of_two_good_parts_does_not_follow_how_far_they_happen_to_differ():
+    near, far = (scales({"distance": np.array([-gap, gap])}, 0.05)["distance"].line for gap in (0.01, 0.1))
+    assert near == far > 0.1
+
+
+def test_slight_changes_of_a_plain_part_are_no_fault_of_its_layout():
+    def plain(tint):
+        return normalize(part({1: (2, 2)}, 0.001) * 0.1 + LOOKS[0] + tint * LOOKS[5], dim=-1)
+
+    detector = detector_of(inspector_of([plain(0) for _ in range(3)]))
+    tinted = detector.inspector.measures(detector.inspector.bank.search(plain(0.05), TILING))
+    assert tinted["layout"].max().log() < detector.scales["layout"].line
+
+
 def test_taught_defects_catch_their_like_and_let_nothing_more_pass():
     inspector = inspector_of([scattered() for _ in range(20)])
     before = detector_of(inspector)

@@ -17,7 +17,7 @@ from pipeline.knowledge.patch_features import PatchFeatures
 LEFT_OUT = 300  # The most good parts that are scored for the threshold.
 TOP = 2  # A score is the mean of this many patches or cells. More would dilute a small defect.
 MOST = 0.9  # A measure counts if so many good parts have it. One stray picture of another shape has no layout.
-SEVERAL = 10  # Fewer good parts do not show that isolation says nothing.
+SEVERAL = 10  # Fewer good parts do not show that one measure is steadier than another.
 STEADIER = 0.6  # A doubtful measure counts if its spread among good parts is at most this share of the distance's.
 # By name, a positive value for each of the worst patches, or for each cell of the layout:
 #   distance  to the nearest good patch
@@ -92,7 +92,9 @@ class Inspector:
             known = ~np.isnan(scores)
             if known.mean() >= MOST:
                 found[name] = np.where(known, scores, scores[known].mean())
-        doubtful = {"contrast", "isolated"} if "layout" in found and len(self.left_out) >= SEVERAL else {"contrast"}
+        if len(self.left_out) < SEVERAL:
+            return {name: scores for name, scores in found.items() if name != "contrast"}
+        doubtful = {"contrast", "isolated"} if "layout" in found else {"contrast"}
         steady = STEADIER * found["distance"].std()
         return {name: scores for name, scores in found.items() if name not in doubtful or scores.std() <= steady}
 

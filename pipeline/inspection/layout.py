@@ -17,6 +17,7 @@ REACHES = (1, 2, 4, CELLS)  # How far from its place a cell may find its match, 
 NEARLY = 1.25  # The shortest reach is taken with which good parts match nearly as well as with any.
 ALIKE = 0.5  # Good parts must differ from each other by less than this share of what a missing piece would.
 NEGLIGIBLE = 0.2  # A share of the same.
+SAME = 0.02  # Cells with no more mismatch look the same, even on a part that has no distinct piece.
 TRIED = 20  # The good parts by which all that is decided.
 
 
@@ -93,7 +94,7 @@ class Layouts:
     @property
     def negligible(self) -> float:
         """A mismatch that is no defect, however closely the good parts happen to agree."""
-        return max(NEGLIGIBLE * self._if_missing, 1e-6)
+        return max(NEGLIGIBLE * self._if_missing, SAME)
 
     def mismatch(self, layout: Tensor, without: int | None = None) -> Tensor | None:
         """(h, w). A missing piece shows where the good part has it."""

@@ -63,8 +63,10 @@ def _conformal_line(good_scores: Mapping[str, np.ndarray], name: str, false_alar
 
 
 def normal_scale(scores: np.ndarray, false_alarms: float) -> Scale:
+    """Two parts have only each other to be scored by, so how far their scores differ says nothing of other parts."""
     spread = spread_of(scores)
-    return Scale(scores.mean() + max(normal_line(len(scores), false_alarms) * spread, LEAST_EXCESS), spread)
+    excess = normal_line(len(scores), false_alarms) * spread if len(scores) > 2 else 0
+    return Scale(scores.mean() + max(excess, LEAST_EXCESS), spread)
 
 
 def scales(good_scores: Mapping[str, np.ndarray], false_alarms: float) -> dict[str, Scale]:
