@@ -1,6 +1,7 @@
 """How often the precision that acceptance promises is missed, over random orders of one real inbox.
 
-The suggestions are `discover`'s. The reviewer checks as many images as are proposed, and accepts as soon as they can.
+The suggestions are `discover`'s. The reviewer checks images for as long as more are proposed.
+A trial misses if any set that was offered on the way is below the target.
 """
 
 import argparse
@@ -21,12 +22,14 @@ class Trial(NamedTuple):
     checks: int
     accepted: int
     precision: float  # NaN if nothing is accepted.
+    missed: bool
 
 
 def trial(truth: np.ndarray, suggested: np.ndarray, sure: np.ndarray, target: float, lots: np.ndarray) -> Trial:
     """`lots` are the images' places in the order, from 0. In `truth`, the highest number stands for a new kind."""
     nameless = pa.nulls(len(truth), pa.string())
     checks = 0
+    missed = False
     while True:
         checked = lots < checks
         draw = Draw(
@@ -40,15 +43,16 @@ def trial(truth: np.ndarray, suggested: np.ndarray, sure: np.ndarray, target: fl
             listed=checked,
         )
         found = accept(draw, suggested, sure, target)
-        if found.accepted.any():
-            return Trial(checks, int(found.accepted.sum()), (truth == suggested)[found.accepted].mean())
+        right = (truth == suggested)[found.accepted]
+        precision = right.mean() if len(right) else np.nan
+        missed |= precision < target
         if not found.next_checks:
-            return Trial(checks, 0, np.nan)
+            return Trial(checks, len(right), precision, missed)
         checks += found.next_checks
 
 
 def summary(trials: list[Trial], target: float) -> list[str]:
-    checks, accepted, precision = np.array(trials).T
+    checks, accepted, precision, missed = np.array(trials).T
     some = accepted > 0
     of_those = [f"{accepted[some].mean():,.0f}", f"{precision[some].mean():.3f}"] if some.any() else ["", ""]
     return [
@@ -56,7 +60,7 @@ def summary(trials: list[Trial], target: float) -> list[str]:
         f"{np.median(checks):.0f}",
         f"{some.mean():.0%}",
         *of_those,
-        f"{(precision < target).mean():.1%}",
+        f"{missed.mean():.1%}",
     ]
 
 

@@ -4,7 +4,7 @@ suggestions, and from `predict`'s list.
 An action is a click or a name, on a check as on any card. The reviewer takes the card that the page opens, and gives it
 its commonest label. They drop the odd images or pick the right ones, whichever takes fewer clicks, with shift-click for
 a run. They let a wrong image pass while 95% of their labels stay right, but never in a check. To accept, they first
-name the new groups, and then check as many images as the page proposes until it accepts some, or proposes none.
+name the new groups, and then check images for as long as the page proposes more.
 `predict`'s list, sorted by label and probability, is shown to them in pages of the same size.
 """
 
@@ -128,7 +128,7 @@ def accepting(reviewer: Reviewer, client: Client) -> str:
     on_the_cards(reviewer, client, only_groups=True)
     before = reviewer.actions
     reviewer.did(1, {})
-    while not (found := _acceptance(client))["accepts"] and found["next_checks"]:
+    while (found := _acceptance(client))["next_checks"]:
         _check(reviewer, client, found["next_checks"])
     spent = f"{client.settled()['checked']} checks took {reviewer.actions - before} actions"
     if not found["accepts"]:

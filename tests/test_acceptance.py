@@ -92,6 +92,13 @@ def test_the_unsure_suggestions_are_left_and_the_proposed_checks_do_accept():
     assert later.accepted.sum() == pytest.approx(early.would_accept, rel=0.01) and (sure[later.accepted] > 0.9).all()
 
 
+def test_an_unlucky_start_does_not_end_the_checks_but_poor_suggestions_do():
+    zeros = np.zeros(5000, int)
+    unlucky = accept(checked(np.where(np.arange(5000) < 2, 3, 0), 30), zeros, np.ones(5000), 0.95)
+    poor = accept(checked(np.where(np.arange(5000) % 3 == 0, 3, 0), 30), zeros, np.ones(5000), 0.95)
+    assert (unlucky.next_checks, unlucky.would_accept, poor.next_checks) == (30, 0, None)
+
+
 def test_images_that_were_picked_by_hand_or_could_not_be_told_show_nothing():
     zeros = np.zeros(4000, int)
     picked = np.arange(4000) % 8 == 7

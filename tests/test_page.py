@@ -248,6 +248,7 @@ def test_on_a_phone_the_header_folds_away_and_nothing_is_wider_than_the_screen(o
     page.shows("#counts", "total")
     assert page.js(fits) and not page.js("document.querySelector('nav').checkVisibility()")
     pcoc("count", saved, inbox, "--report", saved.parent / "counts.html")
+    page.goto("about:blank")  # The review page's policy forbids the report's inline style.
     page.page.set_content((saved.parent / "counts.html").read_text())
     assert page.js(fits) and page.text("table").startswith("class")
 

@@ -151,7 +151,8 @@ def test_a_review_goes_on_after_a_restart_and_is_exported(saved, inbox):
         offered = {card["label"]: card["ids"] for card in state["cards"] if card["kind"] == "known"}
         assert set(cards[0]["ids"][4:]) <= set(offered["=wren"]) and "a" not in offered
     with serving(saved, inbox) as url:
-        assert settled(url)["counts"] == state["counts"] == {"confirmed": 15, "skipped": 12, "left": 21}
+        counts = {"confirmed": 15, "skipped": 12, "left": 21, "accepted": 0, "checked": 0}
+        assert settled(url)["counts"] == state["counts"] == counts
         rows = list(csv.DictReader(io.StringIO(requests.get(f"{url}/review/export.csv").content.decode("utf-8-sig"))))
     found = [(row["label"], row["status"]) for row in rows]
     expected = {("'=wren", "confirmed"): 4, ("'=wren", "predicted"): 8, ("a", "confirmed"): 11, ("", "skipped"): 12}

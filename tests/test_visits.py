@@ -164,6 +164,7 @@ def simulated(rng, checks):
         taught=listed & False,
         listed=listed,
         unreadable={},
+        bursts=burst,
     )
     times = [(MAY + timedelta(seconds=int(second))).isoformat() for second in seconds]
     columns = {"path": paths, "time": times, "burst": burst.astype(str), "p_novel": 0.0 * burst}

@@ -9,6 +9,7 @@ from pipeline.counting.estimates import CONFIDENCE, FEWEST_CHECKS
 from pipeline.counting.precision import SUREST, Tally
 
 FIRST_CHECKS = 30  # Before so many, there is little to forecast from.
+HOPE = 2  # Checking goes on while it would pay if the checks so far were so many standard errors too bad.
 WORTH_CHECKING = 3  # Further checks are proposed if each would accept so many images more.
 
 
@@ -57,7 +58,7 @@ class Acceptance:
         if self.would_accept:
             return f"About {self.more_checks:,} more checks would accept {self.would_accept:,}, if they go as well."
         if self.more_checks:
-            return f"{self.more_checks:,} checks would show how many it takes."
+            return f"{self.more_checks:,} {'more ' if self.checks else ''}checks would show how many it takes."
         if self.precision is None:
             return "More checks are unlikely to pay: the suggestions are too few, or too often wrong."
         return "More checks would accept too few more to pay."
@@ -121,20 +122,28 @@ def _most(tallies: list[Tally], target: float) -> float:
     return max(tally.largest(target) @ tally.unanswered for tally in tallies)
 
 
-def _forecast(units: _Units, tallies: list[Tally], target: float) -> tuple[int | None, float]:
+def _paying(tallies: list[Tally], unanswered: int, fewest: int, target: float, luck: float) -> tuple[int, float] | None:
     """The fewest further checks that are worth it, and what they would accept."""
+    already = _most(tallies, target)
+    tried = np.geomspace(10, 10 + unanswered / (WORTH_CHECKING + 1), 60).round(-1).clip(fewest, unanswered)
+    for more in np.unique(tried).tolist():
+        expected = _most([tally.after_checking(more / max(unanswered, 1), luck) for tally in tallies], target)
+        if expected - already > WORTH_CHECKING * more:
+            return int(more), expected
+    return None
+
+
+def _forecast(units: _Units, tallies: list[Tally], target: float) -> tuple[int | None, float]:
+    """Further checks, and what they would accept. That is 0 if they are only to show whether it pays."""
     unanswered = int((~units.answered).sum())
     checks = int((units.drawn & units.answered).sum())
     if checks < FIRST_CHECKS and unanswered > WORTH_CHECKING * FIRST_CHECKS:
         return FIRST_CHECKS - checks, 0
-    already = _most(tallies, target)
     fewest = max(FEWEST_CHECKS, (units.drawn & ~units.answered).sum())
-    for more in np.unique(
-        np.geomspace(10, 10 + unanswered / (WORTH_CHECKING + 1), 60).round(-1).clip(fewest, unanswered)
-    ).tolist():
-        expected = _most([tally.after_checking(more / max(unanswered, 1)) for tally in tallies], target)
-        if expected - already > WORTH_CHECKING * more:
-            return int(more), expected
+    if expected := _paying(tallies, unanswered, fewest, target, luck=0):
+        return expected
+    if not _most(tallies, target) and (hoped := _paying(tallies, unanswered, fewest, target, HOPE)):
+        return min(hoped[0], max(checks, fewest)), 0
     return None, 0
 
 

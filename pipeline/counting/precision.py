@@ -74,10 +74,8 @@ class Tally:
         """
         fit = np.flatnonzero(self.speaks_for_itself(target))
         by_precision = fit[np.argsort(self.wrong[fit] / self.checks[fit], kind="stable")]
-        chosen = np.zeros((2, len(fit), len(self.size)), bool)
-        for own, order in zip(chosen, (fit, by_precision), strict=True):
-            own[:, order] = np.tri(len(fit), dtype=bool)
-        chosen = chosen.reshape(2 * len(fit), len(self.size))
+        classes = np.arange(len(self.size))
+        chosen = np.concatenate([np.logical_or.accumulate(order[:, None] == classes) for order in (fit, by_precision)])
         if len(fit):
             chosen = chosen[self._shows(chosen, (1 - target) * (chosen @ self.unanswered))]
         return chosen[(chosen @ self.unanswered).argmax()] if len(chosen) else np.zeros(len(self.size), bool)
@@ -88,11 +86,16 @@ class Tally:
         shown = self._shows(chosen[None], (1 - tried) * (chosen @ self.unanswered))
         return float(tried[shown].max())
 
-    def after_checking(self, share: float) -> "Tally":
-        """What to expect once this share of the unanswered ones is checked too."""
+    def after_checking(self, share: float, luck: float = 0) -> "Tally":
+        """What to expect once this share of the unanswered ones is checked too.
+
+        With `luck`, the suggestions are better than the checks so far say, by so many standard errors.
+        """
         more = np.maximum(share * self.unanswered, self.waiting)
         claimed = self.doubt / np.maximum(self.size, 1)
-        wrong = more * (self.wrong + CLAIMED * claimed) / (self.checks + CLAIMED)
+        root = np.sqrt(self.wrong + CLAIMED * claimed)  # The root of a count has a standard error of a half.
+        seen = (root - luck / 2).clip(0) ** 2
+        wrong = more * seen / (self.checks + CLAIMED)
         return Tally(
             size=self.size,
             doubt=self.doubt,
