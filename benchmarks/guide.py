@@ -18,7 +18,7 @@ def _teach(folder: Path, by_class: dict[str, list[Item]], classes: list[str], sh
     for label in classes:
         (folder / label).mkdir(parents=True)
         for nth in range(shots):
-            (folder / label / f"{nth}.jpg").write_bytes(by_class[label].pop().content)
+            (folder / label / f"{nth}.jpg").write_bytes(by_class[label].pop().content)  # type: ignore[arg-type]
 
 
 def _fill(inbox: Path, images: list[Item], count: int, rng: np.random.Generator) -> None:
