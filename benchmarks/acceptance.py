@@ -15,7 +15,7 @@ from pipeline.console import table
 from pipeline.counting.acceptance import accept
 from pipeline.counting.draws import Draw
 
-TARGETS = (0.7, 0.8, 0.9, 0.95)
+TARGETS = (0.8, 0.9, 0.95, 0.99)
 
 
 class Trial(NamedTuple):

@@ -99,6 +99,14 @@ def test_an_unlucky_start_does_not_end_the_checks_but_poor_suggestions_do():
     assert (unlucky.next_checks, unlucky.would_accept, poor.next_checks) == (30, 0, None)
 
 
+def test_no_checks_are_asked_for_where_even_faultless_ones_would_not_pay():
+    def first_checks(images):
+        zeros = np.zeros(images, int)
+        return accept(checked(zeros, 0), zeros, np.full(images, 0.8), 0.95).next_checks
+
+    assert (first_checks(400), first_checks(2000)) == (None, 30)
+
+
 def test_images_that_were_picked_by_hand_or_could_not_be_told_show_nothing():
     zeros = np.zeros(4000, int)
     picked = np.arange(4000) % 8 == 7

@@ -207,7 +207,7 @@ def test_checking_accepting_and_the_results(page, saved, tmp_path):
     write_classes(inbox, {"june": 100}, 150, start=200, noise=15)
     with serving(saved, inbox) as address:
         page.goto(f"{address}/#accept")
-        page.shows("#accept-more", "30 checks would show")
+        page.shows("#accept-more", "unlikely to pay")
         page.js("document.getElementById('target').focus(), document.getElementById('target').select()")
         page.press(*"80")
         checks = 0
@@ -222,7 +222,7 @@ def test_checking_accepting_and_the_results(page, saved, tmp_path):
             page.click("#all")
             page.press("a", "Enter")
             checks += more
-        page.shows("#accept-classes", f"{checks} of {checks} (100%)")
+        page.shows("#accept-classes", f"{checks} of {checks}\n100%")
         page.until("!document.getElementById('accept').disabled")
         page.click("#accept")
         counted(page, f"1 confirmed, 0 left, {300 - checks} accepted, {checks} checked")

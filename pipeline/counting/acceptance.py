@@ -60,7 +60,7 @@ class Acceptance:
         if self.more_checks:
             return f"{self.more_checks:,} {'more ' if self.checks else ''}checks would show how many it takes."
         if self.precision is None:
-            return "More checks are unlikely to pay: the suggestions are too few, or too often wrong."
+            return "Checks are unlikely to pay here: the suggestions are too few, or too often wrong."
         return "More checks would accept too few more to pay."
 
 
@@ -137,12 +137,13 @@ def _forecast(units: _Units, tallies: list[Tally], target: float) -> tuple[int |
     """Further checks, and what they would accept. That is 0 if they are only to show whether it pays."""
     unanswered = int((~units.answered).sum())
     checks = int((units.drawn & units.answered).sum())
-    if checks < FIRST_CHECKS and unanswered > WORTH_CHECKING * FIRST_CHECKS:
-        return FIRST_CHECKS - checks, 0
     fewest = max(FEWEST_CHECKS, (units.drawn & ~units.answered).sum())
+    hoped = _paying(tallies, unanswered, fewest, target, HOPE)
+    if hoped and checks < FIRST_CHECKS:
+        return min(hoped[0], FIRST_CHECKS - checks), 0
     if expected := _paying(tallies, unanswered, fewest, target, luck=0):
         return expected
-    if not _most(tallies, target) and (hoped := _paying(tallies, unanswered, fewest, target, HOPE)):
+    if hoped and not _most(tallies, target):
         return min(hoped[0], max(checks, fewest)), 0
     return None, 0
 

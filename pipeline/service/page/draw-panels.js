@@ -1,6 +1,6 @@
 // Shows the tabs Accept and Results.
 
-import { $, element, fill, images, number, percent, set } from "./shared.js";
+import { $, element, fill, images, number, set } from "./shared.js";
 import { state } from "./state.js";
 
 const row = (...cells) => element("tr", {}, ...cells);
@@ -9,9 +9,10 @@ const cell = (...parts) => element("td", {}, ...parts);
 const table = (titles, rows) => [element("thead", {}, row(...titles)), element("tbody", {}, ...rows)];
 
 function ofClass({ label, suggested, checks, right, accepted, verdict }) {
-  const figure = checks ? `${number(right)} of ${number(checks)} (${percent(right / checks)})` : "none";
+  const share = element("small", {}, `${Math.floor((100 * right) / checks)}%`); // Never rounded up to the target.
+  const figure = checks ? [`${number(right)} of ${number(checks)}`, share] : ["none"];
   const outcome = element("td", { className: accepted ? "seen" : "not" }, accepted ? number(accepted) : verdict);
-  return row(head(label), cell(number(suggested)), cell(figure), outcome);
+  return row(head(label), cell(number(suggested)), cell(...figure), outcome);
 }
 
 function acceptance(found, busy) {
@@ -20,7 +21,7 @@ function acceptance(found, busy) {
   const replaces = state.review.counts.accepted ? " instead" : "";
   set("accept-now", found && !found.settled ? "The suggestions are being brought up to date…" : now);
   set("accept-more", found?.settled && more);
-  set("accept", found?.accepts && (found.in_force ? "Accepted" : `Accept ${images(found.accepts)}${replaces}`), { disabled: !ready || found.in_force });
+  set("accept", found?.accepts && (found.in_force ? "Accepted" : `Accept ${images(found.accepts)}${replaces}`), { disabled: !ready || found.in_force, className: found?.in_force ? "" : "primary" });
   set("accept-check", found?.next_checks && `Check ${number(found.next_checks)} more`, { disabled: !ready, className: found?.accepts ? "" : "primary" });
   const classes = found?.classes ?? [];
   const titles = () => ["class", "suggested", "checks right", "to accept"].map((title) => head(title));

@@ -16,7 +16,7 @@ const THUMBNAIL = 128;
 function fitted(view, captioned) {
   const width = $("grid").clientWidth - 2 * parseFloat(getComputedStyle($("grid")).paddingLeft);
   const height = $("pictures").clientHeight - 24 - (view.shown < view.size ? 52 : 0);
-  const least = width < 600 ? SIDES.small : 104;
+  const least = view.kind === "suspects" ? SIDES.medium : width < 600 ? SIDES.small : 104; // Their captions are long.
   for (let columns = 1; ; columns++) {
     const side = Math.floor((width + GAP) / columns - GAP) - 2;
     if (side <= least) return least;
@@ -128,7 +128,7 @@ export function viewer(one) {
   fill($("viewer-burst"), [one.id, one.burst], () => one.burst.map(frame));
   const similar = () => one.similar.map((near) => element("div", { title: near.name }, picture(near.id, near.name), near.label));
   fill($("viewer-similar"), one.similar, () => (one.similar.length ? similar() : [element("small", {}, "None yet")]));
-  value("viewer-label", one.text, one.suggested ?? "Type the name of the class");
+  value("viewer-label", one.text, one.suggested ?? "Its class");
   set("viewer-submit", checking() ? "Check this image" : one.text.trim() || !one.suggested ? "Name this image" : "Confirm");
   set("viewer-keep", one.taught_as && one.taught_as !== one.suggested && "Keep its label");
 
