@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest -n 2 --dist loadgroup --durations 25
+# Pools of threads on the same cores would wait for each other, and each of Ray's many processes would compile the source.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 --dist loadgroup --durations 25
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: train review test quick full setup lint faults bench gpu-check

@@ -88,7 +88,7 @@ from pipeline.model.settings import ComputeSettings
 gc.disable()
 runtime.connect()
 assert list(pool_map(lambda settings: abs, [-1], PoolSettings(), ComputeSettings(device="cpu"))) == [1]
-own = [("job_id", "=", ray.get_runtime_context().get_job_id()), ("class_name", "=", "_Tries")]
+own = [("job_id", "=", ray.get_runtime_context().get_job_id()), ("class_name", "=", "Tries")]
 wait_for(lambda: [actor.state for actor in list_actors(filters=own)] == ["DEAD"], 20)
 """
 

@@ -145,6 +145,15 @@ def test_a_running_service_picks_a_switch_up_and_can_still_undo(saved, tmp_path)
     assert recognizer.labels == [*"abcd", "y"] and recognizer.predict(picture(200, 30, noise=15))[0].nearest == "y"
 
 
+def test_images_can_be_named_before_the_inbox_is_read_again_after_a_switch(saved, tmp_path, monkeypatch):
+    with serving(saved, write_classes(tmp_path / "inbox", {"1": 200}, 8, noise=15)) as url:
+        ids = settled(url)["cards"][0]["ids"]
+        monkeypatch.setattr("pipeline.service.inbox.InboxFiles.scan", lambda self, stop: None)
+        pcoc("switch", saved, "+middle")
+        assert requests.post(f"{url}/actions/label", json={"ids": ids, "label": "y"}).ok
+    assert Recognizer.load(saved).predict(picture(200, 30, noise=15))[0].label == "y"
+
+
 @pytest.mark.parametrize(
     "flags", [["--no-ray"], pytest.param([], marks=pytest.mark.processes)], ids=["alone", "on Ray"]
 )

@@ -1,6 +1,5 @@
 """A pool of Ray Data actors that each load a model once, and then work through many pieces."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,21 +12,11 @@ from pipeline.distributed.patience import OUT_OF_MEMORY, Loader, patiently
 from pipeline.distributed.resources import choose_pool, usable_resources
 from pipeline.distributed.runtime import item_of, one_block_each, packed, unpacked
 from pipeline.distributed.settings import PoolSettings
+from pipeline.distributed.tries import Tries
 from pipeline.errors import PcocError
 from pipeline.model.settings import ComputeSettings
 
 TRIES = 4
-
-
-class _Tries:
-    """Counts how often each item was begun. Ray Data would restart an actor that an item kills for ever."""
-
-    def __init__(self) -> None:
-        self.counts = Counter[int]()
-
-    def begin(self, number: int) -> int:
-        self.counts[number] += 1
-        return self.counts[number]
 
 
 class _Actor:
@@ -60,7 +49,7 @@ def pool_map(loader: Loader, items: Sequence[Any], pool: PoolSettings, settings:
     own = ComputeSettings(**settings.model_dump(include={*ComputeSettings.model_fields}))
     own = own if team.gpu else own.model_copy(update={"device": "cpu"})
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # The one node that the job cannot outlive.
-    tries = ray.remote(num_cpus=0, label_selector=here)(_Tries).remote()
+    tries = ray.remote(num_cpus=0, label_selector=here)(Tries).remote()
     in_flight = min(2, len(items) // size)  # The first actor to start must leave an item for each of the others.
     mapped = one_block_each(list(enumerate(items))).map_batches(
         _Actor,

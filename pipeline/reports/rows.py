@@ -168,8 +168,8 @@ def summarise_groups(found: Discovery | Sorting, path: Callable[[int], str], tot
             groups,
         )
     grouped = sum(group.size for group in found.groups)
-    groups = f"{len(found.groups):,} new group{'s' * (len(found.groups) != 1)}"
+    new_groups = f"{len(found.groups):,} new group{'s' * (len(found.groups) != 1)}"
     warn(
-        f"{total - new:,} images are of known classes, {grouped:,} are in {groups}, "
+        f"{total - new:,} images are of known classes, {grouped:,} are in {new_groups}, "
         f"and {new - grouped:,} are new and stand alone."
     )

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pipeline.console import some
 from pipeline.errors import PcocError
+from pipeline.knowledge.embedding import all_readable
 from pipeline.knowledge.marks import Statement
 from pipeline.knowledge.state import Knowledge
 from pipeline.locations import digest
@@ -51,32 +52,30 @@ class Actions:
         if members:
             self.recognizer.remove(members)
 
+    def _embedded(self, ids: list[str], gone: list[str]) -> EmbeddedItems:
+        """Images of the inbox, as the present model sees them. Those whose files have gone are added to `gone`."""
+        up_to_date = self.files.suits(self.recognizer.predictor())
+        for image in ids:
+            inbox_image = self.files.items.get(image)
+            item = self.files.item(image)
+            if not (inbox_image and item):
+                gone.append(image)
+            elif up_to_date:
+                yield item, inbox_image.embedded
+            else:  # After a switch, the inbox takes a while to be read again.
+                yield from all_readable(self.recognizer.embed([item]))
+
     def label(self, asked: m.Decision) -> str | None:
         """It names the images that were set aside, if any."""
         recognizer = self.recognizer
-        fresh = [image for image in dict.fromkeys(asked.ids) if image not in recognizer.knowledge.examples.by_id]
-        if fresh and not self.files.suits(recognizer.predictor()):
-            self.review.look_again()
-            raise PcocError(
-                "The recogniser has just changed its model, and is reading the inbox again. Try again soon."
-            )
-        gone = []
-
-        def of_the_inbox(ids: list[str]) -> EmbeddedItems:
-            for image in ids:
-                inbox_image = self.files.items.get(image)
-                if inbox_image and (item := self.files.item(image)):
-                    yield item, inbox_image.embedded
-                else:
-                    gone.append(image)
-
+        gone: list[str] = []
         author = _author(asked)
         with self.review.changing(author, [*asked.ids, *asked.dropped]) as now:
             label = meant_class(now, asked)
             self._ask_before_replacing(now, asked, label)
             taught = [image for image in dict.fromkeys(asked.ids) if image in now.examples.by_id]
             fresh = [image for image in dict.fromkeys(asked.ids) if image not in now.examples.by_id]
-            confirmed = recognizer.confirm(label, taught, of_the_inbox(fresh), author)
+            confirmed = recognizer.confirm(label, taught, self._embedded(fresh, gone), author)
             note = f"Set aside, since the files have gone or changed: {self._names(gone)}." if gone else None
             if gone:
                 self.review.look_again()
