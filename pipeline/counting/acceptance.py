@@ -97,6 +97,10 @@ class _Units:
             right=of_all(draw.truth[rows] == suggested),
         )
 
+    @property
+    def checked(self) -> np.ndarray:
+        return self.drawn & self.answered
+
     def surest(self, share: float) -> np.ndarray:
         offered = self.suggested >= 0
         return offered & (self.sure >= np.quantile(self.sure[offered], 1 - share)) if offered.any() else offered
@@ -107,12 +111,11 @@ class _Units:
         def by_class(weights: np.ndarray) -> np.ndarray:
             return np.bincount(self.suggested[inside], weights[inside], len(classes))[classes]
 
-        checked = self.drawn & self.answered
         return Tally(
             size=by_class(inside),
             doubt=by_class(1 - self.sure),
-            right=by_class(checked & self.right),
-            wrong=by_class(checked & ~self.right),
+            right=by_class(self.checked & self.right),
+            wrong=by_class(self.checked & ~self.right),
             waiting=by_class(self.drawn & ~self.answered),
             unanswered=by_class(~self.answered),
         )
@@ -136,7 +139,7 @@ def _paying(tallies: list[Tally], unanswered: int, fewest: int, target: float, l
 def _forecast(units: _Units, tallies: list[Tally], target: float) -> tuple[int | None, float]:
     """Further checks, and what they would accept. That is 0 if they are only to show whether it pays."""
     unanswered = int((~units.answered).sum())
-    checks = int((units.drawn & units.answered).sum())
+    checks = int(units.checked.sum())
     fewest = max(FEWEST_CHECKS, (units.drawn & ~units.answered).sum())
     hoped = _paying(tallies, unanswered, fewest, target, HOPE)
     if hoped and checks < FIRST_CHECKS:
@@ -189,7 +192,7 @@ def accept(draw: Draw, suggested: np.ndarray, sure: np.ndarray, target: float) -
         accepted=accepted,
         suggested=int(offered.sum()),
         precision=tally.precision(chosen, target) if chosen.any() else None,
-        checks=int((units.drawn & units.answered).sum()),
+        checks=int(units.checked.sum()),
         more_checks=more,
         would_accept=round(expected * len(rows) / max(len(units.sure), 1)),
         classes=_figures([draw.labels[k] for k in classes], tally, target, offered[classes], taken[classes]),

@@ -86,7 +86,7 @@ class Tally:
         shown = self._shows(chosen[None], (1 - tried) * (chosen @ self.unanswered))
         return float(tried[shown].max())
 
-    def after_checking(self, share: float, luck: float = 0) -> "Tally":
+    def after_checking(self, share: float, luck: float) -> "Tally":
         """What to expect once this share of the unanswered ones is checked too.
 
         With `luck`, the suggestions are better than the checks so far say, by so many standard errors.
